@@ -1,0 +1,135 @@
+#include "kernels/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <thread>
+#include <vector>
+
+#include "kernels/cpu/simd.h"
+#include "kernels/cpu/summarizer.h"
+#include "kernels/cpu/tile.h"
+
+namespace calibrant {
+namespace {
+
+// The summarizer's dense table has 32-bit counts.
+constexpr int64_t kMaxSummarizerValues = int64_t{1} << 31;
+
+// An output this large would only push other data out of the cache.
+constexpr int64_t kBypassCacheBytes = 16 << 20;
+constexpr int64_t kBypassCacheRun = 1 << 14;
+
+// Calls work(index, part) for `count` even parts of `slice`, each on a thread.
+template <typename Work>
+void InParallel(const Slice& slice, int64_t count, const Work& work) {
+  const int64_t size = CeilDiv(slice.count, count);
+  std::vector<std::jthread> threads;
+  for (int64_t i = 1; i < count && i * size < slice.count; ++i) {
+    threads.emplace_back(work, i, slice.Sub(i * size, size));
+  }
+  work(0, slice.Sub(0, size));
+}
+
+void QuantizeByRuns(const Simd& simd, const Slice& slice, std::span<const Grid> grids, void* out) {
+  const bool in_float32 = slice.dtype == DType::kFloat32;
+  const bool large = in_float32 && out != slice.data && slice.bytes() >= kBypassCacheBytes;
+  Tile tile(simd);
+  slice.ForEachRun(in_float32 ? slice.count : Tile::kSize, [&](int64_t channel, const Slice& run) {
+    const float* x = tile.Read(run);
+    tile.Write(run, run.Within(slice, out), [&](float* y) {
+      simd.quantize(x, run.count, grids[channel], large && run.count >= kBypassCacheRun, y);
+    });
+  });
+}
+
+void QuantizeByColumns(const Simd& simd, const Slice& slice, std::span<const Grid> grids,
+                       void* out) {
+  const int64_t width = std::min(slice.layout.RowWidth(Tile::kSize / 4), slice.count);
+  ColumnGrids columns;
+  for (int64_t i = 0; i < width; ++i) {
+    const Grid& grid = grids[slice.layout.ChannelAt(slice.first + i)];
+    columns.lo.push_back(grid.lo);
+    columns.hi.push_back(grid.hi);
+    columns.scale.push_back(grid.scale);
+    columns.zero.push_back(grid.zero);
+  }
+  Tile tile(simd);
+  for (int64_t i = 0; i < slice.count;) {
+    const int64_t column = i % width;
+    const Slice part = slice.Sub(i, std::min(Tile::kSize, width - column));
+    const float* x = tile.Read(part);
+    tile.Write(part, part.Within(slice, out),
+               [&](float* y) { simd.quantize_columns(x, part.count, columns, column, y); });
+    i += part.count;
+  }
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(CpuOptions options) : options_(options) {
+    if (options_.max_threads <= 0) {
+      options_.max_threads = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
+    }
+  }
+
+  std::string device() const override { return "cpu"; }
+  std::string description() const override { return simd_.name; }
+
+  absl::Status Summarize(const Slice& slice, const Filter& filter, Summary& summary) override {
+    std::vector<Summary> others(ThreadsFor(slice) - 1);
+    for (Summary& other : others) other = summary.EmptyLike();
+    InParallel(slice, ThreadsFor(slice), [&](int64_t index, const Slice& part) {
+      for (int64_t i = 0; i < part.count; i += kMaxSummarizerValues) {
+        SummarizeOnThisThread(simd_, part.Sub(i, kMaxSummarizerValues), filter,
+                              index == 0 ? summary : others[index - 1]);
+      }
+    });
+    for (const Summary& other : others) summary.Merge(other);
+    return absl::OkStatus();
+  }
+
+  absl::Status FakeQuantize(const Slice& slice, std::span<const Grid> grids, void* out) override {
+    const auto quantize =
+        slice.layout.RunsShorterThan(Tile::kShortRun) ? QuantizeByColumns : QuantizeByRuns;
+    InParallel(slice, ThreadsFor(slice), [&](int64_t /*index*/, const Slice& part) {
+      quantize(simd_, part, grids, part.Within(slice, out));
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status Gradient(const Slice& slice, const void* upstream, std::span<const Grid> grids,
+                        void* out, std::span<RangeGradient> ranges) override {
+    std::vector sums(ThreadsFor(slice), std::vector<RangeGradient>(ranges.size()));
+    InParallel(slice, ThreadsFor(slice), [&](int64_t index, const Slice& part) {
+      Tile inputs(simd_);
+      Tile gradients(simd_);
+      part.ForEachRun(Tile::kSize, [&](int64_t channel, const Slice& run) {
+        const float* x = inputs.Read(run);
+        const float* g = gradients.Read({run.dtype, run.Within(slice, upstream), run.count});
+        gradients.Write(run, run.Within(slice, out), [&](float* dx) {
+          simd_.backpropagate(x, g, run.count, grids[channel], dx, sums[index][channel]);
+        });
+      });
+    });
+    for (const auto& of_thread : sums) {
+      for (size_t i = 0; i < ranges.size(); ++i) ranges[i] += of_thread[i];
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  int64_t ThreadsFor(const Slice& slice) const {
+    return std::clamp<int64_t>(slice.count / options_.min_values_per_thread, 1,
+                               options_.max_threads);
+  }
+
+  CpuOptions options_;
+  const Simd simd_ = Simd::Best();
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> NewCpuBackend(CpuOptions options) {
+  return std::make_unique<CpuBackend>(options);
+}
+
+}  // namespace calibrant

@@ -1,0 +1,40 @@
+// Highway includes this file once for each instruction set.
+#include "kernels/cpu/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd.cc"
+#include <hwy/foreach_target.h>
+// Only after foreach_target.h.
+#include <hwy/highway.h>
+
+#include "kernels/cpu/convert-inl.h"
+#include "kernels/cpu/quantize-inl.h"
+#include "kernels/cpu/summarize-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace calibrant::HWY_NAMESPACE {
+
+Simd Loops() {
+  return {.name = hwy::TargetName(HWY_TARGET),
+          .widen = WidenArray,
+          .narrow = NarrowArray,
+          .sum = Sum,
+          .sum_columns = SumColumns,
+          .count_bins = CountBins,
+          .quantize = Quantize,
+          .quantize_columns = QuantizeColumns,
+          .backpropagate = BackpropagateArray};
+}
+
+}  // namespace calibrant::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace calibrant {
+
+HWY_EXPORT(Loops);
+
+Simd Simd::Best() { return HWY_DYNAMIC_DISPATCH(Loops)(); }
+
+}  // namespace calibrant
+#endif

@@ -1,0 +1,59 @@
+// The vector loops of the CPU back end. They work on float32 arrays of any
+// length and alignment, and know nothing of tensors.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/scalar/quantize.h"
+#include "kernels/summary/moments.h"
+#include "kernels/tensor/dtype.h"
+
+namespace calibrant {
+
+// ShiftedSums for each column of a matrix, whose shifts are its first row.
+struct ColumnSums {
+  std::vector<float> min;
+  std::vector<float> max;
+  std::vector<double> sum;
+  std::vector<double> squares;
+};
+
+// A Grid for each column of a matrix.
+struct ColumnGrids {
+  std::vector<float> lo;
+  std::vector<float> hi;
+  std::vector<float> scale;
+  std::vector<float> zero;
+};
+
+// The loops, compiled for one instruction set.
+struct Simd {
+  // Those of the best instruction set that this processor has.
+  static Simd Best();
+
+  const char* name;
+
+  void (*widen)(DType dtype, const void* in, int64_t count, float* out);
+  void (*narrow)(const float* in, int64_t count, DType dtype, void* out);
+
+  // Needs a value. The sum is not finite if some value is not; the rest is then
+  // unspecified.
+  ShiftedSums (*sum)(const float* x, int64_t count);
+  void (*sum_columns)(const float* x, int64_t rows, int64_t width, ColumnSums& out);
+
+  // Adds finite values to a dense table of bins.
+  void (*count_bins)(const float* x, int64_t count, uint32_t* table);
+
+  // `out` may be `x`. With `bypass_cache` the output goes straight to memory.
+  void (*quantize)(const float* x, int64_t count, Grid grid, bool bypass_cache, float* out);
+
+  // Quantizes x[i] by the grid of column `first + i`.
+  void (*quantize_columns)(const float* x, int64_t count, const ColumnGrids& grids, int64_t first,
+                           float* out);
+
+  void (*backpropagate)(const float* x, const float* upstream, int64_t count, Grid grid, float* out,
+                        RangeGradient& range);
+};
+
+}  // namespace calibrant

@@ -1,0 +1,141 @@
+#include "kernels/self_check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <random>
+#include <vector>
+
+#include "kernels/base/status.h"
+#include "kernels/cpu/reference_backend.h"
+#include "kernels/ranges/tensorflow.h"
+#include "kernels/tensor/tensor.h"
+
+namespace calibrant {
+namespace {
+
+// Runs of 300 values along axis 1, and of one along axis 2.
+const Shape& TestShape() {
+  static const Shape shape = {8, 3, 300};
+  return shape;
+}
+
+// Normal values and zeros, with the awkward ones strewn in.
+Tensor MakeValues(DType dtype, unsigned seed) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const float awkward[] = {std::nanf(""), kInfinity, -kInfinity, -0.0F, 1e-40F, 3e-20F, 6e4F};
+  std::mt19937 random(seed);
+  std::normal_distribution<float> normal;
+  Tensor tensor = {dtype, TestShape()};
+  tensor.data.resize(ElementCount(tensor.shape) * SizeOf(dtype));
+  VisitFloatType(dtype, [&]<typename T>(T) {
+    for (int64_t i = 0; i < ElementCount(tensor.shape); ++i) {
+      const float x = i % 101 == 0 ? awkward[i / 101 % std::size(awkward)] : normal(random);
+      reinterpret_cast<T*>(tensor.data.data())[i] = Narrow<T>(i % 5 == 1 ? 0 : x);
+    }
+  });
+  return tensor;
+}
+
+bool Close(double a, double b, double tolerance) {
+  return a == b || std::abs(a - b) <= tolerance || (std::isnan(a) && std::isnan(b));
+}
+
+bool Agree(const Moments& a, const Moments& b) {
+  if (static_cast<const Counts&>(a) != b || a.min != b.min || a.max != b.max) return false;
+  const auto sigma = [](const Moments& m) {
+    return std::sqrt(m.m2 / static_cast<double>(std::max<int64_t>(m.count, 1)));
+  };
+  const double tolerance = 1e-6 * sigma(b) + 1e-12 * std::abs(b.mean);
+  return Close(a.mean, b.mean, tolerance) && Close(sigma(a), sigma(b), tolerance);
+}
+
+bool SameValues(const Tensor& a, const Tensor& b) {
+  const auto widened = [](const Tensor& tensor) {
+    std::vector<float> values(ElementCount(tensor.shape));
+    WidenTo(tensor.dtype, tensor.data.data(), std::ssize(values), values.data());
+    return values;
+  };
+  return std::ranges::equal(widened(a), widened(b), [](float x, float y) {
+    return BitCast<uint32_t>(x) == BitCast<uint32_t>(y) || (IsNan(x) && IsNan(y));
+  });
+}
+
+struct Results {
+  Summary summary;
+  Tensor quantized;
+  Tensor gradient;
+  std::vector<RangeGradient> ranges;
+};
+
+struct Case {
+  DType dtype;
+  ChannelLayout layout;
+  HistogramMode histogram;
+  bool filtered;
+};
+
+absl::StatusOr<Results> Run(Backend& backend, const Case& test) {
+  const Tensor values = MakeValues(test.dtype, 1);
+  const Tensor upstream = MakeValues(test.dtype, 2);
+  const Slice slice = {test.dtype, values.data.data(), ElementCount(values.shape), 0, test.layout};
+  ASSIGN_OR_RETURN(const Selection selection,
+                   Selection::Create(values.shape, {.lengths = {3, 1, 0, 2, 3, 3, 2, 3}}));
+  std::vector<Grid> grids;
+  for (int64_t i = 0; i < test.layout.channels; ++i) {
+    grids.push_back(tensorflow::Nudge(-1.3F, 1 + static_cast<float>(i) / 100, {}).grid);
+  }
+
+  Results results = {Summary::Empty(test.layout.channels, test.histogram), values, values,
+                     std::vector<RangeGradient>(grids.size())};
+  RETURN_IF_ERROR(backend.Summarize(
+      slice, test.filtered ? Filter{&selection, {-2.5F, 1e3F}} : Filter{}, results.summary));
+  RETURN_IF_ERROR(backend.FakeQuantize(slice, grids, results.quantized.data.data()));
+  // Offset, so that the awkward upstream values meet ordinary inputs too.
+  RETURN_IF_ERROR(backend.Gradient(slice.Sub(1, slice.count), upstream.data.data(), grids,
+                                   results.gradient.data.data(), results.ranges));
+  return results;
+}
+
+absl::Status Compare(const Results& got, const Results& want) {
+  const auto close = [](RangeGradient a, RangeGradient b) {
+    return Close(a.min, b.min, 1e-6) && Close(a.max, b.max, 1e-6);
+  };
+  if (!std::ranges::equal(got.summary.channels, want.summary.channels, Agree)) {
+    return Internal("the moments differ from the CPU's");
+  }
+  if (got.summary.histograms != want.summary.histograms) {
+    return Internal("the histogram differs from the CPU's");
+  }
+  if (!SameValues(got.quantized, want.quantized)) {
+    return Internal("the quantized values differ from the CPU's");
+  }
+  if (!SameValues(got.gradient, want.gradient) ||
+      !std::ranges::equal(got.ranges, want.ranges, close)) {
+    return Internal("the gradients differ from the CPU's");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckAgainstReference(Backend& backend) {
+  const Case cases[] = {
+      {DType::kFloat32, {}, HistogramMode::kTensor, false},
+      {DType::kFloat32, {3, 300}, HistogramMode::kChannel, true},
+      {DType::kFloat32, {300, 1}, HistogramMode::kTensor, true},
+      {DType::kFloat16, {3, 300}, HistogramMode::kTensor, false},
+      {DType::kBFloat16, {300, 1}, HistogramMode::kChannel, false},
+      {DType::kFloat64, {}, HistogramMode::kNone, true},
+  };
+  const auto reference = NewReferenceBackend();
+  for (const Case& test : cases) {
+    const auto context = fmt::format("{} in {} channels", NameOf(test.dtype), test.layout.channels);
+    ASSIGN_OR_RETURN(const Results want, Run(*reference, test));
+    ASSIGN_OR_RETURN(const Results got, Annotate(Run(backend, test), context));
+    RETURN_IF_ERROR(Annotate(Compare(got, want), context));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace calibrant

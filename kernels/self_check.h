@@ -1,0 +1,13 @@
+// Tries a back end before it is trusted with data.
+#pragma once
+
+#include "absl/status/status.h"
+#include "kernels/backend.h"
+
+namespace calibrant {
+
+// Runs every kernel on made-up values and compares with the reference back end.
+// The error names the first case that differs.
+absl::Status CheckAgainstReference(Backend& backend);
+
+}  // namespace calibrant

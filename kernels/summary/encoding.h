@@ -1,0 +1,22 @@
+// The one encoding of summaries, for the store and the wire. It is versioned
+// and checksummed; docs/formats.md gives the bytes.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "kernels/summary/digest.h"
+#include "kernels/summary/summary.h"
+
+namespace calibrant {
+
+// Equal values give equal bytes.
+std::string Encode(const Summary& summary);
+std::string Encode(const Digest& digest);
+
+// Safe on any input. Damage gives DataLoss, and a newer version Unimplemented.
+absl::StatusOr<Summary> DecodeSummary(std::string_view bytes);
+absl::StatusOr<Digest> DecodeDigest(std::string_view bytes);
+
+}  // namespace calibrant

@@ -1,0 +1,40 @@
+// All that is kept of a tensor's values.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/summary/histogram.h"
+#include "kernels/summary/histogram_mode.h"
+#include "kernels/summary/moments.h"
+
+namespace calibrant {
+
+// Counts, extremes and histograms are bit-identical however the values were
+// split, ordered and merged. The mean and the standard deviation s agree to
+// 1e-6 s + 1e-12 |mean|.
+struct Summary {
+  std::vector<Moments> channels;      // One, for a tensor without a channel axis.
+  std::vector<Histogram> histograms;  // None, one, or one for each channel.
+
+  static Summary Empty(int64_t channel_count, HistogramMode mode);
+
+  // An empty summary of the same form.
+  Summary EmptyLike() const;
+
+  // Where a channel's values are binned. Null without histograms.
+  Histogram* HistogramOf(int64_t channel) {
+    if (histograms.empty()) return nullptr;
+    return &histograms[histograms.size() == 1 ? 0 : channel];
+  }
+
+  // `other` must have the same form.
+  void Merge(const Summary& other);
+
+  // All channels as one.
+  Moments Total() const;
+
+  bool operator==(const Summary&) const = default;
+};
+
+}  // namespace calibrant

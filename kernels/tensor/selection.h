@@ -1,0 +1,43 @@
+// Which positions of a tensor count: masks and sequence lengths.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/tensor/shape.h"
+
+namespace calibrant {
+
+// Never as large as the tensor unless its mask is. Immutable.
+class Selection {
+ public:
+  struct Mask {
+    Shape shape;
+    std::vector<uint8_t> keep;  // Row-major. Non-zero keeps.
+  };
+
+  struct Options {
+    std::optional<Mask> mask;
+    std::vector<int> mask_axes;    // The tensor axis of each mask axis. Default the leading ones.
+    std::vector<int64_t> lengths;  // Each row's valid length, for [batch, time, ...].
+    bool last_valid = false;       // Keep only each row's last valid position.
+  };
+
+  // A position is kept if both the mask and the lengths keep it. The mask must
+  // match the tensor's shape on its axes exactly: it never broadcasts by guess.
+  static absl::StatusOr<Selection> Create(const Shape& shape, Options options);
+
+  // Writes a byte, non-zero to keep, for each of `count` positions from `first`.
+  void Expand(int64_t first, int64_t count, uint8_t* keep) const;
+
+ private:
+  Selection() = default;
+
+  Shape shape_;
+  Options options_;
+  std::vector<int64_t> mask_strides_;  // For each tensor axis; 0 where the mask has none.
+};
+
+}  // namespace calibrant

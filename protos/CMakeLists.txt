@@ -1,0 +1,27 @@
+find_package(Protobuf REQUIRED)
+pkg_check_modules(grpcpp REQUIRED IMPORTED_TARGET GLOBAL grpc++)
+find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
+
+set(protos calibrant ops recipe scope stats stream tensor)
+set(out ${CMAKE_CURRENT_BINARY_DIR})
+list(TRANSFORM protos PREPEND calibrant/v1/)
+list(TRANSFORM protos APPEND .proto OUTPUT_VARIABLE inputs)
+list(TRANSFORM protos REPLACE ".+" "${out}/\\0.pb.cc" OUTPUT_VARIABLE sources)
+list(TRANSFORM protos REPLACE ".+" "${out}/\\0.pb.h" OUTPUT_VARIABLE headers)
+set(service ${out}/calibrant/v1/calibrant.grpc.pb)
+
+add_custom_command(
+  OUTPUT ${sources} ${headers} ${service}.cc ${service}.h
+  COMMAND protobuf::protoc -I. --cpp_out=${out} ${inputs}
+  COMMAND protobuf::protoc -I. --grpc_out=${out} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN}
+          calibrant/v1/calibrant.proto
+  DEPENDS ${inputs}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+
+# The messages apart from the service, so that most code never sees gRPC.
+add_library(calibrant_protos ${sources} ${headers})
+target_include_directories(calibrant_protos SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
+target_link_libraries(calibrant_protos PUBLIC protobuf::libprotobuf)
+
+add_library(calibrant_grpc ${service}.cc)
+target_link_libraries(calibrant_grpc PUBLIC calibrant_protos PkgConfig::grpcpp)
