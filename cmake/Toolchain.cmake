@@ -1,7 +1,7 @@
 # Compilers and their flags, for the whole project and for kernels/ alone.
 
 option(CALIBRANT_CUDA "Compile the CUDA kernels if nvcc is found" ON)
-option(CALIBRANT_WERROR "Treat warnings as errors" OFF)
+option(CALIBRANT_WERROR "Treat warnings as errors" $ENV{CALIBRANT_WERROR})
 set(CALIBRANT_SANITIZE "" CACHE STRING "The value of -fsanitize=, if any")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -16,6 +16,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Quantizers must round after every operation, so nothing may be fused.
 set(cxx_flags -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
 set(cuda_flags --fmad=false -Xptxas=--warn-on-spills)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  list(APPEND cxx_flags -Wno-restrict)  # GCC 12 raises it inside std::string.
+endif()
 if(CALIBRANT_WERROR)
   list(APPEND cxx_flags -Werror)
   list(APPEND cuda_flags -Werror=all-warnings)

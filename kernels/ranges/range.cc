@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/base/status.h"
 #include "kernels/ranges/tensorflow.h"
 
 namespace calibrant {
@@ -62,14 +61,6 @@ Ends MeasuredEnds(const Recipe& recipe, const WeightedMoments& moments) {
 }
 
 }  // namespace
-
-absl::Status CheckChannels(const Recipe& recipe, int64_t channel_count) {
-  if (channel_count > 0 && recipe.min.size() > 1 && std::ssize(recipe.min) != channel_count) {
-    return InvalidArgument("the recipe has {} fixed ranges for {} channels", recipe.min.size(),
-                           channel_count);
-  }
-  return absl::OkStatus();
-}
 
 std::optional<Range> FindRange(const Recipe& recipe, const Digest& digest, int64_t channel_count) {
   const bool fixed = recipe.method == Method::kFixed;

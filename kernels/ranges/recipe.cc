@@ -60,6 +60,13 @@ absl::Status Recipe::Validate() const {
   return absl::OkStatus();
 }
 
+absl::Status Recipe::CheckChannels(int64_t channel_count) const {
+  if (channel_count == 0 || min.size() <= 1 || std::ssize(min) == channel_count)
+    return absl::OkStatus();
+  return InvalidArgument("the recipe has {} fixed ranges for {} channels", min.size(),
+                         channel_count);
+}
+
 std::string Recipe::ToString() const {
   std::string text(NameOf(method));
   if (method == Method::kSigma) text += fmt::format(" k={}", k);

@@ -38,6 +38,9 @@ struct Recipe {
 
   absl::Status Validate() const;
 
+  // Checks that it can serve a tensor of so many channels, or 0 if unknown.
+  absl::Status CheckChannels(int64_t channel_count) const;
+
   // A short description, such as "sigma k=3, 8 bits, symmetric".
   std::string ToString() const;
 

@@ -1,0 +1,23 @@
+add_library(calibrant_common
+  chunks.cc
+  name.cc
+  protos.cc
+  settings.cc
+  tensor_source.cc)
+target_link_libraries(calibrant_common PUBLIC calibrant_protos calibrant_types)
+
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
+
+add_library(calibrant_files
+  files/file.cc
+  files/npy.cc
+  files/npz.cc
+  files/safetensors.cc
+  files/tensor_file.cc
+  files/text.cc
+  files/text_cells.cc
+  files/text_dialect.cc)
+target_link_libraries(calibrant_files
+  PUBLIC calibrant_common
+  PRIVATE absl::strings nlohmann_json::nlohmann_json PkgConfig::zip)

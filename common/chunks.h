@@ -1,0 +1,43 @@
+// Tensors that travel as a Tensor message and Chunk messages.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "calibrant/v1/tensor.pb.h"
+#include "kernels/tensor/dtype.h"
+#include "kernels/tensor/shape.h"
+
+namespace calibrant {
+
+// A multiple of every element's size, and well under gRPC's default limit.
+inline constexpr int64_t kChunkBytes = 1 << 20;
+inline constexpr int64_t kMaxMessageBytes = 4 << 20;
+
+// A Tensor message without data.
+v1::Tensor TensorHead(DType dtype, const Shape& shape);
+
+// Checks that the parts of a tensor add up to its shape.
+class ChunkCounter {
+ public:
+  // Validates the head of `tensor`, and moves hand-typed `values` into `data`.
+  static absl::StatusOr<ChunkCounter> Begin(v1::Tensor& tensor);
+
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  int64_t total_bytes() const { return total_bytes_; }
+
+  // Takes note of the next part, the head's own data first. Returns its offset.
+  absl::StatusOr<int64_t> Add(const std::string& data, bool more);
+
+ private:
+  ChunkCounter(DType dtype, Shape shape);
+
+  DType dtype_;
+  Shape shape_;
+  int64_t total_bytes_;
+  int64_t received_bytes_ = 0;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,55 @@
+// Files that are read and written at offsets.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace calibrant {
+
+// Bytes from somewhere: a file, or a member of an archive. Copies share it.
+struct Bytes {
+  int64_t size = 0;
+
+  // Fills all of `out`, or fails.
+  std::function<absl::Status(int64_t offset, std::span<std::byte> out)> read;
+
+  // Up to `count` bytes from `offset` on.
+  absl::StatusOr<std::string> Peek(int64_t offset, int64_t count) const;
+
+  // The same, without the first `count` bytes.
+  Bytes Skip(int64_t count) const;
+};
+
+// The errors of this file's functions do not name the path.
+absl::StatusOr<Bytes> OpenFile(const std::string& path);
+
+// A file that takes its name only once it is whole. Until then it lies beside
+// it, and is removed if it is not committed.
+class OutputFile {
+ public:
+  static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path);
+
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  absl::Status Write(int64_t offset, std::span<const std::byte> data) const;
+  absl::Status Commit();
+
+  const std::string& temporary_path() const { return temporary_path_; }
+
+ private:
+  OutputFile() = default;
+
+  std::string path_;
+  std::string temporary_path_;
+  int descriptor_ = -1;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,104 @@
+#include "common/files/safetensors.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "common/name.h"
+#include "kernels/base/status.h"
+
+namespace calibrant {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+
+constexpr std::pair<std::string_view, DType> kTypeNames[] = {
+    {"F32", DType::kFloat32}, {"F16", DType::kFloat16}, {"BF16", DType::kBFloat16},
+    {"F64", DType::kFloat64}, {"I8", DType::kInt8},     {"U8", DType::kUint8},
+    {"I16", DType::kInt16},   {"U16", DType::kUint16},  {"I32", DType::kInt32},
+    {"U32", DType::kUint32},  {"I64", DType::kInt64},   {"U64", DType::kUint64},
+    {"BOOL", DType::kBool}};
+
+struct Entry {
+  int64_t begin;
+  int64_t end;
+  FileTensor tensor;
+};
+
+absl::StatusOr<std::vector<int64_t>> SizesAt(const Json& entry, const char* key) {
+  const auto is_size = [](const Json& each) {
+    return each.is_number_unsigned() && each.get<int64_t>() >= 0;
+  };
+  const auto list = entry.find(key);
+  if (list == entry.end() || !list->is_array() ||
+      !std::all_of(list->begin(), list->end(), is_size)) {
+    return InvalidArgument("its {} is not a list of sizes", key);
+  }
+  return list->get<std::vector<int64_t>>();
+}
+
+absl::StatusOr<Entry> ReadEntry(const std::string& key, const Json& entry, const Bytes& data) {
+  ASSIGN_OR_RETURN(const Shape shape, SizesAt(entry, "shape"));
+  RETURN_IF_ERROR(ValidateShape(shape));
+  ASSIGN_OR_RETURN(const auto offsets, SizesAt(entry, "data_offsets"));
+  const auto name = entry.find("dtype");
+  if (name == entry.end() || !name->is_string()) return InvalidArgument("it has no dtype");
+  const auto& text = name->get_ref<const std::string&>();
+  const auto* type =
+      std::ranges::find_if(kTypeNames, [&](const auto& each) { return each.first == text; });
+  if (type == std::end(kTypeNames)) {
+    return InvalidArgument("its type {} cannot be read; save it as BF16, F16 or F32",
+                           Printable(text, 40));
+  }
+  TensorSource source = {type->second, shape};
+  if (offsets.size() != 2 || offsets[1] - offsets[0] != source.bytes()) {
+    return InvalidArgument("shape {} of {} needs {} bytes, but its data_offsets are {}",
+                           ToString(shape), NameOf(source.dtype), source.bytes(),
+                           ToString(offsets));
+  }
+  if (offsets[1] > data.size) {
+    return DataLoss("the file is cut short: its data ends at byte {} of {}", offsets[1], data.size);
+  }
+  source.read = data.Skip(offsets[0]).read;
+  return Entry{offsets[0], offsets[1], {key, std::move(source)}};
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<FileTensor>> ReadSafetensors(const Bytes& bytes) {
+  int64_t length = 0;
+  RETURN_IF_ERROR(bytes.read(0, std::as_writable_bytes(std::span(&length, 1))));
+  if (length < 0 || length > kMaxHeaderBytes)
+    return InvalidArgument("its header's length is damaged");
+  if (8 + length > bytes.size) return DataLoss("it is cut short in its header");
+  ASSIGN_OR_RETURN(const std::string text, bytes.Peek(8, length));
+  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object()) return InvalidArgument("its header is not a JSON object");
+
+  const Bytes data = bytes.Skip(8 + length);
+  std::vector<Entry> entries;
+  for (const auto& item : header.items()) {
+    if (item.key() == "__metadata__") continue;
+    ASSIGN_OR_RETURN(entries.emplace_back(),
+                     Annotate(ReadEntry(item.key(), item.value(), data), TensorLabel(item.key())));
+  }
+  std::ranges::stable_sort(entries, {},
+                           [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+
+  std::vector<FileTensor> tensors;
+  int64_t covered = 0;
+  for (Entry& entry : entries) {
+    if (std::exchange(covered, entry.end) != entry.begin) {
+      return InvalidArgument("{} overlaps another, or follows a gap",
+                             TensorLabel(*entry.tensor.key));
+    }
+    tensors.push_back(std::move(entry.tensor));
+  }
+  if (covered != data.size)
+    return InvalidArgument("{} bytes follow its last tensor", data.size - covered);
+  return tensors;
+}
+
+}  // namespace calibrant

@@ -1,0 +1,25 @@
+// What both ends of a gRPC connection share.
+#pragma once
+
+#include <grpcpp/support/status.h>
+
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace calibrant {
+
+// How often each end pings a silent peer, and how long it waits for the answer.
+// A server permits pings at half the interval.
+inline constexpr int kKeepaliveIntervalMs = 20'000;
+inline constexpr int kKeepaliveTimeoutMs = 20'000;
+
+inline grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+inline absl::Status FromGrpc(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+}  // namespace calibrant

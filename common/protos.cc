@@ -1,0 +1,195 @@
+#include "common/protos.h"
+
+#include "kernels/base/status.h"
+
+namespace calibrant {
+namespace {
+
+template <typename T>
+void Copy(const std::vector<T>& from, google::protobuf::RepeatedField<T>* to) {
+  to->Add(from.begin(), from.end());
+}
+
+template <typename T>
+std::vector<T> ToVector(const google::protobuf::RepeatedField<T>& field) {
+  return {field.begin(), field.end()};
+}
+
+// The error for an enum's value that this program has no code for.
+absl::Status Unserved(std::string_view field, int number, const std::string& name) {
+  if (name.empty()) return InvalidArgument("{} {} is unknown", field, number);
+  return Unimplemented("{} {} is not available in this version", field, name);
+}
+
+absl::StatusOr<Method> MethodOf(v1::Recipe::Method method) {
+  switch (method) {
+    case v1::Recipe::METHOD_UNSPECIFIED:
+    case v1::Recipe::METHOD_SIGMA: return Method::kSigma;
+    case v1::Recipe::METHOD_MINMAX: return Method::kMinMax;
+    case v1::Recipe::METHOD_FIXED: return Method::kFixed;
+    default: return Unserved("method", method, v1::Recipe::Method_Name(method));
+  }
+}
+
+}  // namespace
+
+v1::Recipe ToProto(const Recipe& recipe) {
+  v1::Recipe proto;
+  proto.set_method(static_cast<v1::Recipe::Method>(recipe.method));
+  if (recipe.method == Method::kSigma) proto.set_k(recipe.k);
+  Copy(recipe.min, proto.mutable_min());
+  Copy(recipe.max, proto.mutable_max());
+  proto.set_bits(recipe.bits);
+  proto.set_narrow_range(recipe.narrow_range);
+  proto.set_symmetric(recipe.symmetric);
+  proto.set_per_channel(recipe.per_channel);
+  if (recipe.decimals) proto.set_decimals(*recipe.decimals);
+  return proto;
+}
+
+absl::StatusOr<Recipe> FromProto(const v1::Recipe& proto) {
+  if (const auto format = proto.format();
+      format != v1::Recipe::FORMAT_UNSPECIFIED && format != v1::Recipe::FORMAT_INT) {
+    return Unserved("format", format, v1::Recipe::Format_Name(format));
+  }
+  if (const auto convention = proto.convention();
+      convention != v1::Recipe::CONVENTION_UNSPECIFIED &&
+      convention != v1::Recipe::CONVENTION_TENSORFLOW) {
+    return Unserved("convention", convention, v1::Recipe::Convention_Name(convention));
+  }
+  if (proto.min_size() > kMaxChannels) {
+    return InvalidArgument("the recipe has {} fixed ranges; at most {} channels are allowed",
+                           proto.min_size(), kMaxChannels);
+  }
+  Recipe recipe = {.min = ToVector(proto.min()),
+                   .max = ToVector(proto.max()),
+                   .narrow_range = proto.narrow_range(),
+                   .symmetric = proto.symmetric(),
+                   .per_channel = proto.per_channel()};
+  ASSIGN_OR_RETURN(recipe.method, MethodOf(proto.method()));
+  if (proto.has_k()) recipe.k = proto.k();
+  if (proto.has_bits()) recipe.bits = proto.bits();
+  if (proto.has_decimals()) recipe.decimals = proto.decimals();
+  RETURN_IF_ERROR(recipe.Validate());
+  return recipe;
+}
+
+v1::Settings ToProto(const Settings& settings) {
+  v1::Settings proto;
+  if (settings.axis) proto.set_axis(*settings.axis);
+  const WindowSpec& window = settings.window;
+  if (window.kind == WindowSpec::Kind::kLast) proto.mutable_window()->set_last(window.steps);
+  if (window.kind == WindowSpec::Kind::kDecay) proto.mutable_window()->set_decay(window.decay);
+  proto.set_histogram(static_cast<v1::Settings::HistogramMode>(settings.histogram));
+  if (settings.valid_range) {
+    proto.mutable_valid_range()->set_min(settings.valid_range->min);
+    proto.mutable_valid_range()->set_max(settings.valid_range->max);
+  }
+  proto.set_keep_last(settings.keep_last);
+  if (settings.recipe) *proto.mutable_recipe() = ToProto(*settings.recipe);
+  return proto;
+}
+
+absl::StatusOr<Settings> FromProto(const v1::Settings& proto) {
+  Settings settings = {.keep_last = proto.keep_last()};
+  if (proto.has_axis()) settings.axis = proto.axis();
+  if (proto.window().has_last()) settings.window = WindowSpec::Last(proto.window().last());
+  if (proto.window().has_decay()) settings.window = WindowSpec::Decay(proto.window().decay());
+  if (!v1::Settings::HistogramMode_IsValid(proto.histogram())) {
+    return Unserved("histogram", proto.histogram(), "");
+  }
+  if (proto.histogram() != v1::Settings::HISTOGRAM_MODE_UNSPECIFIED) {
+    settings.histogram = static_cast<HistogramMode>(proto.histogram());
+  }
+  if (proto.has_valid_range()) {
+    settings.valid_range = {proto.valid_range().min(), proto.valid_range().max()};
+  }
+  ASSIGN_OR_RETURN(settings.recipe, RecipeIn(proto));
+  RETURN_IF_ERROR(settings.Validate());
+  return settings;
+}
+
+v1::Stats ToProto(const Stats& stats) {
+  v1::Stats proto;
+  proto.set_name(stats.name);
+  proto.set_count(stats.count);
+  proto.set_mean(stats.mean);
+  proto.set_std(stats.std);
+  proto.set_min(stats.min);
+  proto.set_max(stats.max);
+  proto.set_nan_count(stats.nan_count);
+  proto.set_inf_count(stats.inf_count);
+  proto.set_excluded_count(stats.excluded_count);
+  proto.set_late_count(stats.late_count);
+  if (stats.last_step) proto.set_last_step(*stats.last_step);
+  if (stats.range) {
+    v1::Range& range = *proto.mutable_range();
+    Copy(stats.range->min, range.mutable_min());
+    Copy(stats.range->max, range.mutable_max());
+    Copy(stats.range->scale, range.mutable_scale());
+    Copy(stats.range->zero_point, range.mutable_zero_point());
+    range.set_per_channel(stats.range->per_channel);
+  }
+  if (stats.channels) {
+    v1::ChannelStats& channels = *proto.mutable_channels();
+    Copy(stats.channels->count, channels.mutable_count());
+    Copy(stats.channels->mean, channels.mutable_mean());
+    Copy(stats.channels->std, channels.mutable_std());
+    Copy(stats.channels->min, channels.mutable_min());
+    Copy(stats.channels->max, channels.mutable_max());
+    Copy(stats.channels->nan_count, channels.mutable_nan_count());
+    Copy(stats.channels->inf_count, channels.mutable_inf_count());
+    Copy(stats.channels->excluded_count, channels.mutable_excluded_count());
+  }
+  *proto.mutable_settings() = ToProto(stats.settings);
+  *proto.mutable_recipe() = ToProto(stats.recipe);
+  if (stats.histogram) {
+    Copy(stats.histogram->values, proto.mutable_histogram()->mutable_values());
+    Copy(stats.histogram->counts, proto.mutable_histogram()->mutable_counts());
+  }
+  return proto;
+}
+
+absl::StatusOr<Stats> FromProto(const v1::Stats& proto) {
+  Stats stats = {.name = proto.name(),
+                 .count = proto.count(),
+                 .mean = proto.mean(),
+                 .std = proto.std(),
+                 .min = proto.min(),
+                 .max = proto.max(),
+                 .nan_count = proto.nan_count(),
+                 .inf_count = proto.inf_count(),
+                 .excluded_count = proto.excluded_count(),
+                 .late_count = proto.late_count()};
+  if (proto.has_last_step()) stats.last_step = proto.last_step();
+  if (const v1::Range& range = proto.range(); proto.has_range()) {
+    stats.range = {ToVector(range.min()), ToVector(range.max()), ToVector(range.scale()),
+                   ToVector(range.zero_point()), range.per_channel()};
+  }
+  if (const v1::ChannelStats& channels = proto.channels(); proto.has_channels()) {
+    stats.channels = {ToVector(channels.count()),     ToVector(channels.mean()),
+                      ToVector(channels.std()),       ToVector(channels.min()),
+                      ToVector(channels.max()),       ToVector(channels.nan_count()),
+                      ToVector(channels.inf_count()), ToVector(channels.excluded_count())};
+  }
+  ASSIGN_OR_RETURN(stats.settings, FromProto(proto.settings()));
+  ASSIGN_OR_RETURN(stats.recipe, FromProto(proto.recipe()));
+  if (proto.has_histogram()) {
+    stats.histogram = {ToVector(proto.histogram().values()), ToVector(proto.histogram().counts())};
+  }
+  return stats;
+}
+
+v1::Refusal ToProto(int64_t sequence, const absl::Status& status) {
+  v1::Refusal proto;
+  proto.set_sequence(sequence);
+  proto.set_code(status.raw_code());
+  proto.set_message(std::string(status.message()));
+  return proto;
+}
+
+absl::Status FromProto(const v1::Refusal& proto) {
+  return {static_cast<absl::StatusCode>(proto.code()), proto.message()};
+}
+
+}  // namespace calibrant

@@ -1,0 +1,32 @@
+// Conversions between the wire's messages and the types that the code uses.
+// FromProto validates what a client may have got wrong.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "calibrant/v1/stats.pb.h"
+#include "calibrant/v1/stream.pb.h"
+#include "common/settings.h"
+#include "common/stats.h"
+
+namespace calibrant {
+
+v1::Recipe ToProto(const Recipe& recipe);
+absl::StatusOr<Recipe> FromProto(const v1::Recipe& proto);
+
+v1::Settings ToProto(const Settings& settings);
+absl::StatusOr<Settings> FromProto(const v1::Settings& proto);
+
+v1::Stats ToProto(const Stats& stats);
+absl::StatusOr<Stats> FromProto(const v1::Stats& proto);
+
+v1::Refusal ToProto(int64_t sequence, const absl::Status& status);
+absl::Status FromProto(const v1::Refusal& proto);
+
+// The `recipe` field of a message, which may be absent.
+template <typename Message>
+absl::StatusOr<std::optional<Recipe>> RecipeIn(const Message& message) {
+  if (!message.has_recipe()) return std::nullopt;
+  return FromProto(message.recipe());
+}
+
+}  // namespace calibrant

@@ -1,0 +1,50 @@
+#include "common/settings.h"
+
+#include "kernels/base/status.h"
+
+namespace calibrant {
+
+absl::Status CheckChannelCount(const Shape& shape, int axis, int64_t count, int64_t settled_count) {
+  if (settled_count != 0 && count != settled_count) {
+    return InvalidArgument("shape {} has {} channels on axis {}, and the name has {}",
+                           ToString(shape), count, axis, settled_count);
+  }
+  if (count > kMaxChannels) {
+    return ResourceExhausted("shape {} has {} channels on axis {}; at most {} are allowed",
+                             ToString(shape), count, axis, kMaxChannels);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Settings::Validate() const {
+  RETURN_IF_ERROR(window.Validate());
+  if (axis && (*axis < -kMaxRank || *axis >= kMaxRank)) {
+    return InvalidArgument("axis must be {} to {}, got {}", -kMaxRank, kMaxRank - 1, *axis);
+  }
+  if (histogram == HistogramMode::kChannel && !axis) {
+    return InvalidArgument("histogram=channel needs an axis");
+  }
+  if (valid_range && !(valid_range->min <= valid_range->max)) {
+    return InvalidArgument("valid_range needs min <= max, got [{}, {}]", valid_range->min,
+                           valid_range->max);
+  }
+  if (!recipe) return absl::OkStatus();
+  if (recipe->IsPerChannel() && !axis) return InvalidArgument("a per_channel recipe needs an axis");
+  return recipe->Validate();
+}
+
+bool Settings::TracksLike(Settings other) const {
+  other.recipe = recipe;
+  return *this == other;
+}
+
+std::string Settings::ToString() const {
+  std::string text =
+      fmt::format("axis={} window={} histogram={}", axis ? std::to_string(*axis) : "none",
+                  window.ToString(), NameOf(histogram));
+  if (valid_range) text += fmt::format(" valid_range=[{},{}]", valid_range->min, valid_range->max);
+  if (keep_last) text += " keep_last";
+  return text;
+}
+
+}  // namespace calibrant

@@ -1,0 +1,46 @@
+// What is tracked for a name.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "kernels/ranges/recipe.h"
+#include "kernels/scalar/classify.h"
+#include "kernels/summary/histogram_mode.h"
+#include "kernels/summary/window_spec.h"
+#include "kernels/tensor/shape.h"
+
+namespace calibrant {
+
+// So that a name's statistics fit one message of gRPC's default size.
+inline constexpr int64_t kMaxChannels = 1 << 16;
+
+inline constexpr int64_t kMaxKeptBytes = 64 << 20;
+
+// Checks that a batch of `shape`, with `count` channels on `axis`, fits a name
+// that has `settled_count` of them, or 0 if it has had no data yet.
+absl::Status CheckChannelCount(const Shape& shape, int axis, int64_t count, int64_t settled_count);
+
+// Fixed when a name is created, except for `recipe`.
+struct Settings {
+  std::optional<int> axis;  // The channel axis; negative counts from the end.
+  WindowSpec window;
+  HistogramMode histogram = HistogramMode::kTensor;
+  std::optional<ValidRange> valid_range;  // Finite values outside it count as excluded.
+  bool keep_last = false;                 // Keep the newest batch, up to kMaxKeptBytes.
+  std::optional<Recipe> recipe;           // For requests that bring none.
+
+  absl::Status Validate() const;
+
+  // Equality, but for the recipe.
+  bool TracksLike(Settings other) const;
+
+  // All but the recipe, as "axis=1 window=last:8 histogram=tensor".
+  std::string ToString() const;
+
+  bool operator==(const Settings&) const = default;
+};
+
+}  // namespace calibrant

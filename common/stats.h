@@ -1,0 +1,51 @@
+// What is known of a name. calibrant/v1/stats.proto defines each field.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/settings.h"
+#include "kernels/ranges/recipe.h"
+
+namespace calibrant {
+
+// Stats' fields of the same names, with one entry for each channel.
+struct ChannelStats {
+  std::vector<int64_t> count;
+  std::vector<double> mean;
+  std::vector<double> std;
+  std::vector<float> min;
+  std::vector<float> max;
+  std::vector<int64_t> nan_count;
+  std::vector<int64_t> inf_count;
+  std::vector<int64_t> excluded_count;
+};
+
+// A histogram's non-empty bins, in ascending order.
+struct Bins {
+  std::vector<float> values;
+  std::vector<double> counts;
+};
+
+struct Stats {
+  std::string name;   // In full, spelled as when it was created.
+  int64_t count = 0;  // While it is 0, the next four are NaN.
+  double mean = 0;
+  double std = 0;  // Of the population.
+  float min = 0;
+  float max = 0;
+  int64_t nan_count = 0;
+  int64_t inf_count = 0;
+  int64_t excluded_count = 0;  // Finite values outside valid_range.
+  int64_t late_count = 0;      // Batches that came too late for the window.
+  std::optional<int64_t> last_step;
+  std::optional<Range> range;  // None while the recipe lacks data.
+  std::optional<ChannelStats> channels;
+  Settings settings;
+  Recipe recipe;                  // The one that gave `range`.
+  std::optional<Bins> histogram;  // When asked for.
+};
+
+}  // namespace calibrant

@@ -1,0 +1,43 @@
+find_package(CLI11 REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(SQLite3 REQUIRED)
+pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
+
+# The state and its rules, without a network.
+add_library(calibrant_core
+  device.cc
+  ingest/held_tensor.cc
+  ingest/incoming_batch.cc
+  ingest/session.cc
+  registry/batch.cc
+  registry/reading.cc
+  registry/registry.cc
+  registry/tensor_state.cc
+  registry/tensor_table.cc
+  registry/writer_table.cc
+  store/file_lock.cc
+  store/sqlite_connection.cc
+  store/sqlite_store.cc)
+target_link_libraries(calibrant_core
+  PUBLIC calibrant_common calibrant_kernels
+  PRIVATE spdlog::spdlog SQLite::SQLite3)
+
+add_library(calibrant_serving
+  endpoint.cc
+  http/http_server.cc
+  metrics/metrics.cc
+  rpc/handlers.cc
+  rpc/service.cc
+  rpc/stream_reactor.cc
+  rpc/value_reactor.cc
+  rpc/worker_pool.cc
+  server.cc)
+target_link_libraries(calibrant_serving
+  PUBLIC calibrant_core
+  PRIVATE calibrant_grpc ${GRPC_REFLECTION} PkgConfig::microhttpd PkgConfig::prometheus spdlog::spdlog)
+
+add_executable(calibrant-server main.cc)
+target_compile_definitions(calibrant-server PRIVATE CALIBRANT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(calibrant-server PRIVATE calibrant_serving CLI11::CLI11 spdlog::spdlog)

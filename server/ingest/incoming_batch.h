@@ -1,0 +1,68 @@
+// One batch, from its first message to its last chunk.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "calibrant/v1/stream.pb.h"
+#include "common/chunks.h"
+#include "kernels/backend.h"
+#include "server/ingest/held_tensor.h"
+#include "server/registry/registry.h"
+
+namespace calibrant {
+
+// What every stream works with.
+struct IngestContext {
+  Registry& registry;
+  Backend& backend;
+  int64_t max_tensor_bytes;  // Of a tensor or mask that has to be held.
+};
+
+// Summarizes chunks as they come, and holds them only to quantize or keep the
+// tensor. After its first fault it takes the remaining chunks and ignores them.
+class IncomingBatch {
+ public:
+  IncomingBatch(const IngestContext& context, v1::Batch batch);
+
+  // Only while the batch is not complete.
+  void AddChunk(v1::Chunk chunk);
+
+  bool complete() const { return !mask_open_ && !tensor_open_; }
+  const std::string& name() const { return header_.name; }
+
+  // Hands the complete batch to the registry, to be applied or refused.
+  absl::StatusOr<Registry::Receipt> Submit(const Position& position);
+
+  // Quantizes the submitted batch by the range of `reading`, and appends the
+  // messages that carry the answer.
+  absl::Status Answer(int64_t sequence, const Reading& reading,
+                      std::vector<v1::StreamResponse>& replies);
+
+ private:
+  absl::Status Begin(v1::Batch& batch);
+  absl::Status BeginSelection(v1::Batch& batch);
+  absl::Status AddMask(const std::string& data);
+  absl::Status AddValues(std::string data, bool more);
+  absl::Status CheckHoldable(std::string_view what, int64_t bytes) const;
+  bool IsKept() const;
+
+  IngestContext context_;
+  BatchHeader header_;
+  bool hand_typed_;
+  bool mask_open_;    // Whether more of the mask is to come.
+  bool tensor_open_;  // Likewise of the values.
+  absl::Status fault_;
+
+  std::optional<ChunkCounter> values_;
+  std::optional<ChunkCounter> mask_;
+  Selection::Options selection_options_;  // Until the mask is whole.
+  std::optional<Selection> selection_;
+  std::string first_values_;  // Likewise.
+  Admission admission_;
+  Summary summary_;
+  HeldTensor held_;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,87 @@
+#include "server/ingest/session.h"
+
+#include <algorithm>
+
+#include "common/name.h"
+#include "common/protos.h"
+#include "kernels/base/status.h"
+
+namespace calibrant {
+
+absl::Status Session::Handle(v1::StreamRequest request) {
+  if (request.has_writer()) {
+    if (started_) return InvalidArgument("only a stream's first message may name its writer");
+    position_ = {request.writer().id(), request.writer().epoch()};
+  }
+  started_ = true;
+  position_.acknowledged = std::max(position_.acknowledged, request.acknowledged_sequence());
+
+  if (request.has_chunk()) {
+    if (!batch_) return InvalidArgument("a chunk came, but no tensor before it had `more` set");
+    batch_->AddChunk(std::move(*request.mutable_chunk()));
+    RETURN_IF_ERROR(SubmitIfComplete());
+  }
+  for (v1::Batch& batch : *request.mutable_batches()) {
+    if (batch_) return Unfinished("another batch began");
+    position_.sequence = position_.writer_id.empty() ? position_.sequence + 1 : batch.sequence();
+    if (options_.quantize_all) batch.mutable_quantize();
+    batch_.emplace(context_, std::move(batch));
+    RETURN_IF_ERROR(SubmitIfComplete());
+  }
+  if (request.flush()) context_.registry.Hurry();
+  return absl::OkStatus();
+}
+
+absl::Status Session::End() {
+  if (!all_durable()) context_.registry.Hurry();
+  absl::Status status = batch_ ? Unfinished("the stream ended") : absl::OkStatus();
+  batch_.reset();
+  return status;
+}
+
+absl::Status Session::Poll() {
+  int64_t durable = 0;
+  absl::Status status;
+  while (status.ok() && !uncommitted_.empty()) {
+    const std::optional<absl::Status> outcome = uncommitted_.front().ticket->outcome();
+    if (!outcome) break;
+    status = *outcome;
+    if (status.ok()) durable = uncommitted_.front().sequence;
+    uncommitted_.pop_front();
+  }
+  if (durable > 0) replies_.emplace_back().set_durable_sequence(durable);
+  if (!status.ok()) uncommitted_.clear();  // What follows a loss is no prefix.
+  return status;
+}
+
+absl::Status Session::SubmitIfComplete() {
+  if (!batch_->complete()) return absl::OkStatus();
+  IncomingBatch batch = *std::exchange(batch_, std::nullopt);
+  ASSIGN_OR_RETURN(const Registry::Receipt receipt, batch.Submit(position_));
+
+  const absl::StatusOr<Effect>& effect = receipt.effect;
+  if (options_.on_batch) options_.on_batch(effect.status());
+  if (!effect.ok()) {
+    *replies_.emplace_back().add_refusals() = ToProto(position_.sequence, effect.status());
+  } else if (effect->late) {
+    replies_.emplace_back().add_late_names(batch.name());
+  }
+
+  highest_sequence_ = std::max(highest_sequence_, position_.sequence);
+  if (uncommitted_.empty() || uncommitted_.back().ticket != receipt.ticket) {
+    uncommitted_.push_back({receipt.ticket});
+    if (options_.wake) receipt.ticket->OnOutcome(options_.wake);
+  }
+  uncommitted_.back().sequence = highest_sequence_;
+
+  if (!effect.ok() || !effect->reading) return absl::OkStatus();
+  return Annotate(batch.Answer(position_.sequence, *effect->reading, replies_),
+                  TensorLabel(batch.name()));
+}
+
+absl::Status Session::Unfinished(std::string_view event) const {
+  return InvalidArgument("{}: {} before its last chunk, so it was not counted",
+                         TensorLabel(batch_->name()), event);
+}
+
+}  // namespace calibrant

@@ -1,0 +1,64 @@
+// The protocol of an Observe or Quantize stream, without its transport.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "calibrant/v1/stream.pb.h"
+#include "server/ingest/incoming_batch.h"
+
+namespace calibrant {
+
+// Used by one thread at a time. It computes, and may read the store, but never
+// waits for a commit. An error ends the stream; a refused batch is a reply.
+class Session {
+ public:
+  struct Options {
+    bool quantize_all = false;
+    // Called from any thread when Poll has news, even after the session is gone.
+    std::function<void()> wake;
+    // Told of each batch's verdict.
+    std::function<void(const absl::Status&)> on_batch;
+  };
+
+  Session(const IngestContext& context, Options options)
+      : context_(context), options_(std::move(options)) {}
+
+  absl::Status Handle(v1::StreamRequest request);
+
+  // No more requests will come. An unfinished batch is dropped, with an error.
+  absl::Status End();
+
+  // Acknowledges the commits that have finished.
+  absl::Status Poll();
+
+  bool all_durable() const { return uncommitted_.empty(); }
+
+  std::vector<v1::StreamResponse> TakeReplies() { return std::exchange(replies_, {}); }
+
+ private:
+  // The batches up to `sequence` are durable once `ticket` is good.
+  struct Uncommitted {
+    std::shared_ptr<Ticket> ticket;
+    int64_t sequence;
+  };
+
+  absl::Status SubmitIfComplete();
+  absl::Status Unfinished(std::string_view event) const;
+
+  IngestContext context_;
+  Options options_;
+  bool started_ = false;
+  Position position_;
+  std::optional<IncomingBatch> batch_;
+  std::deque<Uncommitted> uncommitted_;
+  int64_t highest_sequence_ = 0;
+  std::vector<v1::StreamResponse> replies_;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,89 @@
+#include "server/registry/batch.h"
+
+#include "kernels/base/status.h"
+
+namespace calibrant {
+namespace {
+
+// Leaves room to count on from any step.
+constexpr int64_t kMaxStep = int64_t{1} << 62;
+
+absl::Status NeedsAxis() {
+  return InvalidArgument("a per_channel recipe needs a channel axis; declare the name with one");
+}
+
+absl::StatusOr<Settings> SettingsFor(const BatchHeader& header, const TensorRecord* record) {
+  if (record == nullptr) return header.settings.value_or(Settings{.axis = header.axis});
+  return header.settings ? Redeclare(*record, *header.settings) : record->settings;
+}
+
+// `settled_count` is the channel count that the batch must have, or 0.
+absl::StatusOr<ChannelLayout> LayoutFor(const Shape& shape, int axis, int64_t settled_count) {
+  ASSIGN_OR_RETURN(const ChannelLayout layout, LayoutAlong(axis, shape));
+  if (ElementCount(shape) == 0) return ChannelLayout{};
+  RETURN_IF_ERROR(CheckChannelCount(shape, axis, layout.channels, settled_count));
+  return layout;
+}
+
+}  // namespace
+
+absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecord* record) {
+  if (header.step && (*header.step < 0 || *header.step > kMaxStep)) {
+    return InvalidArgument("step must be 0 to 2^62, got {}", *header.step);
+  }
+  if (header.quantize && !IsFloat(header.dtype)) {
+    return InvalidArgument("{} cannot be quantized; send a floating-point type",
+                           NameOf(header.dtype));
+  }
+  BatchPlan plan;
+  ASSIGN_OR_RETURN(plan.settings, SettingsFor(header, record));
+  plan.recipe = ChooseRecipe(header.recipe, plan.settings);
+
+  const bool uses_name = header.observe || plan.recipe.method != Method::kFixed;
+  if (record == nullptr && uses_name && !header.observe) return NotFound("no such name");
+  if (header.axis && uses_name && !plan.settings.axis) {
+    return InvalidArgument("the batch has axis {}, but the name was created without one",
+                           *header.axis);
+  }
+  const std::optional<int> axis = header.axis ? header.axis : plan.settings.axis;
+  const bool per_channel = header.quantize && plan.recipe.IsPerChannel();
+  if (!axis) return per_channel ? NeedsAxis() : absl::StatusOr<BatchPlan>(plan);
+  if (!header.observe && !per_channel) return plan;
+
+  const int64_t settled_count = record != nullptr && uses_name ? record->channel_count : 0;
+  ASSIGN_OR_RETURN(plan.layout, LayoutFor(header.shape, *axis, settled_count));
+  const int64_t count = ElementCount(header.shape) > 0 ? plan.layout.channels
+                        : record != nullptr            ? record->channel_count
+                                                       : 0;
+  RETURN_IF_ERROR(plan.recipe.CheckChannels(count));
+  if (header.observe) RETURN_IF_ERROR(ChooseRecipe({}, plan.settings).CheckChannels(count));
+  return plan;
+}
+
+bool GatherAlike(const BatchPlan& a, const BatchPlan& b) {
+  const auto essentials = [](const BatchPlan& plan) {
+    return std::tuple(plan.layout.channels, plan.layout.inner, plan.settings.histogram,
+                      plan.settings.valid_range, plan.settings.keep_last);
+  };
+  return essentials(a) == essentials(b);
+}
+
+absl::StatusOr<Settings> Redeclare(const TensorRecord& record, const Settings& wanted) {
+  if (!record.settings.TracksLike(wanted)) {
+    return Conflict("it exists with {}, not {}", record.settings.ToString(), wanted.ToString());
+  }
+  if (!wanted.recipe) return record.settings;
+  RETURN_IF_ERROR(CheckRecipe(*wanted.recipe, record));
+  return wanted;
+}
+
+Recipe ChooseRecipe(const std::optional<Recipe>& requested, const Settings& settings) {
+  return requested ? *requested : settings.recipe.value_or(Recipe());
+}
+
+absl::Status CheckRecipe(const Recipe& recipe, const TensorRecord& record) {
+  if (recipe.IsPerChannel() && !record.settings.axis) return NeedsAxis();
+  return recipe.CheckChannels(record.channel_count);
+}
+
+}  // namespace calibrant

@@ -1,0 +1,53 @@
+// A batch as the registry sees it, and the rules for accepting one.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/settings.h"
+#include "kernels/tensor/dtype.h"
+#include "kernels/tensor/shape.h"
+#include "server/store/store.h"
+
+namespace calibrant {
+
+// All that is known of a batch before its values. The name, shape, settings
+// and recipe are each valid in themselves.
+struct BatchHeader {
+  std::string name;
+  DType dtype = DType::kFloat32;
+  Shape shape;
+  std::optional<int64_t> step;
+  std::optional<int> axis;
+  std::optional<Settings> settings;
+  bool observe = true;
+  bool quantize = false;
+  std::optional<Recipe> recipe;
+};
+
+// How to treat a batch's values.
+struct BatchPlan {
+  Settings settings;     // The name's, or those that it will be created with.
+  ChannelLayout layout;  // Of one channel if the batch is empty, or nothing needs more.
+  Recipe recipe;
+};
+
+// Checks a batch against its name, which is null if it does not exist. A new
+// name is NotFound only where the batch cannot do without it.
+absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecord* record);
+
+// Whether values that were gathered under one plan fit the other.
+bool GatherAlike(const BatchPlan& a, const BatchPlan& b);
+
+// The settings that `record` has once `wanted` is declared for it.
+absl::StatusOr<Settings> Redeclare(const TensorRecord& record, const Settings& wanted);
+
+// The request's recipe, else the name's, else the default.
+Recipe ChooseRecipe(const std::optional<Recipe>& requested, const Settings& settings);
+
+// Checks that a name can serve a recipe.
+absl::Status CheckRecipe(const Recipe& recipe, const TensorRecord& record);
+
+}  // namespace calibrant

@@ -1,0 +1,267 @@
+#include "server/registry/registry.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "common/name.h"
+#include "kernels/base/status.h"
+
+namespace calibrant {
+namespace {
+
+constexpr size_t kMaxWriterIdBytes = 128;
+
+// A miss is compared with this many names at most, to bound its cost.
+constexpr int kMaxSuggestionCandidates = 2000;
+
+std::shared_ptr<Ticket> ResolvedTicket() {
+  auto ticket = std::make_shared<Ticket>();
+  ticket->Resolve(absl::OkStatus());
+  return ticket;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Registry>> Registry::Open(std::unique_ptr<Store> store,
+                                                         Options options) {
+  ASSIGN_OR_RETURN(const int64_t last_id, store->LastTensorId());
+  return std::unique_ptr<Registry>(new Registry(std::move(store), last_id, std::move(options)));
+}
+
+Registry::Registry(std::unique_ptr<Store> store, int64_t last_id, Options options)
+    : options_(std::move(options)),
+      store_(std::move(store)),
+      tensors_(*store_, last_id),
+      writers_(*store_),
+      latest_(ResolvedTicket()),
+      committer_(&Registry::CommitLoop, this) {}
+
+Registry::~Registry() {
+  {
+    const std::lock_guard lock(mu_);
+    stopping_ = true;
+  }
+  wake_committer_.notify_one();
+  committer_.join();
+}
+
+absl::StatusOr<Admission> Registry::Admit(const BatchHeader& header) {
+  const std::lock_guard lock(mu_);
+  ASSIGN_OR_RETURN(Admission admission, tensors_.Admit(header));
+  admission.generation = generation_;
+  return admission;
+}
+
+absl::StatusOr<Registry::Receipt> Registry::Apply(const Position& position,
+                                                  const BatchHeader& header,
+                                                  const Admission& admission,
+                                                  std::optional<Observation> observation) {
+  const std::lock_guard lock(mu_);
+  if (admission.generation != generation_) return Unavailable("a commit failed during the batch");
+  ASSIGN_OR_RETURN(const bool repeat, writers_.IsRepeat(position));
+  if (repeat && !header.quantize) return Conclude(position, repeat, Effect());
+  if (repeat) observation.reset();
+  absl::StatusOr<Effect> effect = tensors_.Apply(header, admission, std::move(observation));
+  if (!effect.ok()) effect = Annotate(effect.status(), TensorLabel(header.name));
+  if (effect.ok() && header.observe && !repeat) NoteChange();
+  return Conclude(position, repeat, std::move(effect));
+}
+
+absl::StatusOr<Registry::Receipt> Registry::Refuse(const Position& position,
+                                                   const std::string& name,
+                                                   const absl::Status& reason) {
+  const absl::Status refusal = WithSuggestions(Annotate(reason, TensorLabel(name)), name);
+  const std::lock_guard lock(mu_);
+  ASSIGN_OR_RETURN(const bool repeat, writers_.IsRepeat(position));
+  return Conclude(position, repeat, refusal);
+}
+
+absl::StatusOr<Registry::Receipt> Registry::Conclude(const Position& position, bool repeat,
+                                                     absl::StatusOr<Effect> effect) {
+  if (absl::IsUnavailable(effect.status())) return effect.status();  // No fault of the batch.
+  if (!repeat && !position.writer_id.empty()) {
+    writers_.Advance(position, effect.status(), options_.clock());
+    NoteChange();
+  }
+  return Receipt{std::move(effect), latest_};
+}
+
+void Registry::Hurry() {
+  const std::lock_guard lock(mu_);
+  hurry_ = group_open_;
+  if (hurry_) wake_committer_.notify_one();
+}
+
+absl::StatusOr<bool> Registry::Declare(const std::string& name, const Settings& settings,
+                                       std::optional<bool> reuse) {
+  RETURN_IF_ERROR(Annotate(ValidateName(name), TensorLabel(name)));
+  std::unique_lock lock(mu_);
+  const absl::StatusOr<bool> created = tensors_.Declare(name, settings, reuse);
+  if (created.ok()) NoteChange();
+  const auto ticket = latest_;
+  lock.unlock();
+  RETURN_IF_ERROR(WithSuggestions(Annotate(created.status(), TensorLabel(name)), name));
+  Hurry();
+  RETURN_IF_ERROR(ticket->Wait());
+  return *created;
+}
+
+absl::StatusOr<int64_t> Registry::Delete(const std::string& name, bool recursive) {
+  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(name));
+  if (!recursive || name.empty()) RETURN_IF_ERROR(Annotate(ValidateName(name), TensorLabel(name)));
+  const std::string_view key = KeyOf(name);
+  {
+    // Nothing may change between the commit and the deletion.
+    const std::lock_guard commit_lock(commit_mu_);
+    const std::lock_guard lock(mu_);
+    RETURN_IF_ERROR(CommitOpenGroup(nullptr));
+    const absl::StatusOr<int64_t> count = store_->Delete(key, recursive ? prefix : "");
+    if (!count.ok()) return DropUncommitted(count.status());
+    tensors_.ForgetIf([&](std::string_view each) {
+      return each == key || (recursive && each.starts_with(prefix));
+    });
+    if (*count > 0) return *count;
+  }
+  return WithSuggestions(NotFound("{}: no such name", TensorLabel(name)), name);
+}
+
+absl::StatusOr<Registry::Resumed> Registry::Resume(const std::string& writer_id, int64_t last_epoch,
+                                                   int64_t acknowledged, int max_refusals) {
+  if (writer_id.empty() || writer_id.size() > kMaxWriterIdBytes) {
+    return InvalidArgument("a writer's id needs 1 to {} bytes, got {}", kMaxWriterIdBytes,
+                           writer_id.size());
+  }
+  std::unique_lock lock(mu_);
+  ASSIGN_OR_RETURN(WriterRecord writer, writers_.Resume(writer_id, last_epoch, options_.clock()));
+  NoteChange();
+  const auto ticket = latest_;
+  lock.unlock();
+  Hurry();
+  RETURN_IF_ERROR(ticket->Wait());
+  ASSIGN_OR_RETURN(auto refusals, store_->ListRefusals(writer_id, acknowledged, max_refusals));
+  return Resumed{std::move(writer), std::move(refusals)};
+}
+
+absl::StatusOr<Reading> Registry::Read(const std::string& name, bool with_histograms) {
+  RETURN_IF_ERROR(ValidateName(name));
+  const std::lock_guard lock(mu_);
+  ASSIGN_OR_RETURN(const TensorState* const state, tensors_.Find(name));
+  if (state == nullptr) return NotFound("no such name");
+  return state->Read(with_histograms);
+}
+
+absl::StatusOr<Stats> Registry::Get(const std::string& name, const std::optional<Recipe>& recipe,
+                                    bool with_histogram) {
+  ASSIGN_OR_RETURN(const Reading reading, Annotate(Read(name, with_histogram), TensorLabel(name)));
+  const Recipe chosen = ChooseRecipe(recipe, reading.record.settings);
+  RETURN_IF_ERROR(Annotate(CheckRecipe(chosen, reading.record), TensorLabel(name)));
+  return StatsOf(reading, chosen, reading.record.channel_count);
+}
+
+absl::StatusOr<Tensor> Registry::Value(const std::string& name) {
+  const std::string label = TensorLabel(name);
+  ASSIGN_OR_RETURN(const Reading reading, Annotate(Read(name, false), label));
+  if (!reading.record.settings.keep_last) {
+    return NoData("{}: it keeps no batch; declare the name with keep_last", label);
+  }
+  RETURN_IF_ERROR(Sync());
+  ASSIGN_OR_RETURN(std::optional<Tensor> kept,
+                   Annotate(store_->LoadKept(reading.record.id), label));
+  if (!kept) return NoData("{}: it has had no batch yet", label);
+  if (kept->data.empty()) {
+    return NoData("{}: its newest batch, of shape {}, was over the {} MiB that keep_last keeps",
+                  label, ToString(kept->shape), kMaxKeptBytes >> 20);
+  }
+  return *std::move(kept);
+}
+
+absl::StatusOr<std::vector<std::string>> Registry::ListKeys(const std::string& scope,
+                                                            const std::string& after, int limit) {
+  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(scope));
+  RETURN_IF_ERROR(Sync());
+  return store_->ListKeys(prefix, after, limit);
+}
+
+absl::Status Registry::WithSuggestions(const absl::Status& status, const std::string& name) {
+  if (!absl::IsNotFound(status)) return status;
+  const auto inside = store_->ListKeys(JoinName(name, ""), "", 1);
+  if (inside.ok() && !inside->empty()) {
+    return NotFound("{}; it is a scope, which holds {}", MessageOf(status), inside->front());
+  }
+  // Look in the name's own scope first, and then ever further out.
+  for (std::string_view prefix = name; !prefix.empty();) {
+    prefix.remove_suffix(1);
+    prefix = prefix.substr(0, prefix.rfind('/') + 1);
+    const auto keys = store_->ListKeys(prefix, "", kMaxSuggestionCandidates);
+    if (!keys.ok()) break;
+    if (const auto nearest = NearestNames(KeyOf(name), *keys); !nearest.empty()) {
+      return NotFound("{}; did you mean {}?", MessageOf(status), fmt::join(nearest, " or "));
+    }
+    if (keys->size() == kMaxSuggestionCandidates) break;
+  }
+  return status;
+}
+
+absl::Status Registry::Sync() {
+  std::unique_lock lock(mu_);
+  const auto ticket = latest_;
+  lock.unlock();
+  Hurry();
+  return ticket->Wait();
+}
+
+void Registry::NoteChange() {
+  if (std::exchange(group_open_, true)) return;
+  latest_ = std::make_shared<Ticket>();
+  wake_committer_.notify_one();
+}
+
+void Registry::CommitLoop() {
+  for (bool last = false; !last;) {
+    std::unique_lock lock(mu_);
+    wake_committer_.wait(lock, [&] { return group_open_ || stopping_; });
+    wake_committer_.wait_for(lock, options_.commit_delay, [&] { return hurry_ || stopping_; });
+    last = stopping_;
+    lock.unlock();
+    const std::lock_guard commit_lock(commit_mu_);
+    lock.lock();
+    CommitOpenGroup(&lock).IgnoreError();  // The ticket has it.
+  }
+}
+
+absl::Status Registry::CommitOpenGroup(std::unique_lock<std::mutex>* lock) {
+  if (!std::exchange(group_open_, false)) return absl::OkStatus();
+  hurry_ = false;
+  const auto ticket = latest_;
+  CommitGroup group = {tensors_.TakeChanges(), writers_.TakeChanges()};
+  if (const Time now = options_.clock(); now >= next_expiry_) {
+    group.expire_writers_before = now - kWriterLifetime;
+    next_expiry_ = now + std::chrono::hours(1);
+  }
+
+  if (lock != nullptr) lock->unlock();
+  const auto start = std::chrono::steady_clock::now();
+  absl::Status status = store_->Commit(group);
+  if (options_.on_commit) options_.on_commit(status, std::chrono::steady_clock::now() - start);
+  if (lock != nullptr) lock->lock();
+
+  if (!status.ok()) status = DropUncommitted(status);
+  writers_.ForgetCommitted();
+  ticket->Resolve(status);
+  return status;
+}
+
+// Later changes were made on top of the lost ones, so they go too.
+absl::Status Registry::DropUncommitted(const absl::Status& cause) {
+  absl::Status status = Unavailable("the store could not commit: {}", MessageOf(cause));
+  tensors_.ForgetIf([](std::string_view /*key*/) { return true; });
+  writers_.ForgetAll();
+  ++generation_;
+  hurry_ = false;
+  if (std::exchange(group_open_, false)) latest_->Resolve(status);
+  latest_ = ResolvedTicket();
+  return status;
+}
+
+}  // namespace calibrant

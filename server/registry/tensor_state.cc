@@ -1,0 +1,64 @@
+#include "server/registry/tensor_state.h"
+
+#include <utility>
+
+#include "kernels/base/status.h"
+
+namespace calibrant {
+namespace {
+
+bool HasNoValues(const Summary& summary) {
+  return static_cast<Counts>(summary.Total()) == Counts();
+}
+
+}  // namespace
+
+TensorState::TensorState(TensorRecord record)
+    : record_(std::move(record)), window_(record_.settings.window) {}
+
+absl::StatusOr<TensorState> TensorState::Load(TensorRecord record,
+                                              std::span<const Window::Row> rows) {
+  TensorState state(std::move(record));
+  const Settings& settings = state.record_.settings;
+  ASSIGN_OR_RETURN(state.window_, Window::FromRows(settings.window, rows));
+  if (!state.window_.HasForm(state.record_.channel_count, settings.histogram)) {
+    return DataLoss("its stored summaries do not match its settings");
+  }
+  return state;
+}
+
+bool TensorState::Observe(std::optional<int64_t> step, Observation observation) {
+  if (HasNoValues(observation.summary)) return false;
+  const int64_t at = StepFor(step);
+  if (window_.IsLate(at)) {
+    ++record_.late_count;
+    return true;
+  }
+  record_.channel_count = std::ssize(observation.summary.channels);
+  window_.Add(at, std::move(observation.summary));
+  if (at >= record_.last_step.value_or(0)) {
+    record_.last_step = at;
+    kept_ = std::move(observation.kept);
+  }
+  return false;
+}
+
+bool TensorState::WouldHaveData(std::optional<int64_t> step, const Summary& summary) const {
+  const int64_t at = StepFor(step);
+  if (window_.IsLate(at) || HasNoValues(summary)) return window_.Read(false).total.count > 0;
+  if (summary.Total().count > 0) return true;
+  // A step of nothing but NaN may push the last good one out.
+  Window trial = window_;
+  trial.Add(at, summary);
+  return trial.Read(false).total.count > 0;
+}
+
+CommitGroup::TensorChange TensorState::TakeChanges() {
+  return {record_, window_.TakeChanges(), std::exchange(kept_, std::nullopt)};
+}
+
+int64_t TensorState::StepFor(std::optional<int64_t> step) const {
+  return step.value_or(record_.last_step.value_or(-1) + 1);
+}
+
+}  // namespace calibrant

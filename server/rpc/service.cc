@@ -1,0 +1,141 @@
+#include "server/rpc/service.h"
+
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "calibrant/v1/calibrant.grpc.pb.h"
+#include "common/grpc.h"
+#include "server/rpc/handlers.h"
+#include "server/rpc/stream_reactor.h"
+#include "server/rpc/value_reactor.h"
+#include "server/rpc/worker_pool.h"
+
+namespace calibrant {
+namespace {
+
+using Api = v1::Calibrant;
+using CallbackMethods = Api::WithRawCallbackMethod_Observe<
+    Api::WithRawCallbackMethod_Quantize<Api::WithCallbackMethod_ResumeWriter<
+        Api::WithCallbackMethod_Declare<Api::WithCallbackMethod_Get<Api::WithCallbackMethod_List<
+            Api::WithCallbackMethod_Value<Api::WithCallbackMethod_Delete<Api::Service>>>>>>>>;
+using Context = grpc::CallbackServerContext;
+using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
+
+// These threads mostly wait for commits, and all that wait share one.
+constexpr int kCallThreads = 16;
+
+}  // namespace
+
+class Service::Methods final : public CallbackMethods {
+ public:
+  Methods(const IngestContext& context, Metrics& metrics, int ingest_threads)
+      : context_(context), metrics_(metrics), ingest_workers_(ingest_threads) {}
+
+  RawReactor* Observe(Context* /*context*/) override { return OpenStream("Observe", false); }
+  RawReactor* Quantize(Context* /*context*/) override { return OpenStream("Quantize", true); }
+
+  grpc::ServerUnaryReactor* ResumeWriter(Context* context, const v1::ResumeWriterRequest* request,
+                                         v1::ResumeWriterResponse* response) override {
+    return Unary("ResumeWriter", context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* Declare(Context* context, const v1::DeclareRequest* request,
+                                    v1::DeclareResponse* response) override {
+    return Unary("Declare", context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* Get(Context* context, const v1::GetRequest* request,
+                                v1::Stats* response) override {
+    return Unary("Get", context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* List(Context* context, const v1::ListRequest* request,
+                                 v1::ListResponse* response) override {
+    return Unary("List", context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* Delete(Context* context, const v1::DeleteRequest* request,
+                                   v1::DeleteResponse* response) override {
+    return Unary("Delete", context, request, response);
+  }
+
+  grpc::ServerWriteReactor<v1::ValueResponse>* Value(Context* /*context*/,
+                                                     const v1::ValueRequest* request) override {
+    auto* reactor = new ValueReactor;
+    Run("Value", request, [reactor](absl::StatusOr<Tensor> tensor) {
+      tensor.ok() ? reactor->Send(*std::move(tensor)) : reactor->Finish(ToGrpc(tensor.status()));
+    });
+    return reactor;
+  }
+
+  void Drain() {
+    std::unique_lock lock(mu_);
+    draining_ = true;
+    const auto streams = streams_;
+    lock.unlock();
+    for (const auto& stream : streams) stream->Drain();
+  }
+
+ private:
+  // Handles `request` on a worker, and gives the result to `reply` there.
+  template <typename Request, typename Reply>
+  void Run(const char* name, const Request* request, Reply reply) {
+    Metrics::Method& method = metrics_.Called(name);
+    call_workers_.Post(
+        [=, this, &method, timer = std::make_shared<Metrics::Timer>(method)]() mutable {
+          auto result = Handle(context_.registry, *request);
+          timer.reset();
+          metrics_.CountError(method, result.status());
+          reply(std::move(result));
+        });
+  }
+
+  template <typename Request, typename Response>
+  grpc::ServerUnaryReactor* Unary(const char* name, Context* context, const Request* request,
+                                  Response* response) {
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    Run(name, request, [=](absl::StatusOr<Response> result) {
+      const grpc::Status status = ToGrpc(result.status());
+      if (result.ok()) *response = *std::move(result);
+      reactor->Finish(status);
+    });
+    return reactor;
+  }
+
+  RawReactor* OpenStream(const char* name, bool quantize_all) {
+    const auto stream =
+        std::make_shared<StreamReactor>(ingest_workers_, metrics_, metrics_.Called(name));
+    stream->Start(context_, quantize_all, [this, weak = std::weak_ptr(stream)] {
+      const std::lock_guard lock(mu_);
+      streams_.erase(weak.lock());
+      metrics_.open_streams().Decrement();
+    });
+    const std::lock_guard lock(mu_);
+    streams_.insert(stream);
+    metrics_.open_streams().Increment();
+    if (draining_) stream->Drain();
+    return stream.get();
+  }
+
+  const IngestContext context_;
+  Metrics& metrics_;
+
+  std::mutex mu_;  // Guards the next two.
+  std::set<std::shared_ptr<StreamReactor>> streams_;
+  bool draining_ = false;
+
+  WorkerPool ingest_workers_;
+  WorkerPool call_workers_{kCallThreads};
+};
+
+Service::Service(const IngestContext& context, Metrics& metrics, int ingest_threads)
+    : methods_(std::make_unique<Methods>(context, metrics, ingest_threads)) {}
+
+Service::~Service() = default;
+
+grpc::Service* Service::grpc_service() { return methods_.get(); }
+
+void Service::Drain() { methods_->Drain(); }
+
+}  // namespace calibrant

@@ -1,0 +1,173 @@
+#include "server/rpc/stream_reactor.h"
+
+#include <grpcpp/impl/codegen/proto_utils.h>
+
+#include <utility>
+
+#include "common/grpc.h"
+#include "kernels/base/status.h"
+
+namespace calibrant {
+namespace {
+
+// Of each queue. Enough to receive one chunk while another is summarized.
+constexpr int64_t kQueueBytes = 4 << 20;
+
+// What a message costs beside its bytes, so that empty ones fill a queue too.
+constexpr int64_t kMessageOverheadBytes = 256;
+
+int64_t CostOf(const grpc::ByteBuffer& message) {
+  return static_cast<int64_t>(message.Length()) + kMessageOverheadBytes;
+}
+
+int64_t CostOf(const v1::StreamResponse& message) {
+  return static_cast<int64_t>(message.ByteSizeLong()) + kMessageOverheadBytes;
+}
+
+}  // namespace
+
+void StreamReactor::Start(const IngestContext& context, bool quantize_all,
+                          std::function<void()> on_done) {
+  self_ = shared_from_this();
+  on_done_ = std::move(on_done);
+  const auto wake = [weak = weak_from_this()] {
+    if (const auto self = weak.lock()) {
+      const std::lock_guard lock(self->mu_);
+      self->ScheduleStep();
+    }
+  };
+  session_.emplace(context,
+                   Session::Options{quantize_all, wake, [this](const absl::Status& verdict) {
+                                      metrics_.CountBatch(method_, verdict);
+                                    }});
+  const std::lock_guard lock(mu_);
+  Pump();
+}
+
+void StreamReactor::Drain() {
+  const std::lock_guard lock(mu_);
+  if (!input_ended_) EndInput(Unavailable("the server is shutting down"));
+}
+
+void StreamReactor::OnReadDone(bool ok) {
+  const std::lock_guard lock(mu_);
+  reading_ = false;
+  if (input_ended_) return;
+  if (!ok) return EndInput(absl::OkStatus());
+  metrics_.received_bytes().Increment(static_cast<double>(read_buffer_.Length()));
+  metrics_.queued_bytes().Increment(static_cast<double>(CostOf(read_buffer_)));
+  inbox_bytes_ += CostOf(read_buffer_);
+  inbox_.emplace_back().Swap(&read_buffer_);
+  ScheduleStep();
+  Pump();
+}
+
+void StreamReactor::OnWriteDone(bool ok) {
+  if (!ok) OnCancel();
+  const std::lock_guard lock(mu_);
+  writing_ = false;
+  Pump();
+  if (HasInput()) ScheduleStep();
+}
+
+void StreamReactor::OnCancel() {
+  const std::lock_guard lock(mu_);
+  broken_ = true;
+  DropInbox();
+  EndInput(absl::CancelledError("the client has gone"));
+}
+
+void StreamReactor::OnDone() {
+  on_done_();
+  self_.reset();
+}
+
+void StreamReactor::Step() {
+  std::unique_lock lock(mu_);
+  step_again_ = false;
+  std::optional<grpc::ByteBuffer> message;
+  if (HasInput()) {
+    message.emplace().Swap(&inbox_.front());
+    inbox_.pop_front();
+    inbox_bytes_ -= CostOf(*message);
+    metrics_.queued_bytes().Decrement(static_cast<double>(CostOf(*message)));
+    Pump();
+  }
+  const bool last = input_ended_ && inbox_.empty();
+  lock.unlock();
+
+  absl::Status status = message ? Handle(*message) : absl::OkStatus();
+  if (last) status.Update(session_->End());
+  status.Update(session_->Poll());
+  std::vector<v1::StreamResponse> replies = session_->TakeReplies();
+
+  lock.lock();
+  for (v1::StreamResponse& reply : replies) {
+    outbox_bytes_ += CostOf(reply);
+    outbox_.push_back(std::move(reply));
+  }
+  if (!status.ok()) {
+    DropInbox();
+    EndInput(status);
+  }
+  settled_ = last && session_->all_durable();
+  Pump();
+  // Going to the back of the pool's queue gives other streams their turn.
+  stepping_ = false;
+  if (step_again_ || HasInput()) ScheduleStep();
+}
+
+absl::Status StreamReactor::Handle(grpc::ByteBuffer& message) {
+  const Metrics::Timer timer(method_);
+  v1::StreamRequest request;
+  if (!grpc::SerializationTraits<v1::StreamRequest>::Deserialize(&message, &request).ok()) {
+    return InvalidArgument("a message is not a StreamRequest, or has text that is not UTF-8");
+  }
+  return session_->Handle(std::move(request));
+}
+
+void StreamReactor::ScheduleStep() {
+  step_again_ = true;
+  if (finished_ || std::exchange(stepping_, true)) return;
+  workers_.Post([self = shared_from_this()] { self->Step(); });
+}
+
+void StreamReactor::EndInput(const absl::Status& status) {
+  input_ended_ = true;
+  status_.Update(status);
+  ScheduleStep();
+}
+
+void StreamReactor::DropInbox() {
+  metrics_.queued_bytes().Decrement(static_cast<double>(std::exchange(inbox_bytes_, 0)));
+  inbox_.clear();
+}
+
+bool StreamReactor::HasInput() const { return !inbox_.empty() && outbox_bytes_ < kQueueBytes; }
+
+// Starts whichever of a read, a write and the finish is due.
+void StreamReactor::Pump() {
+  if (finished_) return;
+  if (!reading_ && !input_ended_ && inbox_bytes_ < kQueueBytes) {
+    reading_ = true;
+    StartRead(&read_buffer_);
+  }
+  if (writing_) return;
+  if (!outbox_.empty() && !broken_) {
+    bool owned = false;
+    write_buffer_.Clear();
+    grpc::SerializationTraits<v1::StreamResponse>::Serialize(outbox_.front(), &write_buffer_,
+                                                             &owned);
+    metrics_.sent_bytes().Increment(static_cast<double>(write_buffer_.Length()));
+    outbox_bytes_ -= CostOf(outbox_.front());
+    outbox_.pop_front();
+    writing_ = true;
+    StartWrite(&write_buffer_);
+  } else if (settled_) {
+    finished_ = true;
+    metrics_.CountError(method_, status_);
+    Finish(ToGrpc(status_));
+  }
+}
+
+}  // namespace calibrant

@@ -1,0 +1,65 @@
+// The parts of calibrant-server, put together.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kernels/backend.h"
+#include "server/store/store.h"
+
+namespace grpc {
+class Server;
+}
+
+namespace calibrant {
+
+class HttpServer;
+class Metrics;
+class Registry;
+class Service;
+
+// Serves from Start until it is destroyed, which drains and commits.
+class Server {
+ public:
+  struct Options {
+    std::string listen = "127.0.0.1:7807";  // Port 0 picks a free one.
+    std::string http = "127.0.0.1:7808";
+    bool insecure = false;  // Allow addresses beyond loopback.
+    int threads = 0;        // That summarize and quantize. 0 is one for each core.
+    int64_t max_tensor_bytes = int64_t{4} << 30;
+  };
+
+  // Finds the faults in `options` that can be found without starting.
+  static absl::Status Check(const Options& options);
+
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const Options& options,
+                                                       std::unique_ptr<Store> store,
+                                                       std::unique_ptr<Backend> backend);
+  ~Server();
+
+  // With the ports that were bound.
+  const std::string& grpc_address() const { return grpc_address_; }
+  const std::string& http_address() const { return http_address_; }
+
+ private:
+  Server();
+  absl::Status ServeHttp(const Options& options);
+  absl::Status ServeGrpc(const Options& options);
+
+  std::atomic<bool> ready_ = false;
+  std::string grpc_address_;
+  std::string http_address_;
+
+  // Each uses those before it.
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Metrics> metrics_;
+  std::unique_ptr<HttpServer> http_;
+  std::unique_ptr<Registry> registry_;
+  std::unique_ptr<Service> service_;
+  std::unique_ptr<grpc::Server> grpc_;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,97 @@
+// Where the state survives.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/settings.h"
+#include "kernels/summary/window.h"
+#include "kernels/tensor/tensor.h"
+
+namespace calibrant {
+
+using Time = std::chrono::system_clock::time_point;
+
+// A name, without its summaries.
+struct TensorRecord {
+  int64_t id = 0;    // From 1, and never reused.
+  std::string name;  // As it was first spelled.
+  Settings settings;
+  int64_t channel_count = 0;  // 0 until the first data; 1 without an axis.
+  std::optional<int64_t> last_step;
+  int64_t late_count = 0;
+};
+
+// A client stream that numbers its batches.
+struct WriterRecord {
+  std::string id;
+  int64_t epoch = 0;
+  int64_t position = 0;  // Every batch up to this one is counted or refused.
+  Time last_seen;
+};
+
+struct RefusedBatch {
+  int64_t sequence = 0;
+  absl::Status status;
+};
+
+// All that one transaction stores.
+struct CommitGroup {
+  struct TensorChange {
+    TensorRecord record;
+    Window::Changes window;
+    std::optional<Tensor> kept;  // Without its data if it was too large to keep.
+  };
+
+  struct WriterChange {
+    WriterRecord record;
+    int64_t stored_epoch = 0;  // The commit fails unless the store has this; 0 for none.
+    int64_t acknowledged = 0;  // Refusals up to this position are dropped.
+    std::vector<RefusedBatch> refusals;
+  };
+
+  std::vector<TensorChange> tensors;
+  std::vector<WriterChange> writers;
+  std::optional<Time> expire_writers_before;
+};
+
+// Thread-safe. Reads see every finished commit, and never wait for one that is
+// running. Names are looked up by KeyOf. A fault that may pass is Unavailable,
+// and damaged data is DataLoss.
+class Store {
+ public:
+  virtual ~Store() = default;
+
+  // After OK the whole group survives power loss. After an error, all or none
+  // of it was stored.
+  virtual absl::Status Commit(const CommitGroup& group) = 0;
+
+  // Durably deletes the name with `key`, and if `prefix` is not empty those that
+  // begin with it. Returns how many there were.
+  virtual absl::StatusOr<int64_t> Delete(std::string_view key, std::string_view prefix) = 0;
+
+  // The greatest id that was ever stored, or 0.
+  virtual absl::StatusOr<int64_t> LastTensorId() = 0;
+
+  virtual absl::StatusOr<std::optional<TensorRecord>> FindTensor(std::string_view key) = 0;
+  virtual absl::StatusOr<std::vector<Window::Row>> LoadWindow(int64_t id) = 0;
+  virtual absl::StatusOr<std::optional<Tensor>> LoadKept(int64_t id) = 0;
+
+  // In byte order, the first `limit` keys after `after` that begin with `prefix`.
+  virtual absl::StatusOr<std::vector<std::string>> ListKeys(std::string_view prefix,
+                                                            std::string_view after, int limit) = 0;
+
+  virtual absl::StatusOr<std::optional<WriterRecord>> FindWriter(std::string_view id) = 0;
+
+  // In order, the writer's first `limit` refusals after the position `after`.
+  virtual absl::StatusOr<std::vector<RefusedBatch>> ListRefusals(std::string_view writer_id,
+                                                                 int64_t after, int limit) = 0;
+};
+
+}  // namespace calibrant
