@@ -1,0 +1,46 @@
+// What the command line asks for.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/files/tensor_file.h"
+#include "common/settings.h"
+
+namespace calibrant::cli {
+
+// The settings that were given. Those left out are the name's own, or the
+// defaults for a new one.
+struct SettingsFlags {
+  std::optional<int> axis;
+  std::optional<WindowSpec> window;
+  std::optional<HistogramMode> histogram;
+  std::optional<ValidRange> valid_range;
+  bool keep_last = false;
+};
+
+struct Arguments {
+  enum class Command { kObserve, kQuantize, kGet, kList, kDelete };
+
+  Command command = Command::kList;
+  std::string address;
+  double timeout_seconds = 30;
+  bool json = false;
+
+  std::string name;  // Or scope.
+  std::vector<std::string> files;
+  TextOptions text;
+  SettingsFlags settings;
+  std::optional<int64_t> step;
+  std::optional<Recipe> recipe;  // None unless one of its flags was given.
+  std::string output;
+  bool no_update = false;
+  bool recursive = false;
+};
+
+// The arguments, or the status to exit with once help or an error is printed.
+std::variant<Arguments, int> ParseArguments(int argc, char** argv);
+
+}  // namespace calibrant::cli

@@ -1,0 +1,135 @@
+#include "client/cli/tables.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "client/cli/sketch.h"
+#include "common/name.h"
+
+namespace calibrant::cli {
+namespace {
+
+using Row = std::vector<std::string>;
+
+constexpr size_t kChannelsShown = 16;
+
+std::string Number(double value) { return std::isnan(value) ? "-" : fmt::format("{:.6g}", value); }
+
+std::string Count(int64_t count) { return std::to_string(count); }
+
+// In a terminal's columns.
+size_t WidthOf(const std::string& text) {
+  constexpr size_t kPadded = 4 * kMaxNameBytes;
+  const bool ascii = std::ranges::all_of(text, [](char c) { return (c & 0x80) == 0; });
+  return ascii ? text.size() : kPadded + text.size() - fmt::formatted_size("{:{}}", text, kPadded);
+}
+
+// The first column is aligned left, and the others right.
+std::string Aligned(const std::vector<Row>& rows) {
+  std::vector<size_t> widths(rows[0].size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], WidthOf(row[i]));
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    text += fmt::format("{:<{}}", row[0], widths[0]);
+    for (size_t i = 1; i < row.size(); ++i) text += fmt::format("  {:>{}}", row[i], widths[i]);
+    text += '\n';
+  }
+  return text;
+}
+
+std::string Interval(double min, double max) {
+  return fmt::format("[{}, {}]", Number(min), Number(max));
+}
+
+std::string RangeText(const std::optional<Range>& range) {
+  if (!range) return "no data";
+  const std::string ends = Interval(std::ranges::min(range->min), std::ranges::max(range->max));
+  return range->per_channel ? fmt::format("{} ranges in {}", range->min.size(), ends) : ends;
+}
+
+// What was seen and is not in the statistics. Empty if nothing.
+std::string LeftOut(const Stats& stats) {
+  std::string text;
+  for (const auto& [count, what] :
+       {std::pair(stats.nan_count, "NaN"), std::pair(stats.inf_count, "infinite"),
+        std::pair(stats.excluded_count, "excluded"), std::pair(stats.late_count, "late")}) {
+    if (count > 0) text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, what);
+  }
+  return text;
+}
+
+std::string ChannelTable(const ChannelStats& channels, const std::optional<Range>& range) {
+  const bool ranges = range && range->per_channel;
+  std::vector<Row> rows = {{"CHANNEL", "COUNT", "MEAN", "STD", "MIN", "MAX"}};
+  if (ranges) rows[0].insert(rows[0].end(), {"RANGE", "SCALE", "ZERO POINT"});
+  const size_t shown = std::min(channels.count.size(), kChannelsShown);
+  for (size_t i = 0; i < shown; ++i) {
+    Row& row = rows.emplace_back(Row{std::to_string(i), Count(channels.count[i]),
+                                     Number(channels.mean[i]), Number(channels.std[i]),
+                                     Number(channels.min[i]), Number(channels.max[i])});
+    if (!ranges) continue;
+    row.insert(row.end(), {Interval(range->min[i], range->max[i]), Number(range->scale[i]),
+                           Count(range->zero_point[i])});
+  }
+  const size_t rest = channels.count.size() - shown;
+  return Aligned(rows) + (rest > 0 ? fmt::format("and {} more; --json has them all\n", rest) : "");
+}
+
+}  // namespace
+
+std::string ToTable(std::span<const Stats> all) {
+  const bool any_left_out =
+      std::ranges::any_of(all, [](const Stats& stats) { return !LeftOut(stats).empty(); });
+  std::vector<Row> rows = {{"NAME", "COUNT", "MEAN", "STD", "MIN", "MAX", "RANGE"}};
+  if (any_left_out) rows[0].emplace_back("LEFT OUT");
+  for (const Stats& stats : all) {
+    rows.push_back({Printable(stats.name), Count(stats.count), Number(stats.mean),
+                    Number(stats.std), Number(stats.min), Number(stats.max),
+                    RangeText(stats.range)});
+    if (!LeftOut(stats).empty()) rows.back().push_back(LeftOut(stats));
+  }
+  return Aligned(rows);
+}
+
+std::string ToTable(std::span<const QuantizeResult> all) {
+  std::vector<Row> rows = {{"NAME", "RANGE", "SCALE", "RMS ERROR", "MAX ERROR", "SQNR"}};
+  for (const auto& [stats, error] : all) {
+    const bool one_scale = stats.range && !stats.range->per_channel;
+    rows.push_back({Printable(stats.name), RangeText(stats.range),
+                    one_scale ? Number(stats.range->scale[0]) : "-", Number(error.rms_error()),
+                    Number(error.max_error),
+                    error.noise == 0 ? "exact" : fmt::format("{:.1f} dB", error.sqnr_db())});
+  }
+  return Aligned(rows);
+}
+
+std::string Describe(const Stats& stats) {
+  std::string text = Printable(stats.name) + "\n";
+  const auto add = [&](std::string_view label, const std::string& value) {
+    text += fmt::format("  {:<12}{}\n", label, value);
+  };
+  add("count", Count(stats.count));
+  if (!LeftOut(stats).empty()) add("left out", LeftOut(stats));
+  add("mean", Number(stats.mean));
+  add("std", Number(stats.std));
+  add("min", Number(stats.min));
+  add("max", Number(stats.max));
+  add("range", fmt::format("{}  ({})", RangeText(stats.range), stats.recipe.ToString()));
+  if (stats.range && !stats.range->per_channel) {
+    add("scale", Number(stats.range->scale[0]));
+    add("zero point", Count(stats.range->zero_point[0]));
+  }
+  if (stats.last_step) add("last step", Count(*stats.last_step));
+  add("settings", stats.settings.ToString());
+  if (stats.histogram && !stats.histogram->values.empty())
+    text += "\n" + Sketch(*stats.histogram, stats.range);
+  if (stats.channels) text += "\n" + ChannelTable(*stats.channels, stats.range);
+  return text;
+}
+
+}  // namespace calibrant::cli

@@ -1,0 +1,11 @@
+add_library(calibrant_client
+  batch_stream.cc
+  client.cc
+  connection.cc
+  outgoing_batch.cc)
+target_include_directories(calibrant_client PUBLIC $<INSTALL_INTERFACE:include>)
+target_link_libraries(calibrant_client
+  PUBLIC calibrant_types
+  PRIVATE calibrant_common calibrant_grpc Threads::Threads)
+set_target_properties(calibrant_client PROPERTIES EXPORT_NAME client)
+add_library(Calibrant::client ALIAS calibrant_client)

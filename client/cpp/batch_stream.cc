@@ -1,0 +1,409 @@
+#include "client/cpp/batch_stream.h"
+
+#include <algorithm>
+#include <random>
+#include <utility>
+
+#include "common/grpc.h"
+#include "common/name.h"
+#include "common/protos.h"
+#include "kernels/base/status.h"
+
+namespace calibrant {
+namespace {
+
+constexpr std::chrono::milliseconds kRetryDelay(50);
+constexpr size_t kRefusalsShown = 10;
+
+// Batches up to this size share messages, which is worth copying them for.
+constexpr int64_t kPackableBytes = 32 << 10;
+
+bool IsWorthRetrying(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsAborted(status) || absl::IsCancelled(status) ||
+         absl::IsDeadlineExceeded(status) || absl::IsInternal(status) || absl::IsUnknown(status);
+}
+
+}  // namespace
+
+class BatchStream::CancellableContext : public grpc::ClientContext {
+ public:
+  explicit CancellableContext(BatchStream& stream) : stream_(stream) {
+    const Lock lock(stream_.mu_);
+    stream_.context_ = this;
+    if (!stream_.stopped_.ok()) TryCancel();
+  }
+
+  ~CancellableContext() {
+    const Lock lock(stream_.mu_);
+    stream_.context_ = nullptr;
+  }
+
+ private:
+  BatchStream& stream_;
+};
+
+BatchStream::BatchStream(v1::Calibrant::Stub& stub, const ClientOptions& options)
+    : stub_(stub), options_(options) {
+  StartNewWriter();
+  sender_ = std::thread(&BatchStream::Run, this);
+}
+
+BatchStream::~BatchStream() {
+  Stop(absl::CancelledError());
+  sender_.join();
+}
+
+absl::Status BatchStream::Observe(OutgoingBatch batch) {
+  return Submit(std::move(batch), nullptr).status();
+}
+
+absl::StatusOr<Stats> BatchStream::Quantize(OutgoingBatch batch, TensorSink output) {
+  if (!output) return InvalidArgument("it has no output to write to");
+  return Submit(std::move(batch), std::move(output));
+}
+
+absl::Status BatchStream::Drain() {
+  Lock lock(mu_);
+  RETURN_IF_ERROR(stopped_);
+  const EntryPtr last = queue_.empty() ? nullptr : queue_.back();
+  if (last == nullptr) return absl::OkStatus();
+  RequestFlush();
+  return Await(lock, [&] { return Find(last->sequence) != last; });
+}
+
+absl::Status BatchStream::TakeRefusals() {
+  const Lock lock(mu_);
+  const std::vector<absl::Status> shown = std::exchange(refusals_, {});
+  const int64_t count = std::exchange(refusal_count_, 0);
+  if (count <= 1) return count == 0 ? absl::OkStatus() : shown[0];
+  std::string message = fmt::format("{} batches were refused:", count);
+  for (const absl::Status& refusal : shown) message += fmt::format("\n  {}", MessageOf(refusal));
+  if (count > std::ssize(shown)) message += "\n  ...";
+  return {shown[0].code(), message};
+}
+
+void BatchStream::Stop(const absl::Status& reason) {
+  const Lock lock(mu_);
+  stopped_.Update(reason);
+  if (context_ != nullptr) context_->TryCancel();
+  progress_.notify_all();
+  work_.notify_all();
+}
+
+absl::StatusOr<Stats> BatchStream::Submit(OutgoingBatch batch, TensorSink output) {
+  const auto entry = std::make_shared<Entry>(std::move(batch));
+  entry->wants_answer = output != nullptr;
+  entry->output = std::move(output);
+  const bool copied = entry->batch.bytes() <= options_.resend_buffer_bytes;
+  Lock lock(mu_);
+  if (copied) {
+    const int64_t bytes = entry->buffered_bytes = entry->batch.bytes();
+    const auto has_room = [&] { return buffered_bytes_ + bytes <= options_.resend_buffer_bytes; };
+    if (!has_room()) RequestFlush();
+    RETURN_IF_ERROR(Await(lock, has_room));
+    buffered_bytes_ += bytes;
+    lock.unlock();
+    const absl::Status status = entry->batch.Copy();
+    lock.lock();
+    if (!status.ok()) {
+      buffered_bytes_ -= bytes;
+      progress_.notify_all();
+      return status;
+    }
+  }
+  RETURN_IF_ERROR(stopped_);
+  entry->sequence = ++last_sequence_;
+  entry->batch.set_sequence(entry->sequence);
+  queue_.push_back(entry);
+  work_.notify_one();
+  if (copied && !entry->wants_answer) return Stats();
+
+  if (!copied) RequestFlush();
+  const absl::Status status = Await(lock, [&] {
+    return entry->withdrawn || Find(entry->sequence) != entry || (copied && !entry->wants_answer);
+  });
+  if (status.ok()) return std::move(entry->result);
+  lock.unlock();
+  Withdraw(*entry, status);
+  return absl::Status(status.code(), fmt::format("{}; the batch may or may not have been counted",
+                                                 MessageOf(status)));
+}
+
+absl::Status BatchStream::Await(Lock& lock, const std::function<bool()>& done) {
+  const Clock::time_point start = Clock::now();
+  for (; !done(); progress_.wait(lock)) {
+    RETURN_IF_ERROR(stopped_);
+    // Only failures are timed: a connection that works may take its time.
+    if (outage_ &&
+        outage_->last_failure - std::max(start, outage_->since) >= options_.reconnect_timeout) {
+      return Unavailable("lost the server at {}: {}", options_.address, MessageOf(outage_->cause));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Gives the caller its memory back. If the batch has to be sent again, an empty
+// one keeps its place in the sequence.
+void BatchStream::Withdraw(Entry& entry, const absl::Status& reason) {
+  const std::lock_guard caller_lock(entry.caller_mu);
+  const Lock lock(mu_);
+  entry.withdrawn = true;
+  entry.wants_answer = false;
+  entry.result = reason;
+  Settle();
+}
+
+void BatchStream::Run() {
+  Lock lock(mu_);
+  while (true) {
+    work_.wait(lock, [&] { return !queue_.empty() || !stopped_.ok(); });
+    if (!stopped_.ok()) return;
+    lock.unlock();
+    absl::Status status = Resume();
+    if (status.ok()) status = Stream();
+    if (!IsWorthRetrying(status)) return Stop(status);
+    lock.lock();
+    if (queue_.empty()) continue;
+    const Clock::time_point now = Clock::now();
+    outage_ = {outage_ ? outage_->since : now, now, status};
+    progress_.notify_all();
+    work_.wait_for(lock, kRetryDelay, [&] { return !stopped_.ok(); });
+  }
+}
+
+absl::Status BatchStream::Resume() {
+  v1::ResumeWriterRequest request;
+  v1::ResumeWriterResponse all;
+  for (bool more = true; more;) {
+    CancellableContext context(*this);
+    *request.mutable_writer() = writer_;
+    Lock lock(mu_);
+    request.set_acknowledged_sequence(all.refusals().empty() ? durable_sequence_
+                                                             : all.refusals().rbegin()->sequence());
+    lock.unlock();
+    v1::ResumeWriterResponse response;
+    const absl::Status status = FromGrpc(stub_.ResumeWriter(&context, request, &response));
+    lock.lock();
+    if (absl::IsNotFound(status) && ever_sent_sequence_ <= durable_sequence_) {
+      StartNewWriter();  // No batch is in doubt, so the old one is not needed.
+      continue;
+    }
+    if (absl::IsNotFound(status))
+      return DataLoss("cannot tell which batches were counted: {}", MessageOf(status));
+    RETURN_IF_ERROR(status);
+    writer_.set_epoch(response.epoch());
+    more = response.more();
+    all.MergeFrom(response);
+  }
+
+  const Lock lock(mu_);
+  if (all.durable_sequence() < durable_sequence_) {
+    return DataLoss("the server has lost batches that it had stored; was its store replaced?");
+  }
+  durable_sequence_ = all.durable_sequence();
+  for (const EntryPtr& entry : queue_) {
+    if (entry->sequence > durable_sequence_) entry->refusal = absl::OkStatus();
+  }
+  NoteRefusals(all.refusals());
+  Settle();
+  sent_sequence_ = 0;
+  stream_broken_ = false;
+  flush_wanted_ = outage_.has_value() || flush_wanted_;
+  return absl::OkStatus();
+}
+
+absl::Status BatchStream::Stream() {
+  CancellableContext context(*this);
+  const std::unique_ptr<Call> call = stub_.Observe(&context);
+  absl::Status read_status;
+  std::thread reader([&] {
+    read_status = ReadAll(*call);
+    if (!read_status.ok()) context.TryCancel();
+    const Lock lock(mu_);
+    stream_broken_ = true;
+    work_.notify_one();
+  });
+  if (!SendAll(*call).ok()) context.TryCancel();
+  reader.join();
+  const absl::Status status = FromGrpc(call->Finish());
+  RETURN_IF_ERROR(read_status);
+  return status.ok() ? Unavailable("the server ended the stream") : status;
+}
+
+// Returns OK when the stream has ended, and an error if it has to be cut.
+absl::Status BatchStream::SendAll(Call& call) {
+  v1::StreamRequest pack;
+  *pack.mutable_writer() = writer_;
+  if (!call.Write(pack)) return absl::OkStatus();
+  int64_t unflushed_bytes = 0;
+  for (Lock lock(mu_); true; lock.lock()) {
+    pack.Clear();
+    work_.wait(lock,
+               [&] { return sent_sequence_ < last_sequence_ || flush_wanted_ || stream_broken_; });
+    if (stream_broken_) return absl::OkStatus();
+    const std::vector<EntryPtr> entries = TakeUnsent();
+    for (const EntryPtr& entry : entries) unflushed_bytes += entry->buffered_bytes;
+    // Asking early frees the buffer before it is full.
+    if ((sent_sequence_ == last_sequence_ && std::exchange(flush_wanted_, false)) ||
+        unflushed_bytes > options_.resend_buffer_bytes / 4) {
+      unflushed_bytes = 0;
+      pack.set_flush(true);
+    }
+    pack.set_acknowledged_sequence(durable_sequence_);
+    lock.unlock();
+    ASSIGN_OR_RETURN(const bool open, Send(call, entries, pack));
+    if (!open) return absl::OkStatus();
+  }
+}
+
+// The next large batch, or as many small ones as fill a chunk.
+std::vector<BatchStream::EntryPtr> BatchStream::TakeUnsent() {
+  std::vector<EntryPtr> entries;
+  sent_sequence_ = std::max(sent_sequence_, last_sequence_ - std::ssize(queue_));
+  for (int64_t bytes = 0; sent_sequence_ < last_sequence_ && bytes < kChunkBytes;) {
+    const EntryPtr entry = Find(sent_sequence_ + 1);
+    const bool large = entry->batch.bytes() > kPackableBytes;
+    if (large && !entries.empty()) break;
+    ++sent_sequence_;
+    if (IsSettled(*entry)) continue;
+    entries.push_back(entry);
+    bytes += large ? kChunkBytes : entry->batch.bytes();
+  }
+  ever_sent_sequence_ = std::max(ever_sent_sequence_, sent_sequence_);
+  return entries;
+}
+
+// Returns whether the stream is still open. `pack` follows a large batch, and
+// carries small ones.
+absl::StatusOr<bool> BatchStream::Send(Call& call, const std::vector<EntryPtr>& entries,
+                                       v1::StreamRequest& pack) {
+  for (const EntryPtr& entry : entries) {
+    for (int64_t i = 0; i < entry->batch.message_count(); ++i) {
+      Lock caller_lock(entry->caller_mu);
+      if (entry->withdrawn) {
+        if (i > 0) return absl::CancelledError();
+        pack.add_batches()->set_sequence(entry->sequence);
+        break;
+      }
+      const absl::StatusOr<const v1::StreamRequest*> message = entry->batch.Message(i);
+      caller_lock.unlock();
+      if (!message.ok()) {
+        Withdraw(*entry, message.status());
+        return message.status();
+      }
+      if (entry->batch.bytes() <= kPackableBytes) {
+        *pack.add_batches() = (*message)->batches(0);
+      } else if (!call.Write(**message)) {
+        return false;
+      }
+    }
+  }
+  return (pack.batches().empty() && !pack.flush()) || call.Write(pack);
+}
+
+absl::Status BatchStream::ReadAll(Call& call) {
+  std::optional<Answer> answer;
+  for (v1::StreamResponse reply; call.Read(&reply);) RETURN_IF_ERROR(Receive(reply, answer));
+  return absl::OkStatus();
+}
+
+absl::Status BatchStream::Receive(v1::StreamResponse& reply, std::optional<Answer>& answer) {
+  if (reply.has_chunk())
+    RETURN_IF_ERROR(ReceiveValues(answer, reply.chunk().data(), reply.chunk().more()));
+  if (reply.has_quantized()) {
+    v1::Quantized& quantized = *reply.mutable_quantized();
+    ASSIGN_OR_RETURN(ChunkCounter counter, ChunkCounter::Begin(*quantized.mutable_values()));
+    Lock lock(mu_);
+    answer = {Find(quantized.sequence()), FromProto(quantized.stats()), std::move(counter)};
+    lock.unlock();
+    RETURN_IF_ERROR(ReceiveValues(answer, quantized.values().data(), quantized.values().more()));
+  }
+  for (const std::string& name : reply.late_names()) {
+    if (!late_names_.insert(name).second) continue;
+    options_.on_warning(TensorLabel(name) +
+                        ": a batch was older than the window's open steps, and was left out");
+  }
+  const Lock lock(mu_);
+  NoteRefusals(reply.refusals());
+  if (reply.durable_sequence() > durable_sequence_) {
+    durable_sequence_ = reply.durable_sequence();
+    outage_.reset();
+  }
+  Settle();
+  return absl::OkStatus();
+}
+
+absl::Status BatchStream::ReceiveValues(std::optional<Answer>& answer, const std::string& data,
+                                        bool more) {
+  if (!answer) return DataLoss("the server sent a chunk of no tensor");
+  ASSIGN_OR_RETURN(const int64_t offset, answer->counter.Add(data, more));
+  if (Entry* entry = answer->entry.get()) {
+    const std::lock_guard caller_lock(entry->caller_mu);
+    if (entry->output && !entry->withdrawn) {
+      if (answer->stats.ok()) {
+        const absl::Status written = entry->output(offset, std::as_bytes(std::span(data)));
+        if (!written.ok()) answer->stats = written;
+      }
+      if (!more) {
+        entry->output = nullptr;  // A resent batch is answered again, to nobody.
+        const Lock lock(mu_);
+        entry->wants_answer = false;
+        entry->result = std::move(answer->stats);
+      }
+    }
+  }
+  if (!more) answer.reset();
+  return absl::OkStatus();
+}
+
+BatchStream::EntryPtr BatchStream::Find(int64_t sequence) const {
+  const int64_t index = sequence - 1 - (last_sequence_ - std::ssize(queue_));
+  return index >= 0 && index < std::ssize(queue_) ? queue_[index] : nullptr;
+}
+
+bool BatchStream::IsSettled(const Entry& entry) const {
+  return entry.sequence <= durable_sequence_ && (!entry.wants_answer || !entry.refusal.ok());
+}
+
+void BatchStream::NoteRefusals(const google::protobuf::RepeatedPtrField<v1::Refusal>& refusals) {
+  for (const v1::Refusal& refusal : refusals) {
+    const EntryPtr entry = Find(refusal.sequence());
+    if (entry == nullptr) continue;
+    entry->refusal = FromProto(refusal);
+    if (entry->wants_answer) RequestFlush();
+  }
+}
+
+// Takes the batches whose fate is known off the queue.
+void BatchStream::Settle() {
+  for (; !queue_.empty() && IsSettled(*queue_.front()); queue_.pop_front()) {
+    Entry& entry = *queue_.front();
+    buffered_bytes_ -= entry.buffered_bytes;
+    if (entry.wants_answer) {
+      entry.result = entry.refusal;
+    } else if (!entry.refusal.ok() && !entry.withdrawn) {
+      ++refusal_count_;
+      if (refusals_.size() < kRefusalsShown) refusals_.push_back(entry.refusal);
+    }
+    outage_.reset();
+  }
+  progress_.notify_all();
+}
+
+void BatchStream::RequestFlush() {
+  flush_wanted_ = true;
+  work_.notify_one();
+}
+
+void BatchStream::StartNewWriter() {
+  std::random_device random;
+  writer_.set_id(fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random()));
+  writer_.set_epoch(0);
+  last_sequence_ = ever_sent_sequence_ = durable_sequence_ = 0;
+  for (const EntryPtr& entry : queue_) {
+    entry->sequence = ++last_sequence_;
+    entry->batch.set_sequence(entry->sequence);
+  }
+}
+
+}  // namespace calibrant

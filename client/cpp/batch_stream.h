@@ -1,0 +1,140 @@
+// The SDK's side of the exactly-once protocol: numbering, pipelining,
+// reconnecting and resending.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "calibrant/v1/calibrant.grpc.pb.h"
+#include "client/cpp/options.h"
+#include "client/cpp/outgoing_batch.h"
+#include "common/chunks.h"
+#include "common/stats.h"
+
+namespace calibrant {
+
+// Batches wait in one queue, in order, until the server says that they are
+// durable. A thread of its own connects whenever the queue is not empty, asks
+// how far the server got, and sends the rest; another reads the replies.
+// Thread-safe.
+class BatchStream {
+ public:
+  BatchStream(v1::Calibrant::Stub& stub, const ClientOptions& options);
+
+  // Drops what is not durable.
+  ~BatchStream();
+
+  absl::Status Observe(OutgoingBatch batch);
+  absl::StatusOr<Stats> Quantize(OutgoingBatch batch, TensorSink output);
+
+  // Waits until all batches so far are durable.
+  absl::Status Drain();
+
+  // The refusals since the last call, as one status.
+  absl::Status TakeRefusals();
+
+  // Fails all calls from now on with `reason`, and ends the connection.
+  void Stop(const absl::Status& reason);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Call = grpc::ClientReaderWriter<v1::StreamRequest, v1::StreamResponse>;
+  using Lock = std::unique_lock<std::mutex>;
+
+  struct Entry {
+    int64_t sequence = 0;
+    int64_t buffered_bytes = 0;
+    absl::Status refusal;  // Final only once the batch is durable.
+    bool wants_answer = false;
+    absl::StatusOr<Stats> result = Stats();  // For the caller that waits.
+
+    // Guards the next three, which may use the caller's memory. Taken before `mu_`.
+    std::mutex caller_mu;
+    OutgoingBatch batch;
+    TensorSink output;
+    bool withdrawn = false;  // Its caller has had an error. Written under both locks.
+
+    explicit Entry(OutgoingBatch batch) : batch(std::move(batch)) {}
+  };
+  using EntryPtr = std::shared_ptr<Entry>;
+
+  // An answer whose chunks are arriving.
+  struct Answer {
+    EntryPtr entry;
+    absl::StatusOr<Stats> stats;
+    ChunkCounter counter;
+  };
+
+  // On callers' threads.
+  absl::StatusOr<Stats> Submit(OutgoingBatch batch, TensorSink output);
+  absl::Status Await(Lock& lock, const std::function<bool()>& done);
+  void Withdraw(Entry& entry, const absl::Status& reason);
+
+  // On the sending thread.
+  void Run();
+  absl::Status Resume();
+  absl::Status Stream();
+  absl::Status SendAll(Call& call);
+  std::vector<EntryPtr> TakeUnsent();
+  absl::StatusOr<bool> Send(Call& call, const std::vector<EntryPtr>& entries,
+                            v1::StreamRequest& pack);
+
+  // On the reading thread.
+  absl::Status ReadAll(Call& call);
+  absl::Status Receive(v1::StreamResponse& reply, std::optional<Answer>& answer);
+  absl::Status ReceiveValues(std::optional<Answer>& answer, const std::string& data, bool more);
+
+  // These need `mu_`.
+  EntryPtr Find(int64_t sequence) const;
+  bool IsSettled(const Entry& entry) const;
+  void NoteRefusals(const google::protobuf::RepeatedPtrField<v1::Refusal>& refusals);
+  void Settle();
+  void RequestFlush();
+  void StartNewWriter();
+
+  // Lets Stop cancel a call for as long as it lives.
+  class CancellableContext;
+
+  v1::Calibrant::Stub& stub_;
+  const ClientOptions& options_;
+  v1::Writer writer_;                 // The sending thread's.
+  std::set<std::string> late_names_;  // The reading thread's.
+
+  std::mutex mu_;                     // Guards all below.
+  std::condition_variable progress_;  // For callers.
+  std::condition_variable work_;      // For the sending thread.
+  std::deque<EntryPtr> queue_;        // Without gaps.
+  int64_t buffered_bytes_ = 0;
+  int64_t last_sequence_ = 0;
+  int64_t sent_sequence_ = 0;       // On the present stream.
+  int64_t ever_sent_sequence_ = 0;  // On any stream of this writer.
+  int64_t durable_sequence_ = 0;
+  bool flush_wanted_ = false;
+  grpc::ClientContext* context_ = nullptr;
+  bool stream_broken_ = false;
+  absl::Status stopped_;
+
+  // Set from a failure until the next progress.
+  struct Outage {
+    Clock::time_point since;
+    Clock::time_point last_failure;
+    absl::Status cause;
+  };
+  std::optional<Outage> outage_;
+
+  std::vector<absl::Status> refusals_;  // The first few of `refusal_count_`.
+  int64_t refusal_count_ = 0;
+
+  std::thread sender_;
+};
+
+}  // namespace calibrant

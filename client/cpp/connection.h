@@ -1,0 +1,46 @@
+// A channel to a server, shared by the handles of one client.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "calibrant/v1/calibrant.grpc.pb.h"
+#include "client/cpp/batch_stream.h"
+#include "client/cpp/options.h"
+
+namespace calibrant {
+
+// Thread-safe.
+class Connection {
+ public:
+  // Whether a call may be made again when its outcome is unknown.
+  enum class Retry { kNo, kYes };
+  using Rpc = std::function<grpc::Status(v1::Calibrant::Stub&, grpc::ClientContext&)>;
+
+  static absl::StatusOr<std::shared_ptr<Connection>> Open(ClientOptions options);
+
+  explicit Connection(ClientOptions options);
+
+  // Closes, and warns if that fails.
+  ~Connection();
+
+  BatchStream& batches() { return batches_; }
+
+  // Makes a call once the batches before it are durable.
+  absl::Status Call(Retry retry, const Rpc& rpc);
+
+  absl::Status Flush();
+  absl::Status Close();
+
+ private:
+  absl::Status AwaitServer(std::chrono::system_clock::time_point deadline);
+
+  const ClientOptions options_;
+  const std::shared_ptr<grpc::Channel> channel_;
+  v1::Calibrant::Stub stub_;
+  BatchStream batches_;
+  std::atomic<bool> closed_ = false;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,56 @@
+// The options of the SDK's calls.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/settings.h"
+#include "kernels/tensor/tensor.h"
+
+namespace calibrant {
+
+struct ClientOptions {
+  // HOST:PORT. Default $CALIBRANT_ADDRESS, else 127.0.0.1:7807.
+  std::string address;
+
+  std::chrono::milliseconds connect_timeout = std::chrono::seconds(10);
+
+  // How long a call waits for a lost server before it returns Unavailable.
+  // Batches that Observe has copied stay queued, and a later Flush sends them.
+  std::chrono::milliseconds reconnect_timeout = std::chrono::seconds(60);
+
+  // Batches are kept until they are durable. Calls block while this is full.
+  int64_t resend_buffer_bytes = 256 << 20;
+
+  // Told, on any thread, of late batches (once for each name) and of errors
+  // that no call is left to return. Default: a line on standard error.
+  std::function<void(std::string_view message)> on_warning;
+};
+
+struct BatchOptions {
+  std::optional<int64_t> step;       // Default the step after the name's newest.
+  std::optional<int> axis;           // This batch's channel axis. Default the name's.
+  std::optional<TensorView> mask;    // Of any type. Non-zero keeps.
+  std::vector<int> mask_axes;        // The tensor axis of each mask axis. Default the leading ones.
+  std::vector<int64_t> lengths;      // For right-padded [batch, time, ...].
+  bool last_valid = false;           // Count only each row's last valid position.
+  std::optional<Settings> settings;  // Declares the name together with the batch.
+};
+
+struct QuantizeOptions {
+  std::optional<Recipe> recipe;  // Default the name's.
+  bool update = true;            // Observe the tensor first.
+  BatchOptions batch;
+};
+
+struct GetOptions {
+  std::optional<Recipe> recipe;  // Default the name's.
+  bool histogram = false;        // Also fetch the histogram.
+};
+
+}  // namespace calibrant
