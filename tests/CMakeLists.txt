@@ -1,0 +1,48 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# Tests spend their time in the libraries, and compile much faster unoptimized.
+function(calibrant_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  gtest_discover_tests(${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST
+                       NO_PRETTY_VALUES PROPERTIES LABELS ${name} TIMEOUT 300)
+endfunction()
+
+calibrant_test(kernels_test
+  SOURCES
+    kernels/backend_quantize_test.cc
+    kernels/backend_suite.cc
+    kernels/backend_summarize_test.cc
+    kernels/cuda/emulated_backend.cc
+    kernels/ranges/range_test.cc
+    kernels/scalar/convert_test.cc
+    kernels/self_check_test.cc
+    kernels/summary/encoding_test.cc
+    kernels/summary/window_test.cc
+    kernels/tensor/selection_test.cc
+    kernels/tensor/tensor_test.cc
+  LIBRARIES calibrant_kernels)
+# The device code has `#pragma unroll`.
+set_source_files_properties(kernels/cuda/emulated_backend.cc
+                            PROPERTIES COMPILE_OPTIONS -Wno-unknown-pragmas)
+
+calibrant_test(core_test
+  SOURCES
+    common/name_test.cc
+    server/device_test.cc
+    server/ingest/session_test.cc
+    server/registry/registry_test.cc
+    server/store/sqlite_store_test.cc
+  LIBRARIES calibrant_core)
+
+calibrant_test(client_test
+  SOURCES
+    client/cpp/cases_test.cc
+    client/cpp/client_test.cc
+    client/cpp/resend_test.cc
+    support/cutting_proxy.cc
+  LIBRARIES calibrant_client calibrant_serving)

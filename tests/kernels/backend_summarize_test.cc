@@ -1,0 +1,213 @@
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <thread>
+
+#include "tests/kernels/backend_suite.h"
+#include "tests/support/summaries.h"
+
+namespace calibrant {
+namespace {
+
+using testing::ElementsAre;
+using testing::Pair;
+
+// The textbook: sort the values into channels, then two passes in long double.
+Summary TwoPassSummary(const std::vector<float>& values, const Slice& slice, HistogramMode mode,
+                       ValidRange valid = {}, const std::vector<uint8_t>& keep = {}) {
+  Summary summary = Summary::Empty(slice.layout.channels, mode);
+  std::vector<std::vector<long double>> counted(slice.layout.channels);
+  for (int64_t i = 0; i < slice.count; ++i) {
+    if (!keep.empty() && keep[i] == 0) continue;
+    const int64_t channel = (slice.first + i) / slice.layout.inner % slice.layout.channels;
+    Moments& moments = summary.channels[channel];
+    const float x = values[i];
+    if (std::isnan(x)) {
+      ++moments.nan_count;
+    } else if (std::isinf(x)) {
+      ++moments.inf_count;
+    } else if (x < valid.min || x > valid.max) {
+      ++moments.excluded_count;
+    } else {
+      counted[channel].push_back(x);
+      if (mode != HistogramMode::kNone) summary.HistogramOf(channel)->Add(BinOf(x));
+    }
+  }
+  for (size_t channel = 0; channel < counted.size(); ++channel) {
+    const auto& xs = counted[channel];
+    if (xs.empty()) continue;
+    long double sum = 0;
+    long double m2 = 0;
+    for (const long double x : xs) sum += x;
+    const long double mean = sum / xs.size();
+    for (const long double x : xs) m2 += (x - mean) * (x - mean);
+    Moments& moments = summary.channels[channel];
+    moments.count = std::ssize(xs);
+    moments.min = static_cast<float>(std::ranges::min(xs));
+    moments.max = static_cast<float>(std::ranges::max(xs));
+    moments.mean = static_cast<double>(mean);
+    moments.m2 = static_cast<double>(m2);
+  }
+  return summary;
+}
+
+void ExpectAgreement(const Summary& got, const Summary& want) {
+  EXPECT_TRUE(got.histograms == want.histograms);
+  ASSERT_EQ(got.channels.size(), want.channels.size());
+  for (size_t i = 0; i < want.channels.size(); ++i) {
+    const Moments& a = got.channels[i];
+    const Moments& b = want.channels[i];
+    const auto exact = [](const Moments& m) {
+      return std::tuple(m.count, m.nan_count, m.inf_count, m.excluded_count, m.min, m.max);
+    };
+    ASSERT_EQ(exact(a), exact(b)) << "channel " << i;
+    const auto count = static_cast<double>(std::max<int64_t>(b.count, 1));
+    const double sigma = std::sqrt(b.m2 / count);
+    const double bound = 1e-6 * sigma + 1e-12 * std::abs(b.mean);
+    ASSERT_NEAR(a.mean, b.mean, bound) << "channel " << i;
+    ASSERT_NEAR(std::sqrt(a.m2 / count), sigma, bound) << "channel " << i;
+  }
+}
+
+Summary Summarized(Backend& backend, const Slice& slice,
+                   HistogramMode mode = HistogramMode::kTensor, const Filter& filter = {}) {
+  Summary summary = Summary::Empty(slice.layout.channels, mode);
+  EXPECT_OK(backend.Summarize(slice, filter, summary));
+  return summary;
+}
+
+void ExpectRightSummary(Backend& backend, const Tensor& tensor, ChannelLayout layout = {},
+                        HistogramMode mode = HistogramMode::kTensor, int64_t first = 0) {
+  const Slice slice = SliceOf(tensor, layout, first);
+  ExpectAgreement(Summarized(backend, slice, mode), TwoPassSummary(Widened(tensor), slice, mode));
+}
+
+TEST_P(BackendTest, SummarizesByHand) {
+  const Summary summary = Summarized(*backend_, SliceOf({kNan, -1, 2, kInf, 2, -kInf, 0, 9}),
+                                     HistogramMode::kTensor, {.valid_range = {-1, 8}});
+  const Moments& moments = summary.channels[0];
+  EXPECT_EQ(static_cast<Counts>(moments), (Counts{4, 1, 2, 1}));
+  EXPECT_EQ(moments.min, -1);
+  EXPECT_EQ(moments.max, 2);
+  EXPECT_DOUBLE_EQ(moments.mean, 0.75);
+  EXPECT_DOUBLE_EQ(moments.m2, 6.75);
+  EXPECT_THAT(BinsOf(summary.histograms[0]), ElementsAre(Pair(-1, 1), Pair(0, 1), Pair(2, 2)));
+}
+
+TEST_P(BackendTest, SummarizesAnyLengthAndAlignment) {
+  const std::vector<float> values = Normal(4200);
+  for (const int64_t count : {0, 1, 3, 7, 8, 9, 15, 17, 31, 33, 127, 129, 1023, 1025, 2049, 4097}) {
+    SCOPED_TRACE(count);
+    const int64_t offset = count % 5;
+    const Slice slice = SliceOf(values).Sub(offset, count);
+    ExpectAgreement(
+        Summarized(*backend_, slice),
+        TwoPassSummary({values.begin() + offset, values.end()}, slice, HistogramMode::kTensor));
+  }
+}
+
+TEST_P(BackendTest, SummarizesEveryHalfPrecisionPattern) {
+  ExpectRightSummary(*backend_, EveryPattern(DType::kFloat16));
+  ExpectRightSummary(*backend_, EveryPattern(DType::kBFloat16));
+}
+
+TEST_P(BackendTest, BinsValuesOnAndBesideEveryTie) {
+  std::vector<float> values;
+  for (uint32_t high = 0; high < 1 << 16; ++high) {
+    values.push_back(BitCast<float>(high << 16 | (0x7FFF + high / 2 % 3)));
+  }
+  ExpectRightSummary(*backend_, Converted(values, DType::kFloat32));
+}
+
+TEST_P(BackendTest, SummarizesEveryType) {
+  for (auto number = static_cast<int>(DType::kFloat32); number <= static_cast<int>(DType::kBool);
+       ++number) {
+    const auto dtype = static_cast<DType>(number);
+    SCOPED_TRACE(NameOf(dtype));
+    Tensor tensor = {dtype, {3000}, std::vector<std::byte>(3000 * SizeOf(dtype))};
+    for (std::byte& byte : tensor.data)
+      byte = std::byte(Uniform(0, dtype == DType::kBool ? 1 : 255));
+    ExpectRightSummary(*backend_, tensor);
+    ExpectRightSummary(*backend_, tensor, {3, 1});
+  }
+}
+
+TEST_P(BackendTest, KeepsPrecisionFarFromZeroAndAtTheEnds) {
+  for (const ChannelLayout layout : {ChannelLayout{}, ChannelLayout{4, 1}}) {
+    for (const auto& values : {Normal(9000, 1e6, 1), Normal(9000, 0, 3e37F),
+                               Normal(9000, 0, 1e-41F), std::vector<float>(9000, 0.1F),
+                               std::vector<float>(9000, FLT_MAX), std::vector<float>(9000, 0)}) {
+      ExpectRightSummary(*backend_, Converted(values, DType::kFloat32), layout);
+    }
+  }
+}
+
+TEST_P(BackendTest, NegativeZeroIsZero) {
+  const Summary summary = Summarized(*backend_, SliceOf(std::vector<float>(2000, -0.0F)));
+  EXPECT_FALSE(std::signbit(summary.channels[0].min));
+  EXPECT_FALSE(std::signbit(summary.channels[0].max));
+  EXPECT_THAT(BinsOf(summary.histograms[0]), ElementsAre(Pair(0, 2000)));
+}
+
+TEST_P(BackendTest, SummarizesPerChannelFromAnyPosition) {
+  for (const ChannelLayout layout : kLayouts) {
+    SCOPED_TRACE(fmt::format("{} channels, runs of {}", layout.channels, layout.inner));
+    const int64_t far = (int64_t{1} << 40) + Uniform(0, 9999);
+    ExpectRightSummary(*backend_, Converted(Normal(11'000, 3), DType::kFloat32), layout,
+                       HistogramMode::kTensor, far);
+    ExpectRightSummary(*backend_, Converted(Awkward(11'000), DType::kBFloat16), layout,
+                       HistogramMode::kChannel, Uniform(0, 9999));
+  }
+}
+
+TEST_P(BackendTest, SummarizesLargeTensorsByColumns) {
+  const Tensor tensor = Converted(Normal(600'000), DType::kFloat16);
+  ExpectRightSummary(*backend_, tensor, {7, 3});
+  ExpectRightSummary(*backend_, tensor, {7, 3}, HistogramMode::kChannel);
+}
+
+TEST_P(BackendTest, AnySplitAndOrderOfAFilteredTensorGivesOneSummary) {
+  for (int round = 0; round < 24; ++round) {
+    SCOPED_TRACE(round);
+    const Shape shape = {Uniform(1, 5), Uniform(1, 12), Uniform(1, 330)};
+    const int64_t count = ElementCount(shape);
+    const ChannelLayout layout =
+        round % 4 == 3 ? ChannelLayout{} : Must(LayoutAlong(round % 4, shape));
+    const auto mode = static_cast<HistogramMode>(1 + round % 3);
+    const Tensor tensor =
+        Converted(round % 2 == 0 ? Normal(count) : Awkward(count), kFloatTypes[Uniform(0, 3)]);
+
+    // A mask of whole rows, or of single values.
+    const int64_t masked_run = round % 5 < 3 ? shape[2] : 1;
+    Selection::Mask mask = {masked_run == 1 ? shape : Shape{shape[0], shape[1]}};
+    std::vector<uint8_t> keep;
+    while (std::ssize(keep) < count) {
+      mask.keep.push_back(static_cast<uint8_t>(Uniform(0, 3)));
+      keep.insert(keep.end(), masked_run, mask.keep.back());
+    }
+    const Selection selection = Must(Selection::Create(shape, {.mask = mask}));
+    const Filter filter = {&selection, round % 7 < 3 ? ValidRange{-2, 2.5} : ValidRange{}};
+
+    const Slice whole = SliceOf(tensor, layout);
+    std::vector<Slice> chunks;
+    for (int64_t i = 0; i < count; i += chunks.back().count)
+      chunks.push_back(whole.Sub(i, Uniform(1, count)));
+    std::ranges::shuffle(chunks, random_);
+    Summary summary = Summary::Empty(layout.channels, mode);
+    for (const Slice& chunk : chunks) summary.Merge(Summarized(*backend_, chunk, mode, filter));
+    ExpectAgreement(summary,
+                    TwoPassSummary(Widened(tensor), whole, mode, filter.valid_range, keep));
+  }
+}
+
+TEST_P(BackendTest, ServesSeveralThreadsAtOnce) {
+  std::vector<std::jthread> threads;
+  for (int i = 0; i < 3; ++i) {
+    threads.emplace_back([this, tensor = Converted(Awkward(30'000), DType::kFloat32)] {
+      ExpectRightSummary(*backend_, tensor);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace calibrant
