@@ -13,6 +13,9 @@ namespace calibrant {
 namespace {
 
 constexpr std::chrono::milliseconds kRetryDelay(50);
+// How long an idle stream gets to end with OK, before it is cancelled.
+constexpr std::chrono::seconds kGoodbyeTime(1);
+
 constexpr size_t kRefusalsShown = 10;
 
 // Batches up to this size share messages, which is worth copying them for.
@@ -36,6 +39,7 @@ class BatchStream::CancellableContext : public grpc::ClientContext {
   ~CancellableContext() {
     const Lock lock(stream_.mu_);
     stream_.context_ = nullptr;
+    stream_.progress_.notify_all();
   }
 
  private:
@@ -83,11 +87,12 @@ absl::Status BatchStream::TakeRefusals() {
 }
 
 void BatchStream::Stop(const absl::Status& reason) {
-  const Lock lock(mu_);
+  Lock lock(mu_);
   stopped_.Update(reason);
-  if (context_ != nullptr) context_->TryCancel();
   progress_.notify_all();
   work_.notify_all();
+  if (queue_.empty()) progress_.wait_for(lock, kGoodbyeTime, [&] { return context_ == nullptr; });
+  if (context_ != nullptr) context_->TryCancel();
 }
 
 absl::StatusOr<Stats> BatchStream::Submit(OutgoingBatch batch, TensorSink output) {
@@ -238,8 +243,14 @@ absl::Status BatchStream::SendAll(Call& call) {
   int64_t unflushed_bytes = 0;
   for (Lock lock(mu_); true; lock.lock()) {
     pack.Clear();
-    work_.wait(lock,
-               [&] { return sent_sequence_ < last_sequence_ || flush_wanted_ || stream_broken_; });
+    work_.wait(lock, [&] {
+      return sent_sequence_ < last_sequence_ || flush_wanted_ || stream_broken_ || !stopped_.ok();
+    });
+    if (!stopped_.ok()) {
+      lock.unlock();
+      call.WritesDone();
+      return absl::OkStatus();
+    }
     if (stream_broken_) return absl::OkStatus();
     const std::vector<EntryPtr> entries = TakeUnsent();
     for (const EntryPtr& entry : entries) unflushed_bytes += entry->buffered_bytes;

@@ -71,8 +71,10 @@ class TableReader {
     const std::optional<double> value = ParseNumber(cell_);
     if (!value) {
       RETURN_IF_ERROR(chars_.status());
-      return Fault(IsMissingMark(cell_) ? "is not a number; write nan for a missing value"
-                                        : "is not a number");
+      if (IsMissingMark(cell_)) return Fault("is not a number; write nan for a missing value");
+      const bool grouped = cell_.find_first_not_of("+-0123456789., ") == std::string::npos;
+      return Fault(grouped ? "is not a number; remove any thousands separators"
+                           : "is not a number");
     }
     if (const size_t mark = cell_.find_first_of(".,"); mark != std::string::npos) {
       RETURN_IF_ERROR(NoteDecimalMark(cell_[mark]));

@@ -22,6 +22,18 @@ void AppendUtf8(unsigned unit, std::string& out) {
   out += static_cast<char>(unit >= 0x80 ? 0x80 | (unit & 0x3F) : unit);
 }
 
+// U+FF01 to U+FF3F, which East Asian keyboards type, are ASCII's '!' to '_'.
+void NarrowFullWidthForms(std::string& text) {
+  size_t kept = text.find("\xEF\xBC");
+  if (kept == std::string::npos) return;
+  for (size_t i = kept; i < text.size(); ++i) {
+    const bool wide = text.compare(i, 2, "\xEF\xBC") == 0 && i + 2 < text.size();
+    if (wide) i += 2;
+    text[kept++] = wide ? static_cast<char>(0x20 + (text[i] & 0x3F)) : text[i];
+  }
+  text.resize(kept);
+}
+
 bool IsBlank(int c, char delimiter) { return c == ' ' || (c == '\t' && delimiter != '\t'); }
 
 }  // namespace
@@ -48,6 +60,7 @@ bool CharReader::Refill() {
                                                             {"\uFEFF", ""},
                                                             {"\u2212", "-"},
                                                             {"\u00A0", " "}});
+    NarrowFullWidthForms(text_);
     if (text_.find('\0') != std::string::npos) {
       status_ = InvalidArgument("it is not .npy, .npz, .safetensors or text");
       text_.clear();

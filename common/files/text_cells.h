@@ -11,7 +11,8 @@
 namespace calibrant {
 
 // Decodes UTF-8, or UTF-16 with a byte-order mark. Every kind of line ending
-// becomes '\n', a typographic minus '-', and a no-break space ' '.
+// becomes '\n', and typographic minus signs, no-break spaces and full-width digits
+// become ASCII.
 class CharReader {
  public:
   static constexpr int kEnd = -1;

@@ -48,6 +48,10 @@ Cells Words(std::string_view text) {
 
 bool IsNumber(const std::string& cell) { return ParseNumber(cell).has_value(); }
 
+bool IsFraction(const std::string& cell) {
+  return IsNumber(cell) && cell.find_first_of(".,") != std::string::npos;
+}
+
 // Whether a cell was meant as a value, though it may be a faulty one.
 bool LooksLikeValue(const std::string& cell) {
   const size_t start = cell.find_first_not_of("+-.,[(");
@@ -72,8 +76,11 @@ absl::StatusOr<std::vector<Line>> ReadSample(const Bytes& bytes) {
 
 char DelimiterOf(std::span<const Line> rows) {
   const auto splits = [&](char delimiter) {
-    return std::ranges::any_of(
-        rows, [&](const Line& row) { return Split(row.text, delimiter).size() > 1; });
+    return std::ranges::any_of(rows, [&](const Line& row) {
+      CharReader reader(row.text);
+      std::string cell;
+      return !ReadCell(reader, delimiter, cell);
+    });
   };
   if (splits(';')) return ';';
   if (splits('|')) return '|';
@@ -128,10 +135,8 @@ absl::StatusOr<bool> IsNumericHeader(std::span<const Line> rows, char delimiter)
   const Cells cells = Split(rows[0].text, delimiter);
   if (cells.size() < 2 || rows.size() < 2) return false;
   if (cells[0].empty() && CountsUp(std::span(cells).subspan(1))) return true;
-  const auto has_fraction = [](const std::string& cell) {
-    return cell.find_first_of(".,") != std::string::npos;
-  };
-  if (!CountsUp(cells) || !std::ranges::all_of(Split(rows[1].text, delimiter), has_fraction))
+
+  if (!CountsUp(cells) || !std::ranges::all_of(Split(rows[1].text, delimiter), IsFraction))
     return false;
   return InvalidArgument(
       "line {}: '{}' is ambiguous: values, or the columns' names; pass --header or --no-header",
@@ -185,8 +190,12 @@ absl::StatusOr<TextDialect> FindDialect(const Bytes& bytes, const TextOptions& o
       width > 1 && has_width(header) && Split(header->text, dialect.delimiter)[0].empty();
   if (options.header == true) return dialect;
 
+  bool below_header = false;
   for (const Line& line : std::span(lines.begin(), first)) {
-    if (!LooksLikeRow(line, dialect.delimiter, width)) continue;
+    // Between the header and the numbers, even one value is suspect.
+    const bool suspect = below_header && std::ranges::any_of(Words(line.text), IsFraction);
+    below_header = below_header || has_width(&line);
+    if (!suspect && !LooksLikeRow(line, dialect.delimiter, width)) continue;
     return InvalidArgument(
         "line {}: '{}' is neither a row of numbers nor clearly a header; correct it, or pass "
         "--header",

@@ -137,6 +137,12 @@ def test_health_and_metrics(server, channel):
     assert "name" not in server.fetch("/metrics")
 
 
+def test_a_command_that_succeeds_counts_as_no_error(server):
+    np.save("x.npy", np.ones(3))
+    server.text("quantize", "x", "x.npy")
+    assert "CANCELLED" not in server.fetch("/metrics")
+
+
 def test_flags_are_variables_too(server):
     np.save("x.npy", np.zeros(300, np.float32))
     server.stop()
