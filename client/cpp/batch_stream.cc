@@ -16,10 +16,19 @@ constexpr std::chrono::milliseconds kRetryDelay(50);
 // How long an idle stream gets to end with OK, before it is cancelled.
 constexpr std::chrono::seconds kGoodbyeTime(1);
 
+// A stream ends after this, so that the next batch cannot go out under a writer
+// that has expired meanwhile.
+constexpr std::chrono::hours kIdleTime(1);
+
+// A stream that lasts this long was working, and its time is no part of an outage.
+constexpr std::chrono::seconds kWorkingTime(2);
+
 constexpr size_t kRefusalsShown = 10;
 
 // Batches up to this size share messages, which is worth copying them for.
 constexpr int64_t kPackableBytes = 32 << 10;
+
+absl::Status Closed() { return absl::CancelledError("the client is closed"); }
 
 bool IsWorthRetrying(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsAborted(status) || absl::IsCancelled(status) ||
@@ -75,7 +84,8 @@ absl::Status BatchStream::Drain() {
   return Await(lock, [&] { return Find(last->sequence) != last; });
 }
 
-absl::Status BatchStream::TakeRefusals() {
+absl::Status BatchStream::Flush() {
+  RETURN_IF_ERROR(Drain());
   const Lock lock(mu_);
   const std::vector<absl::Status> shown = std::exchange(refusals_, {});
   const int64_t count = std::exchange(refusal_count_, 0);
@@ -84,6 +94,16 @@ absl::Status BatchStream::TakeRefusals() {
   for (const absl::Status& refusal : shown) message += fmt::format("\n  {}", MessageOf(refusal));
   if (count > std::ssize(shown)) message += "\n  ...";
   return {shown[0].code(), message};
+}
+
+absl::Status BatchStream::Close() {
+  {
+    const Lock lock(mu_);
+    closing_ = true;
+  }
+  absl::Status status = Flush();
+  Stop(Closed());
+  return status;
 }
 
 void BatchStream::Stop(const absl::Status& reason) {
@@ -116,7 +136,7 @@ absl::StatusOr<Stats> BatchStream::Submit(OutgoingBatch batch, TensorSink output
       return status;
     }
   }
-  RETURN_IF_ERROR(stopped_);
+  RETURN_IF_ERROR(closing_ ? Closed() : stopped_);
   entry->sequence = ++last_sequence_;
   entry->batch.set_sequence(entry->sequence);
   queue_.push_back(entry);
@@ -165,12 +185,13 @@ void BatchStream::Run() {
     if (!stopped_.ok()) return;
     lock.unlock();
     absl::Status status = Resume();
+    const Clock::time_point resumed = Clock::now();
     if (status.ok()) status = Stream();
     if (!IsWorthRetrying(status)) return Stop(status);
     lock.lock();
     if (queue_.empty()) continue;
     const Clock::time_point now = Clock::now();
-    outage_ = {outage_ ? outage_->since : now, now, status};
+    outage_ = {outage_ && now - resumed < kWorkingTime ? outage_->since : now, now, status};
     progress_.notify_all();
     work_.wait_for(lock, kRetryDelay, [&] { return !stopped_.ok(); });
   }
@@ -243,10 +264,10 @@ absl::Status BatchStream::SendAll(Call& call) {
   int64_t unflushed_bytes = 0;
   for (Lock lock(mu_); true; lock.lock()) {
     pack.Clear();
-    work_.wait(lock, [&] {
+    const bool idle = !work_.wait_for(lock, kIdleTime, [&] {
       return sent_sequence_ < last_sequence_ || flush_wanted_ || stream_broken_ || !stopped_.ok();
     });
-    if (!stopped_.ok()) {
+    if (idle || !stopped_.ok()) {
       lock.unlock();
       call.WritesDone();
       return absl::OkStatus();

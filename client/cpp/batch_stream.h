@@ -39,11 +39,11 @@ class BatchStream {
   // Waits until all batches so far are durable.
   absl::Status Drain();
 
-  // The refusals since the last call, as one status.
-  absl::Status TakeRefusals();
+  // Drains, and returns the refusals since the last flush as one status.
+  absl::Status Flush();
 
-  // Fails all calls from now on with `reason`, and ends the connection.
-  void Stop(const absl::Status& reason);
+  // Takes no more batches, flushes, and ends the connection.
+  absl::Status Close();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -73,6 +73,9 @@ class BatchStream {
     absl::StatusOr<Stats> stats;
     ChunkCounter counter;
   };
+
+  // Fails all calls from now on with `reason`, and ends the connection.
+  void Stop(const absl::Status& reason);
 
   // On callers' threads.
   absl::StatusOr<Stats> Submit(OutgoingBatch batch, TensorSink output);
@@ -121,6 +124,7 @@ class BatchStream {
   bool flush_wanted_ = false;
   grpc::ClientContext* context_ = nullptr;
   bool stream_broken_ = false;
+  bool closing_ = false;
   absl::Status stopped_;
 
   // Set from a failure until the next progress.

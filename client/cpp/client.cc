@@ -164,7 +164,7 @@ absl::StatusOr<int64_t> Client::Delete(std::string_view name, bool recursive) co
   return response.deleted_count();
 }
 
-absl::Status Client::Flush() const { return connection_->Flush(); }
+absl::Status Client::Flush() const { return connection_->batches().Flush(); }
 
 absl::Status Client::Close() const { return connection_->Close(); }
 

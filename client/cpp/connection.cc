@@ -61,6 +61,7 @@ Connection::Connection(ClientOptions options)
       batches_(stub_, options_) {}
 
 Connection::~Connection() {
+  if (close_status_) return;
   if (const absl::Status status = Close(); !status.ok()) options_.on_warning(MessageOf(status));
 }
 
@@ -77,16 +78,10 @@ absl::Status Connection::Call(Retry retry, const Rpc& rpc) {
   }
 }
 
-absl::Status Connection::Flush() {
-  RETURN_IF_ERROR(batches_.Drain());
-  return batches_.TakeRefusals();
-}
-
 absl::Status Connection::Close() {
-  if (closed_.exchange(true)) return absl::OkStatus();
-  absl::Status status = Flush();
-  batches_.Stop(absl::CancelledError("the client is closed"));
-  return status;
+  const std::lock_guard lock(close_mu_);
+  if (!close_status_) close_status_ = batches_.Close();
+  return *close_status_;
 }
 
 absl::Status Connection::AwaitServer(Clock::time_point deadline) {

@@ -1,9 +1,10 @@
 // A channel to a server, shared by the handles of one client.
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
+#include <mutex>
+#include <optional>
 
 #include "calibrant/v1/calibrant.grpc.pb.h"
 #include "client/cpp/batch_stream.h"
@@ -30,7 +31,7 @@ class Connection {
   // Makes a call once the batches before it are durable.
   absl::Status Call(Retry retry, const Rpc& rpc);
 
-  absl::Status Flush();
+  // Every call returns what the first did.
   absl::Status Close();
 
  private:
@@ -40,7 +41,8 @@ class Connection {
   const std::shared_ptr<grpc::Channel> channel_;
   v1::Calibrant::Stub stub_;
   BatchStream batches_;
-  std::atomic<bool> closed_ = false;
+  std::mutex close_mu_;
+  std::optional<absl::Status> close_status_;
 };
 
 }  // namespace calibrant

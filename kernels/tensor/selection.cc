@@ -18,6 +18,7 @@ absl::StatusOr<std::vector<int64_t>> MaskStrides(const Shape& shape, const Shape
         "of each mask axis",
         ToString(mask), ToString(shape), ToString({axes.begin(), axes.end()}));
   };
+  if (axes.size() > kMaxRank) return InvalidArgument("mask_axes names {} axes", axes.size());
   if (axes.empty()) {
     axes.resize(mask.size());
     std::iota(axes.begin(), axes.end(), 0);

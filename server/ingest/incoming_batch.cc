@@ -26,6 +26,12 @@ absl::Status ReadOptions(const v1::Batch& batch, BatchHeader& header) {
   return absl::OkStatus();
 }
 
+// The batch is not to blame, so it is not refused: its stream ends, and its
+// writer keeps it to send again.
+absl::Status AsDeviceFault(const absl::Status& status) {
+  return status.ok() ? status : Unavailable("{}", MessageOf(status));
+}
+
 void AppendNonZero(DType dtype, const std::string& data, std::vector<uint8_t>& keep) {
   VisitType(dtype, [&]<typename T>(T) {
     for (const T x : std::span(reinterpret_cast<const T*>(data.data()), data.size() / sizeof(T))) {
@@ -64,6 +70,7 @@ absl::Status IncomingBatch::Begin(v1::Batch& batch) {
 
   ASSIGN_OR_RETURN(admission_, context_.registry.Admit(header_));
   const BatchPlan& plan = admission_.plan;
+  header_.recipe = plan.recipe;  // Checked again at the end, whatever is declared meanwhile.
   if (header_.observe) summary_ = Summary::Empty(plan.layout.channels, plan.settings.histogram);
   first_values_ = std::move(*batch.mutable_tensor()->mutable_data());
   return BeginSelection(batch);
@@ -100,10 +107,10 @@ absl::Status IncomingBatch::AddValues(std::string data, bool more) {
   if (header_.observe && !data.empty()) {
     const BatchPlan& plan = admission_.plan;
     const int64_t size = SizeOf(header_.dtype);
-    RETURN_IF_ERROR(context_.backend.Summarize(
+    RETURN_IF_ERROR(AsDeviceFault(context_.backend.Summarize(
         {header_.dtype, data.data(), std::ssize(data) / size, offset / size, plan.layout},
         {selection_ ? &*selection_ : nullptr, plan.settings.valid_range.value_or(ValidRange())},
-        summary_));
+        summary_)));
   }
   if (header_.quantize || IsKept()) held_.Append(std::move(data));
   return absl::OkStatus();
@@ -139,8 +146,8 @@ absl::Status IncomingBatch::Answer(int64_t sequence, const Reading& reading,
   const Stats stats = StatsOf(reading, plan.recipe, channel_count);
   if (!pieces.empty()) {
     const ChannelLayout layout = plan.recipe.IsPerChannel() ? plan.layout : ChannelLayout();
-    RETURN_IF_ERROR(held_.Quantize(context_.backend, header_.dtype, layout,
-                                   GridsOf(plan.recipe, *stats.range)));
+    RETURN_IF_ERROR(AsDeviceFault(held_.Quantize(context_.backend, header_.dtype, layout,
+                                                 GridsOf(plan.recipe, *stats.range))));
   }
 
   v1::Quantized& answer = *replies.emplace_back().mutable_quantized();

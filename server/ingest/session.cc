@@ -21,14 +21,23 @@ absl::Status Session::Handle(v1::StreamRequest request) {
     batch_->AddChunk(std::move(*request.mutable_chunk()));
     RETURN_IF_ERROR(SubmitIfComplete());
   }
-  for (v1::Batch& batch : *request.mutable_batches()) {
+  request_ = std::move(request);
+  next_batch_ = 0;
+  return Continue();
+}
+
+absl::Status Session::Continue() {
+  for (size_t counted = 0, reply_bytes = 0; has_backlog();) {
+    for (; counted < replies_.size(); ++counted) reply_bytes += replies_[counted].ByteSizeLong();
+    if (reply_bytes >= kChunkBytes) return absl::OkStatus();
+    v1::Batch& batch = *request_.mutable_batches(next_batch_++);
     if (batch_) return Unfinished("another batch began");
     position_.sequence = position_.writer_id.empty() ? position_.sequence + 1 : batch.sequence();
     if (options_.quantize_all) batch.mutable_quantize();
     batch_.emplace(context_, std::move(batch));
     RETURN_IF_ERROR(SubmitIfComplete());
   }
-  if (request.flush()) context_.registry.Hurry();
+  if (request_.flush()) context_.registry.Hurry();
   return absl::OkStatus();
 }
 

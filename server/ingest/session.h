@@ -29,7 +29,12 @@ class Session {
   Session(const IngestContext& context, Options options)
       : context_(context), options_(std::move(options)) {}
 
+  // Stops early once it has made a chunk's worth of replies, so that a small
+  // request cannot pile up large answers. Continue must then be called until
+  // there is no backlog, before the next request.
   absl::Status Handle(v1::StreamRequest request);
+  absl::Status Continue();
+  bool has_backlog() const { return next_batch_ < request_.batches_size(); }
 
   // No more requests will come. An unfinished batch is dropped, with an error.
   absl::Status End();
@@ -55,6 +60,8 @@ class Session {
   Options options_;
   bool started_ = false;
   Position position_;
+  v1::StreamRequest request_;
+  int next_batch_ = 0;
   std::optional<IncomingBatch> batch_;
   std::deque<Uncommitted> uncommitted_;
   int64_t highest_sequence_ = 0;

@@ -8,6 +8,9 @@ namespace {
 // Leaves room to count on from any step.
 constexpr int64_t kMaxStep = int64_t{1} << 62;
 
+// Histograms of the usual size then fit the 1 GB that a store's row can hold.
+constexpr int64_t kMaxHistograms = 1 << 15;
+
 absl::Status NeedsAxis() {
   return InvalidArgument("a per_channel recipe needs a channel axis; declare the name with one");
 }
@@ -55,6 +58,10 @@ absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecor
   const int64_t count = ElementCount(header.shape) > 0 ? plan.layout.channels
                         : record != nullptr            ? record->channel_count
                                                        : 0;
+  if (plan.settings.histogram == HistogramMode::kChannel && count > kMaxHistograms) {
+    return ResourceExhausted("it has {} channels; histogram=channel allows {}", count,
+                             kMaxHistograms);
+  }
   RETURN_IF_ERROR(plan.recipe.CheckChannels(count));
   if (header.observe) RETURN_IF_ERROR(ChooseRecipe({}, plan.settings).CheckChannels(count));
   return plan;

@@ -86,17 +86,20 @@ void StreamReactor::Step() {
   std::unique_lock lock(mu_);
   step_again_ = false;
   std::optional<grpc::ByteBuffer> message;
-  if (HasInput()) {
+  const bool resume = HasInput() && backlog_;
+  if (HasInput() && !backlog_) {
     message.emplace().Swap(&inbox_.front());
     inbox_.pop_front();
     inbox_bytes_ -= CostOf(*message);
     metrics_.queued_bytes().Decrement(static_cast<double>(CostOf(*message)));
     Pump();
   }
-  const bool last = input_ended_ && inbox_.empty();
+  const bool last = input_ended_ && !message && inbox_.empty() && !backlog_;
   lock.unlock();
 
-  absl::Status status = message ? Handle(*message) : absl::OkStatus();
+  absl::Status status;
+  if (message) status = Handle(*message);
+  if (resume) status = session_->Continue();
   if (last) status.Update(session_->End());
   status.Update(session_->Poll());
   std::vector<v1::StreamResponse> replies = session_->TakeReplies();
@@ -105,6 +108,10 @@ void StreamReactor::Step() {
   for (v1::StreamResponse& reply : replies) {
     outbox_bytes_ += CostOf(reply);
     outbox_.push_back(std::move(reply));
+  }
+  if (message || resume) {
+    backlog_ = session_->has_backlog() && !broken_;
+    step_again_ = step_again_ || input_ended_;
   }
   if (!status.ok()) {
     DropInbox();
@@ -141,9 +148,12 @@ void StreamReactor::EndInput(const absl::Status& status) {
 void StreamReactor::DropInbox() {
   metrics_.queued_bytes().Decrement(static_cast<double>(std::exchange(inbox_bytes_, 0)));
   inbox_.clear();
+  backlog_ = false;
 }
 
-bool StreamReactor::HasInput() const { return !inbox_.empty() && outbox_bytes_ < kQueueBytes; }
+bool StreamReactor::HasInput() const {
+  return (backlog_ || !inbox_.empty()) && outbox_bytes_ < kQueueBytes;
+}
 
 // Starts whichever of a read, a write and the finish is due.
 void StreamReactor::Pump() {

@@ -65,6 +65,7 @@ class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
   std::deque<v1::StreamResponse> outbox_;
   int64_t inbox_bytes_ = 0;
   int64_t outbox_bytes_ = 0;
+  bool backlog_ = false;  // The session has yet to finish a message.
   bool reading_ = false;
   bool writing_ = false;
   bool stepping_ = false;     // A step is posted or running.

@@ -105,6 +105,14 @@ TEST_F(ResendTest, ALostServerTimesOutAndCopiedBatchesWait) {
   EXPECT_THAT(Get("x").histogram.value().values, ElementsAre(1, 4));
 }
 
+TEST_F(ResendTest, ClosingAgainDoesNotHideThatBatchesWereDropped) {
+  const Client client = Connect({.reconnect_timeout = 0ms});
+  server_.reset();
+  EXPECT_OK(client.Observe("x", TensorView::Of(Floats{1})));
+  EXPECT_EQ(client.Close().code(), kUnavailable);
+  EXPECT_EQ(client.Close().code(), kUnavailable);
+}
+
 TEST_F(ResendTest, ASourceThatFailsHalfWayCountsNothing) {
   const TensorSource source = {
       DType::kFloat32, {3 << 20}, [](int64_t offset, std::span<std::byte> /*out*/) {

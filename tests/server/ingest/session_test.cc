@@ -29,6 +29,10 @@ constexpr BadBatch kBadBatches[] = {
     {"tensor { values: 1 } step: -1", kInvalidArgument, "step"},
     {"tensor { values: [1, 2] } axis: 1", kInvalidArgument, "no axis 1"},
     {"tensor { values: [1, 2] } mask { values: [1, 0, 1] }", kInvalidArgument, "mask_axes"},
+    {"tensor { values: 1 } mask { values: 1 } mask_axes: [0, 0, 0, 0, 0, 0, 0, 0, 0]",
+     kInvalidArgument, "9 axes"},
+    {"tensor { shape: 40000 } settings { axis: 0 histogram: HISTOGRAM_MODE_CHANNEL }",
+     kResourceExhausted, "histogram=channel"},
     {"tensor { values: [1, 2] } mask { shape: 2 data: 'x' }", kInvalidArgument, "mask: shape [2]"},
     {"tensor { shape: [1, 2] values: [1, 2] } lengths: 3", kInvalidArgument, "lengths[0] is 3"},
     {"tensor { values: 1 } settings { window { last: 0 } }", kInvalidArgument, "last:0"},
@@ -148,11 +152,44 @@ TEST_F(SessionTest, QuantizingAStepOfNanIsRefusedBeforeItEmptiesTheWindow) {
   EXPECT_EQ(Get("x").count, 1);
 }
 
-TEST_F(SessionTest, AFailingDeviceRefusesTheBatch) {
+TEST_F(SessionTest, AFailingDeviceEndsTheStreamAndTheBatchCanBeResent) {
   backend_ = std::make_unique<FaultyBackend>(FaultyBackend::Fault::kError);
-  EXPECT_TRUE(FailsWith(FromProto(Exchange(Batch("x", "1")).refusals(0)), kInternal,
+  EXPECT_TRUE(FailsWith(OpenAsWriter().Send(Batch("x", "1", "sequence: 1")), kUnavailable,
                         "tensor x: the device"));
   EXPECT_EQ(registry_->Get("x").status().code(), kNotFound);
+  OpenAsWriter();
+  EXPECT_EQ(resumed_.writer.position, 0);
+}
+
+TEST_F(SessionTest, ARecipeThatNoLongerFitsItsNameIsRefused) {
+  const Recipe two_ranges = {.method = Method::kFixed, .min = {0, 0}, .max = {1, 1}};
+  ASSERT_OK(registry_->Declare("x", {.axis = 0, .recipe = two_ranges}));
+  TestStream stream = Open();
+  ASSERT_OK(stream.Send("batches { name: 'x' tensor { shape: 0 more: true } quantize {} }"));
+  ASSERT_OK(registry_->Declare("x", {.axis = 0, .recipe = Recipe()}));
+  Exchange(Batch("x", "1, 2, 3"));
+  ASSERT_OK(stream.Send("chunk {}"));
+  EXPECT_TRUE(
+      FailsWith(FromProto(stream.Replies().refusals(0)), kInvalidArgument, "2 fixed ranges for 3"));
+}
+
+TEST_F(SessionTest, ManyLargeAnswersToOneMessageAreMadeAFewAtATime) {
+  Exchange(fmt::format(
+      "batches {{ name: 'x' axis: 0 tensor {{ dtype: DATA_TYPE_INT8 shape: 20000 data: '{}' }} }}",
+      std::string(20'000, 'a')));
+  v1::StreamRequest request;
+  for (int i = 0; i < 20; ++i) {
+    v1::Batch& batch = *request.add_batches();
+    batch.set_name("x");
+    batch.mutable_tensor()->add_shape(0);
+  }
+  Session session({*registry_, *backend_, 4000}, {.quantize_all = true});
+  ASSERT_OK(session.Handle(request));
+  size_t answers = session.TakeReplies().size();
+  EXPECT_LE(answers, 2);  // Each has over half a MiB of statistics.
+  for (; session.has_backlog(); answers += session.TakeReplies().size())
+    ASSERT_OK(session.Continue());
+  EXPECT_EQ(answers, 20);
 }
 
 TEST_F(SessionTest, AcknowledgesOnlyWhatIsCommittedAndManyBatchesShareACommit) {
