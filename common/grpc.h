@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "absl/status/status.h"
+#include "kernels/base/status.h"
 
 namespace calibrant {
 
@@ -15,7 +15,7 @@ inline constexpr int kKeepaliveIntervalMs = 20'000;
 inline constexpr int kKeepaliveTimeoutMs = 20'000;
 
 inline grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(MessageOf(status))};
 }
 
 inline absl::Status FromGrpc(const grpc::Status& status) {

@@ -184,7 +184,7 @@ v1::Refusal ToProto(int64_t sequence, const absl::Status& status) {
   v1::Refusal proto;
   proto.set_sequence(sequence);
   proto.set_code(status.raw_code());
-  proto.set_message(std::string(status.message()));
+  proto.set_message(std::string(MessageOf(status)));
   return proto;
 }
 

@@ -13,7 +13,7 @@ using Command = Arguments::Command;
 // CLI11 reports errors by exception.
 template <typename T>
 T OrThrow(const char* flag, absl::StatusOr<T> parsed) {
-  if (!parsed.ok()) throw CLI::ValidationError(flag, std::string(parsed.status().message()));
+  if (!parsed.ok()) throw CLI::ValidationError(flag, std::string(MessageOf(parsed.status())));
   return *std::move(parsed);
 }
 
@@ -168,7 +168,7 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
     if (group.count("--method") == 0 && group.count("--min") + group.count("--max") > 0)
       recipe.method = Method::kFixed;
     if (const absl::Status status = recipe.Validate(); !status.ok()) {
-      throw CLI::ValidationError(TensorLabel(arguments.name), std::string(status.message()));
+      throw CLI::ValidationError(TensorLabel(arguments.name), std::string(MessageOf(status)));
     }
     arguments.recipe = recipe;
   } catch (const CLI::ParseError& error) {

@@ -126,7 +126,7 @@ TEST_P(BackendTest, SummarizesEveryType) {
     SCOPED_TRACE(NameOf(dtype));
     Tensor tensor = {dtype, {3000}, std::vector<std::byte>(3000 * SizeOf(dtype))};
     for (std::byte& byte : tensor.data)
-      byte = std::byte(Uniform(0, dtype == DType::kBool ? 1 : 255));
+      byte = static_cast<std::byte>(Uniform(0, dtype == DType::kBool ? 1 : 255));
     ExpectRightSummary(*backend_, tensor);
     ExpectRightSummary(*backend_, tensor, {3, 1});
   }
@@ -201,9 +201,9 @@ TEST_P(BackendTest, AnySplitAndOrderOfAFilteredTensorGivesOneSummary) {
 }
 
 TEST_P(BackendTest, ServesSeveralThreadsAtOnce) {
-  std::vector<std::jthread> threads;
-  for (int i = 0; i < 3; ++i) {
-    threads.emplace_back([this, tensor = Converted(Awkward(30'000), DType::kFloat32)] {
+  std::jthread threads[3];
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([this, tensor = Converted(Awkward(30'000), DType::kFloat32)] {
       ExpectRightSummary(*backend_, tensor);
     });
   }

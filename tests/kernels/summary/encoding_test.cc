@@ -89,9 +89,9 @@ TEST(EncodingTest, NonsenseUnderAGoodChecksumIsRefusedOrIsASummary) {
 TEST(EncodingTest, RefusesWhatNoSummaryEncodesTo) {
   const std::string no_values = "\x00\x00\x00\x00"s;
   for (const std::string& body : {
-           "\xFF\xFF\xFF\x7F\x00"s,              // More channels than bytes.
-           "\x01\x02"s + no_values + no_values,  // Two histograms for one channel.
-           "\x01\x00"s + no_values + "\x00"s,    // A byte too many.
+           "\xFF\xFF\xFF\x7F\x00"s,             // More channels than bytes.
+           "\x01\x02"s + std::string(8, '\0'),  // Two histograms for one channel.
+           "\x01\x00"s + no_values + "\x00"s,   // A byte too many.
            "\x01\x01"s + no_values + "\x00\xFF\xFD\x03\x01\x00\x00"s,  // A bin past the last.
            "\x01\x00"s + std::string(10, '\xFF') + no_values,          // A count past 63 bits.
            "\x01\x00\x01\x00\x00\x00"s + std::string(24, '\xFF'),      // Moments that are NaN.
