@@ -26,6 +26,9 @@ endif()
 if(CALIBRANT_SANITIZE)
   list(APPEND cxx_flags -fsanitize=${CALIBRANT_SANITIZE} -fno-sanitize-recover=all
        -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+    if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    list(APPEND cxx_flags -Wno-maybe-uninitialized)  # The sanitizers' own code sets it off.
+  endif()
   add_link_options(-fsanitize=${CALIBRANT_SANITIZE})
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_flags}>"
