@@ -16,8 +16,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Quantizers must round after every operation, so nothing may be fused.
 set(cxx_flags -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
 set(cuda_flags --fmad=false -Xptxas=--warn-on-spills)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  list(APPEND cxx_flags -Wno-restrict)  # GCC 12 raises it inside std::string.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC 12 raises these falsely, inside std::string and std::optional.
+  list(APPEND cxx_flags -Wno-restrict -Wno-maybe-uninitialized)
 endif()
 if(CALIBRANT_WERROR)
   list(APPEND cxx_flags -Werror)
@@ -26,9 +27,6 @@ endif()
 if(CALIBRANT_SANITIZE)
   list(APPEND cxx_flags -fsanitize=${CALIBRANT_SANITIZE} -fno-sanitize-recover=all
        -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
-    if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    list(APPEND cxx_flags -Wno-maybe-uninitialized)  # The sanitizers' own code sets it off.
-  endif()
   add_link_options(-fsanitize=${CALIBRANT_SANITIZE})
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_flags}>"

@@ -28,10 +28,17 @@ add_library(calibrant_kernels
   cpu/simd.cc
   cpu/summarizer.cc
   cuda/queue_backend.cc
+  ops/rearrange.cc
+  ops/select.cc
+  ranges/conventions.cc
+  ranges/distribution.cc
+  ranges/entropy.cc
+  ranges/least_loss.cc
+  ranges/percentile.cc
   ranges/range.cc
-  ranges/tensorflow.cc
   self_check.cc
   summary/digest.cc
+  summary/drift.cc
   summary/encoding.cc
   summary/summary.cc
   summary/window.cc

@@ -36,11 +36,11 @@ class Backend {
   virtual absl::Status Summarize(const Slice& slice, const Filter& filter, Summary& summary) = 0;
 
   // Quantizes floating-point values with a grid for each of the layout's
-  // channels. `out` has the slice's type and count, and may be its data.
+  // channels, all of one rule. `out` has the slice's type and count, and may be its data.
   virtual absl::Status FakeQuantize(const Slice& slice, std::span<const Grid> grids, void* out) = 0;
 
   // The gradient of FakeQuantize. `upstream` and `out` have the slice's type and
-  // count. Adds to `ranges`, which has an entry for each grid.
+  // count, and may be one array. Adds to `ranges`, which has an entry for each grid.
   virtual absl::Status Gradient(const Slice& slice, const void* upstream,
                                 std::span<const Grid> grids, void* out,
                                 std::span<RangeGradient> ranges) = 0;

@@ -8,7 +8,7 @@
 
 #include "kernels/base/status.h"
 #include "kernels/cpu/reference_backend.h"
-#include "kernels/ranges/tensorflow.h"
+#include "kernels/ranges/conventions.h"
 #include "kernels/tensor/tensor.h"
 
 namespace calibrant {
@@ -26,12 +26,11 @@ Tensor MakeValues(DType dtype, unsigned seed) {
   const float awkward[] = {std::nanf(""), kInfinity, -kInfinity, -0.0F, 1e-40F, 3e-20F, 6e4F};
   std::mt19937 random(seed);
   std::normal_distribution<float> normal;
-  Tensor tensor = {dtype, TestShape()};
-  tensor.data.resize(ElementCount(tensor.shape) * SizeOf(dtype));
+  Tensor tensor = Tensor::Zeros(dtype, TestShape());
   VisitFloatType(dtype, [&]<typename T>(T) {
     for (int64_t i = 0; i < ElementCount(tensor.shape); ++i) {
       const float x = i % 101 == 0 ? awkward[i / 101 % std::size(awkward)] : normal(random);
-      reinterpret_cast<T*>(tensor.data.data())[i] = Narrow<T>(i % 5 == 1 ? 0 : x);
+      tensor.elements<T>()[i] = Narrow<T>(i % 5 == 1 ? 0 : x);
     }
   });
   return tensor;
@@ -73,6 +72,7 @@ struct Case {
   ChannelLayout layout;
   HistogramMode histogram;
   bool filtered;
+  Recipe recipe;
 };
 
 absl::StatusOr<Results> Run(Backend& backend, const Case& test) {
@@ -83,7 +83,7 @@ absl::StatusOr<Results> Run(Backend& backend, const Case& test) {
                    Selection::Create(values.shape, {.lengths = {3, 1, 0, 2, 3, 3, 2, 3}}));
   std::vector<Grid> grids;
   for (int64_t i = 0; i < test.layout.channels; ++i) {
-    grids.push_back(tensorflow::Nudge(-1.3F, 1 + static_cast<float>(i) / 100, {}).grid);
+    grids.push_back(QuantizerOf(test.recipe, {-1.3F, 1 + static_cast<float>(i) / 100}).grid);
   }
 
   Results results = {Summary::Empty(test.layout.channels, test.histogram), values, values,
@@ -122,10 +122,14 @@ absl::Status Compare(const Results& got, const Results& want) {
 absl::Status CheckAgainstReference(Backend& backend) {
   const Case cases[] = {
       {DType::kFloat32, {}, HistogramMode::kTensor, false},
-      {DType::kFloat32, {3, 300}, HistogramMode::kChannel, true},
-      {DType::kFloat32, {300, 1}, HistogramMode::kTensor, true},
-      {DType::kFloat16, {3, 300}, HistogramMode::kTensor, false},
-      {DType::kBFloat16, {300, 1}, HistogramMode::kChannel, false},
+      {DType::kFloat32,
+       {3, 300},
+       HistogramMode::kChannel,
+       true,
+       {.convention = Convention::kPyTorch}},
+      {DType::kFloat32, {300, 1}, HistogramMode::kTensor, true, {.convention = Convention::kOnnx}},
+      {DType::kFloat16, {3, 300}, HistogramMode::kTensor, false, {.format = Format::kFp8E4M3}},
+      {DType::kBFloat16, {300, 1}, HistogramMode::kChannel, false, {.format = Format::kFp8E5M2}},
       {DType::kFloat64, {}, HistogramMode::kNone, true},
   };
   const auto reference = NewReferenceBackend();

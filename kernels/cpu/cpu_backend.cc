@@ -44,13 +44,13 @@ void QuantizeByRuns(const Simd& simd, const Slice& slice, std::span<const Grid> 
 void QuantizeByColumns(const Simd& simd, const Slice& slice, std::span<const Grid> grids,
                        void* out) {
   const int64_t width = std::min(slice.layout.RowWidth(Tile::kSize / 4), slice.count);
-  ColumnGrids columns;
+  ColumnGrids columns = {.rule = grids[0].rule};
   for (int64_t i = 0; i < width; ++i) {
     const Grid& grid = grids[slice.layout.ChannelAt(slice.first + i)];
     columns.lo.push_back(grid.lo);
     columns.hi.push_back(grid.hi);
     columns.scale.push_back(grid.scale);
-    columns.zero.push_back(grid.zero);
+    columns.extra.push_back(grid.extra);
   }
   Tile tile(simd);
   for (int64_t i = 0; i < slice.count;) {

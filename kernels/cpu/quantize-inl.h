@@ -17,78 +17,136 @@
 HWY_BEFORE_NAMESPACE();
 namespace calibrant::HWY_NAMESPACE {
 
-HWY_INLINE FloatVec QuantizeVec(FloatVec x, FloatVec lo, FloatVec hi, FloatVec scale,
-                                FloatVec zero) {
-  const FloatVec steps = hn::Div(hn::Sub(hn::Min(hn::Max(x, lo), hi), lo), scale);
-  const FloatVec level = hn::Floor(hn::Add(hn::Sub(steps, zero), hn::Set(Floats(), 0.5F)));
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Mul(level, scale));
+// One rule's arithmetic. The loops are compiled once for each.
+template <Rule kRule>
+struct RuleVec {
+  static HWY_INLINE FloatVec Unclamped(FloatVec x, FloatVec scale, FloatVec extra) {
+    if constexpr (kRule == Rule::kTensorFlow) return x;
+    if constexpr (kRule == Rule::kPyTorch) return hn::Round(hn::Mul(x, extra));
+    if constexpr (kRule == Rule::kOnnx) return hn::Round(hn::Div(x, scale));
+    return hn::Div(x, scale);
+  }
+
+  static HWY_INLINE FloatVec Quantize(FloatVec x, FloatVec lo, FloatVec hi, FloatVec scale,
+                                      FloatVec extra) {
+    FloatVec level = hn::Min(hn::Max(Unclamped(x, scale, extra), lo), hi);
+    if constexpr (kRule == Rule::kTensorFlow) {
+      const FloatVec steps = hn::Sub(hn::Div(hn::Sub(level, lo), scale), extra);
+      level = hn::Floor(hn::Add(steps, hn::Set(Floats(), 0.5F)));
+    } else if constexpr (kRule == Rule::kPyTorch || kRule == Rule::kOnnx) {
+      level = hn::Add(level, hn::Zero(Floats()));
+    } else {
+      constexpr Fp8Format kFormat = Fp8FormatOf(kRule);
+      const IntVec binade =
+          hn::Max(hn::And(BitsOf(level), Bits(kInfinityBits)), Bits(kFormat.least_normal_bits));
+      const FloatVec shift =
+          hn::BitCast(Floats(), hn::Add(binade, Bits((23U - kFormat.fraction_bits) << 23)));
+      level = hn::CopySign(hn::Sub(hn::Add(hn::Abs(level), shift), shift), level);
+    }
+    return hn::IfThenElse(hn::IsNaN(x), x, hn::Mul(level, scale));
+  }
+};
+
+template <typename Visitor>
+HWY_INLINE void VisitRule(Rule rule, const Visitor& visit) {
+  // NOLINTBEGIN(bugprone-branch-clone): the branches differ in type.
+  switch (rule) {
+    case Rule::kTensorFlow: return visit(RuleVec<Rule::kTensorFlow>());
+    case Rule::kPyTorch: return visit(RuleVec<Rule::kPyTorch>());
+    case Rule::kOnnx: return visit(RuleVec<Rule::kOnnx>());
+    case Rule::kFp8E4M3: return visit(RuleVec<Rule::kFp8E4M3>());
+    case Rule::kFp8E5M2: return visit(RuleVec<Rule::kFp8E5M2>());
+  }
+  // NOLINTEND(bugprone-branch-clone)
 }
 
-inline void Quantize(const float* x, int64_t count, Grid grid, bool bypass_cache, float* out) {
-  const FloatVec lo = hn::Set(Floats(), grid.lo);
-  const FloatVec hi = hn::Set(Floats(), grid.hi);
-  const FloatVec scale = hn::Set(Floats(), grid.scale);
-  const FloatVec zero = hn::Set(Floats(), grid.zero);
+template <typename G>
+void QuantizeBy(const float* x, int64_t count, Grid grid, bool bypass_cache, float* out) {
+  const Floats d;
+  const FloatVec lo = hn::Set(d, grid.lo);
+  const FloatVec hi = hn::Set(d, grid.hi);
+  const FloatVec scale = hn::Set(d, grid.scale);
+  const FloatVec extra = hn::Set(d, grid.extra);
   int64_t i = 0;
   if (bypass_cache) {
     for (; i < count && reinterpret_cast<uintptr_t>(out + i) % HWY_MAX_BYTES != 0; ++i) {
       out[i] = FakeQuantizeValue(x[i], grid);
     }
     for (; i + FloatLanes() <= count; i += FloatLanes()) {
-      hn::Stream(QuantizeVec(hn::LoadU(Floats(), x + i), lo, hi, scale, zero), Floats(), out + i);
+      hn::Stream(G::Quantize(hn::LoadU(d, x + i), lo, hi, scale, extra), d, out + i);
     }
     hwy::FlushStream();
   }
   for (; i + FloatLanes() <= count; i += FloatLanes()) {
-    hn::StoreU(QuantizeVec(hn::LoadU(Floats(), x + i), lo, hi, scale, zero), Floats(), out + i);
+    hn::StoreU(G::Quantize(hn::LoadU(d, x + i), lo, hi, scale, extra), d, out + i);
   }
   for (; i < count; ++i) out[i] = FakeQuantizeValue(x[i], grid);
 }
 
-inline void QuantizeColumns(const float* x, int64_t count, const ColumnGrids& grids, int64_t first,
-                            float* out) {
+template <typename G>
+void QuantizeColumnsBy(const float* x, int64_t count, const ColumnGrids& grids, int64_t first,
+                       float* out) {
   const float* lo = grids.lo.data() + first;
   const float* hi = grids.hi.data() + first;
   const float* scale = grids.scale.data() + first;
-  const float* zero = grids.zero.data() + first;
+  const float* extra = grids.extra.data() + first;
   const Floats d;
   int64_t i = 0;
   for (; i + FloatLanes() <= count; i += FloatLanes()) {
-    hn::StoreU(QuantizeVec(hn::LoadU(d, x + i), hn::LoadU(d, lo + i), hn::LoadU(d, hi + i),
-                           hn::LoadU(d, scale + i), hn::LoadU(d, zero + i)),
+    hn::StoreU(G::Quantize(hn::LoadU(d, x + i), hn::LoadU(d, lo + i), hn::LoadU(d, hi + i),
+                           hn::LoadU(d, scale + i), hn::LoadU(d, extra + i)),
                d, out + i);
   }
-  for (; i < count; ++i) out[i] = FakeQuantizeValue(x[i], {lo[i], hi[i], scale[i], zero[i]});
+  for (; i < count; ++i)
+    out[i] = FakeQuantizeValue(x[i], {lo[i], hi[i], scale[i], extra[i], grids.rule});
 }
 
 HWY_INLINE DoubleVec AddLanes(DoubleVec sum, FloatVec v) {
   HWY_ALIGN float lanes[hn::MaxLanes(Floats())];
   hn::Store(v, Floats(), lanes);
-  for (int64_t i = 0; i < FloatLanes(); i += DoubleLanes())
+  for (int64_t i = 0; i < FloatLanes(); i += DoubleLanes()) {
     sum = hn::Add(sum, LoadDoubles(lanes + i));
+  }
   return sum;
+}
+
+template <typename G>
+void BackpropagateBy(const float* x, const float* upstream, int64_t count, Grid grid, float* out,
+                     RangeGradient& range) {
+  const Floats d;
+  int64_t i = 0;
+  if (grid.lo < grid.hi && count >= FloatLanes()) {
+    const FloatVec lo = hn::Set(d, grid.lo);
+    const FloatVec hi = hn::Set(d, grid.hi);
+    DoubleVec below = hn::Zero(Doubles());
+    DoubleVec above = below;
+    for (; i + FloatLanes() <= count; i += FloatLanes()) {
+      const FloatVec v =
+          G::Unclamped(hn::LoadU(d, x + i), hn::Set(d, grid.scale), hn::Set(d, grid.extra));
+      const FloatVec g = hn::LoadU(d, upstream + i);
+      below = AddLanes(below, hn::IfThenElseZero(hn::Lt(v, lo), g));
+      above = AddLanes(above, hn::IfThenElseZero(hn::Gt(v, hi), g));
+      const auto inside = hn::And(hn::Ge(v, lo), hn::Le(v, hi));
+      hn::StoreU(hn::IfThenElse(inside, g, hn::And(g, hn::SignBit(d))), d, out + i);
+    }
+    range += {Total(below), Total(above)};
+  }
+  for (; i < count; ++i) out[i] = Backpropagate(x[i], upstream[i], grid, range);
+}
+
+inline void Quantize(const float* x, int64_t count, Grid grid, bool bypass_cache, float* out) {
+  VisitRule(grid.rule, [&]<typename G>(G) { QuantizeBy<G>(x, count, grid, bypass_cache, out); });
+}
+
+inline void QuantizeColumns(const float* x, int64_t count, const ColumnGrids& grids, int64_t first,
+                            float* out) {
+  VisitRule(grids.rule, [&]<typename G>(G) { QuantizeColumnsBy<G>(x, count, grids, first, out); });
 }
 
 inline void BackpropagateArray(const float* x, const float* upstream, int64_t count, Grid grid,
                                float* out, RangeGradient& range) {
-  int64_t i = 0;
-  if (grid.lo < grid.hi && count >= FloatLanes()) {
-    const FloatVec lo = hn::Set(Floats(), grid.lo);
-    const FloatVec hi = hn::Set(Floats(), grid.hi);
-    DoubleVec below = hn::Zero(Doubles());
-    DoubleVec above = below;
-    for (; i + FloatLanes() <= count; i += FloatLanes()) {
-      const FloatVec v = hn::LoadU(Floats(), x + i);
-      const FloatVec g = hn::LoadU(Floats(), upstream + i);
-      below = AddLanes(below, hn::IfThenElseZero(hn::Lt(v, lo), g));
-      above = AddLanes(above, hn::IfThenElseZero(hn::Gt(v, hi), g));
-      const auto inside = hn::And(hn::Ge(v, lo), hn::Le(v, hi));
-      hn::StoreU(hn::IfThenElse(inside, g, hn::And(g, hn::SignBit(Floats()))), Floats(), out + i);
-    }
-    range.min += Total(below);
-    range.max += Total(above);
-  }
-  for (; i < count; ++i) out[i] = Backpropagate(x[i], upstream[i], grid, range);
+  VisitRule(grid.rule,
+            [&]<typename G>(G) { BackpropagateBy<G>(x, upstream, count, grid, out, range); });
 }
 
 }  // namespace calibrant::HWY_NAMESPACE

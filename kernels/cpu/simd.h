@@ -24,7 +24,8 @@ struct ColumnGrids {
   std::vector<float> lo;
   std::vector<float> hi;
   std::vector<float> scale;
-  std::vector<float> zero;
+  std::vector<float> extra;
+  Rule rule;
 };
 
 // The loops, compiled for one instruction set.

@@ -1,83 +1,89 @@
 #include "kernels/ranges/range.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
+#include <limits>
 
-#include "kernels/ranges/tensorflow.h"
+#include "kernels/ranges/conventions.h"
+#include "kernels/ranges/grid_loss.h"
+#include "kernels/ranges/methods.h"
+#include "kernels/scalar/loss.h"
 
 namespace calibrant {
 namespace {
 
-// Beyond these, the scale or its inverse overflows and every output is NaN.
-constexpr float kGreatestEnd = 0x1p126F;
-constexpr float kLeastWidth = 0x1p-100F;
+// The whole tensor or one channel of a digest.
+class Part {
+ public:
+  Part(const Digest& digest, bool per_channel, int64_t index)
+      : digest_(digest), per_channel_(per_channel), index_(index) {}
 
-struct Ends {
-  float min = 0;
-  float max = 0;
+  const WeightedMoments& moments() const {
+    return per_channel_ ? digest_.channels[index_] : digest_.total;
+  }
+
+  Distribution ToDistribution() const {
+    const double min = digest_.extremes_bound_values ? moments().min : -FLT_MAX;
+    const double max = digest_.extremes_bound_values ? moments().max : FLT_MAX;
+    if (per_channel_ || digest_.histograms.size() == 1)
+      return {digest_.histograms[index_], min, max};
+    return {digest_.TotalHistogram(), min, max};
+  }
+
+ private:
+  const Digest& digest_;
+  bool per_channel_;
+  int64_t index_;
 };
 
-tensorflow::Levels LevelsOf(const Recipe& recipe) { return {recipe.bits, recipe.narrow_range}; }
-
-float ToEnd(double value) {
-  return static_cast<float>(std::clamp<double>(value, -kGreatestEnd, kGreatestEnd)) + 0.0F;
+std::pair<double, double> Measure(const Recipe& recipe, const Part& part) {
+  const WeightedMoments& moments = part.moments();
+  if (moments.count == 0) return {0, 0};
+  if (recipe.ChosenMethod() == Method::kSigma) {
+    return {moments.mean - recipe.k * moments.std(), moments.mean + recipe.k * moments.std()};
+  }
+  if (!recipe.NeedsHistogram()) return {moments.min, moments.max};
+  const Distribution distribution = part.ToDistribution();
+  if (distribution.bins().empty()) return {moments.min, moments.max};  // Decayed to nothing.
+  if (recipe.method == Method::kPercentile) return PercentileRange(recipe, distribution);
+  if (recipe.method == Method::kEntropy) return EntropyRange(recipe, distribution);
+  return LeastLossRange(recipe, distribution);
 }
 
-// Doubling is exact, so a symmetric range stays symmetric.
-Ends WithLeastWidth(Ends ends) {
-  while (ends.min < ends.max && ends.max - ends.min < kLeastWidth) {
-    ends = {ends.min * 2, ends.max * 2};
+Ends FindEnds(const Recipe& recipe, const Digest& digest, int64_t index) {
+  if (recipe.method == Method::kFixed) {
+    const int64_t given = recipe.min.size() > 1 ? index : 0;
+    return FinalFixedEnds(recipe, recipe.min[given], recipe.max[given]);
   }
-  return ends;
+  const auto [min, max] = Measure(recipe, Part(digest, recipe.IsPerChannel(), index));
+  if (!recipe.decimals) return FinalEnds(recipe, min, max);
+  const double factor = std::pow(10.0, *recipe.decimals);
+  return FinalEnds(recipe, std::nearbyint(min * factor) / factor,
+                   std::nearbyint(max * factor) / factor);
 }
 
-Ends FixedEnds(float min, float max) {
-  Ends ends = {ToEnd(min), ToEnd(max)};
-  if (ends.min == ends.max) ends = {std::min(ends.min, 0.0F), std::max(ends.max, 0.0F)};
-  return WithLeastWidth(ends);
-}
-
-Ends MeasuredEnds(const Recipe& recipe, const WeightedMoments& moments) {
-  if (moments.count == 0) return {};
-  double min = moments.min;
-  double max = moments.max;
-  if (recipe.method == Method::kSigma) {
-    min = moments.mean - recipe.k * moments.std();
-    max = moments.mean + recipe.k * moments.std();
-  }
-  if (recipe.decimals) {
-    const double factor = std::pow(10.0, *recipe.decimals);
-    min = std::nearbyint(min * factor) / factor;
-    max = std::nearbyint(max * factor) / factor;
-  }
-  // Unless the range holds zero, TensorFlow slides it there and clips the data.
-  Ends ends = WithLeastWidth({ToEnd(std::min(min, 0.0)), ToEnd(std::max(max, 0.0))});
-  if (recipe.symmetric) {
-    const float ratio = tensorflow::SymmetricRatio(LevelsOf(recipe));
-    const float max_end = std::min(ends.max, -kGreatestEnd * ratio);
-    ends = {ToEnd(std::min(ends.min, max_end / ratio)), ToEnd(std::max(max_end, ends.min * ratio))};
-  }
-  return ends;
+// The weight of the values for which IsClipped holds.
+double ClippedWeight(const Distribution& distribution, const Grid& grid) {
+  const double unit = grid.rule == Rule::kTensorFlow ? 1 : grid.scale;
+  const double margin = grid.rule == Rule::kPyTorch || grid.rule == Rule::kOnnx ? 0.5 : 0;
+  return distribution.WeightBelow(static_cast<float>((grid.lo - margin) * unit)) +
+         distribution.WeightAbove(static_cast<float>((grid.hi + margin) * unit));
 }
 
 }  // namespace
 
 std::optional<Range> FindRange(const Recipe& recipe, const Digest& digest, int64_t channel_count) {
-  const bool fixed = recipe.method == Method::kFixed;
-  if (!fixed && digest.total.count == 0) return std::nullopt;
-
+  if (recipe.method != Method::kFixed && digest.total.count == 0) return std::nullopt;
   if (channel_count == 0) channel_count = std::ssize(recipe.min);
   Range range = {.per_channel = recipe.IsPerChannel()};
   for (int64_t i = 0; i < (range.per_channel ? channel_count : 1); ++i) {
-    const int64_t given = recipe.min.size() > 1 ? i : 0;
-    const Ends ends =
-        fixed ? FixedEnds(recipe.min[given], recipe.max[given])
-              : MeasuredEnds(recipe, range.per_channel ? digest.channels[i] : digest.total);
-    const auto nudged = tensorflow::Nudge(ends.min, ends.max, LevelsOf(recipe));
+    const Ends ends = FindEnds(recipe, digest, i);
+    const Quantizer quantizer = QuantizerOf(recipe, ends);
     range.min.push_back(ends.min);
     range.max.push_back(ends.max);
-    range.scale.push_back(nudged.grid.scale);
-    range.zero_point.push_back(nudged.zero_point);
+    range.scale.push_back(quantizer.grid.scale);
+    range.zero_point.push_back(quantizer.zero_point);
   }
   return range;
 }
@@ -85,10 +91,28 @@ std::optional<Range> FindRange(const Recipe& recipe, const Digest& digest, int64
 std::vector<Grid> GridsOf(const Recipe& recipe, const Range& range) {
   std::vector<Grid> grids;
   grids.reserve(range.min.size());
-  for (size_t i = 0; i < range.min.size(); ++i) {
-    grids.push_back(tensorflow::Nudge(range.min[i], range.max[i], LevelsOf(recipe)).grid);
-  }
+  for (size_t i = 0; i < range.min.size(); ++i)
+    grids.push_back(QuantizerOf(recipe, {range.min[i], range.max[i]}).grid);
   return grids;
+}
+
+std::optional<Cost> EstimateCost(const Recipe& recipe, const Range& range, const Digest& digest) {
+  if (digest.total.count == 0 || digest.histograms.size() < range.min.size()) return std::nullopt;
+  const std::vector<Grid> grids = GridsOf(recipe, range);
+  double weight = 0;
+  double noise = 0;
+  double clipped = 0;
+  for (int64_t i = 0; i < std::ssize(grids); ++i) {
+    const Distribution distribution = Part(digest, range.per_channel, i).ToDistribution();
+    if (distribution.bins().empty()) continue;
+    weight += distribution.total();
+    noise += GridLoss<SquaredLoss>(distribution.bins(), grids[i]);
+    clipped += ClippedWeight(distribution, grids[i]);
+  }
+  if (weight == 0) return std::nullopt;
+  const double signal = weight * (digest.total.variance + digest.total.mean * digest.total.mean);
+  return Cost{noise > 0 ? 10 * std::log10(signal / noise) : std::numeric_limits<double>::infinity(),
+              std::clamp(clipped / weight, 0.0, 1.0)};
 }
 
 }  // namespace calibrant

@@ -1,17 +1,11 @@
 #include "kernels/ranges/recipe.h"
 
-#include <fmt/format.h>
-
 #include <cmath>
-#include <utility>
 
 #include "kernels/base/status.h"
 
 namespace calibrant {
 namespace {
-
-constexpr std::pair<Method, std::string_view> kMethods[] = {
-    {Method::kSigma, "sigma"}, {Method::kMinMax, "minmax"}, {Method::kFixed, "fixed"}};
 
 absl::Status ValidateFixedRange(const Recipe& recipe) {
   if (recipe.min.empty() || recipe.min.size() != recipe.max.size()) {
@@ -31,31 +25,30 @@ absl::Status ValidateFixedRange(const Recipe& recipe) {
 
 }  // namespace
 
-std::string_view NameOf(Method method) {
-  for (const auto& [known, name] : kMethods) {
-    if (known == method) return name;
-  }
-  return "unknown";
-}
-
-absl::StatusOr<Method> ParseMethod(std::string_view name) {
-  std::vector<std::string_view> names;
-  for (const auto& [method, known] : kMethods) {
-    if (known == name) return method;
-    names.push_back(known);
-  }
-  return InvalidArgument("method '{}' is not one of {}", name, fmt::join(names, ", "));
+Method Recipe::ChosenMethod() const {
+  if (method != Method::kDefault) return method;
+  return format == Format::kInt ? Method::kSigma : Method::kMinMax;
 }
 
 absl::Status Recipe::Validate() const {
   if (bits < 2 || bits > 16) return InvalidArgument("bits must be 2 to 16, got {}", bits);
   if (!std::isfinite(k) || k <= 0) return InvalidArgument("k must be above 0, got {}", k);
+  if (!(percentile > 0 && percentile <= 100)) {
+    return InvalidArgument("percentile must be above 0 and at most 100, got {}", percentile);
+  }
+  if (format != Format::kInt && (bits != 8 || narrow_range)) {
+    return InvalidArgument("bits and narrow_range are for format int, not {}", NameOf(format));
+  }
+  if (narrow_range && convention != Convention::kTensorFlow &&
+      !(convention == Convention::kPyTorch && symmetric)) {
+    return InvalidArgument("narrow_range needs convention tensorflow, or pytorch with symmetric");
+  }
   if (decimals && (*decimals < 0 || *decimals > 15)) {
     return InvalidArgument("decimals must be 0 to 15, got {}", *decimals);
   }
   if (method == Method::kFixed) return ValidateFixedRange(*this);
   if (!min.empty() || !max.empty()) {
-    return InvalidArgument("min and max need method fixed, not {}", NameOf(method));
+    return InvalidArgument("min and max need method fixed, not {}", NameOf(ChosenMethod()));
   }
   return absl::OkStatus();
 }
@@ -68,9 +61,13 @@ absl::Status Recipe::CheckChannels(int64_t channel_count) const {
 }
 
 std::string Recipe::ToString() const {
-  std::string text(NameOf(method));
-  if (method == Method::kSigma) text += fmt::format(" k={}", k);
-  text += fmt::format(", {} bits", bits);
+  std::string text(NameOf(ChosenMethod()));
+  if (ChosenMethod() == Method::kSigma) text += fmt::format(" k={}", k);
+  if (method == Method::kPercentile) text += fmt::format(" {}", percentile);
+  text +=
+      format == Format::kInt ? fmt::format(", {} bits", bits) : fmt::format(", {}", NameOf(format));
+  if (format == Format::kInt && convention != Convention::kTensorFlow)
+    text += fmt::format(", {}", NameOf(convention));
   if (narrow_range) text += ", narrow";
   if (symmetric) text += ", symmetric";
   if (IsPerChannel()) text += ", per channel";

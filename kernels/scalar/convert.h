@@ -54,6 +54,16 @@ CALIBRANT_HOST_DEVICE float Widen(T x) {
   }
 }
 
+// The same value, in a type that has arithmetic.
+template <typename T>
+CALIBRANT_HOST_DEVICE auto AsNumber(T x) {
+  if constexpr (std::is_class_v<T>) {
+    return Widen(x);
+  } else {
+    return x;
+  }
+}
+
 // Rounds to nearest, ties to even. A finite value saturates at the type's
 // largest finite value; infinities and NaN stay what they are.
 template <typename T>

@@ -3,26 +3,72 @@
 #pragma once
 
 #include <cmath>
+#include <cstdint>
 
 #include "kernels/base/host_device.h"
 #include "kernels/scalar/convert.h"
 
 namespace calibrant {
 
-// The levels of TensorFlow's FakeQuantWithMinMaxVars. The default is the grid
-// of an all-zero range.
+// Whose arithmetic takes a value to its level.
+enum class Rule { kTensorFlow, kPyTorch, kOnnx, kFp8E4M3, kFp8E5M2 };
+
+// The levels that values are rounded to.
 struct Grid {
-  float lo = 0;     // The lowest level's value.
-  float hi = 0;     // The highest level's value.
-  float scale = 1;  // The distance between levels.
-  float zero = 0;   // How many levels lie below zero.
+  // The ends. TensorFlow clamps values, and the others clamp multiples of the
+  // scale, so that is what these are.
+  float lo = 0;
+  float hi = 0;
+  float scale = 1;
+  float extra = 0;  // TensorFlow: how many levels lie below zero. PyTorch: 1 / scale.
+  Rule rule = Rule::kTensorFlow;
 };
 
+struct Fp8Format {
+  float greatest;
+  uint32_t least_normal_bits;  // As a float32.
+  int fraction_bits;
+};
+
+CALIBRANT_HOST_DEVICE constexpr Fp8Format Fp8FormatOf(Rule rule) {
+  return rule == Rule::kFp8E4M3 ? Fp8Format{448, (127 - 6) << 23, 3}
+                                : Fp8Format{57344, (127 - 14) << 23, 2};
+}
+
+// Ties to even, for `x` within the format's range. Adding a power of two whose
+// last place is the format's makes the processor do the rounding.
+CALIBRANT_HOST_DEVICE inline float RoundToFp8(float x, Fp8Format format) {
+  const uint32_t binade = Greater(MagnitudeBits(x) & kInfinityBits, format.least_normal_bits);
+  const auto shift = BitCast<float>(binade + ((23U - format.fraction_bits) << 23));
+  return copysignf((fabsf(x) + shift) - shift, x);
+}
+
+// What the rule compares with the grid's ends.
+CALIBRANT_HOST_DEVICE inline float Unclamped(float x, const Grid& grid) {
+  switch (grid.rule) {
+    case Rule::kTensorFlow: return x;
+    case Rule::kPyTorch: return rintf(x * grid.extra);
+    case Rule::kOnnx: return rintf(x / grid.scale);
+    default: return x / grid.scale;
+  }
+}
+
 // NaN stays NaN, and infinities saturate.
-CALIBRANT_HOST_DEVICE inline float FakeQuantizeValue(float x, Grid grid) {
+CALIBRANT_HOST_DEVICE inline float FakeQuantizeValue(float x, const Grid& grid) {
   if (IsNan(x)) return x;
-  const float clamped = Lesser(Greater(x, grid.lo), grid.hi);
-  return floorf(((clamped - grid.lo) / grid.scale - grid.zero) + 0.5F) * grid.scale;
+  const float clamped = Lesser(Greater(Unclamped(x, grid), grid.lo), grid.hi);
+  switch (grid.rule) {
+    case Rule::kTensorFlow:
+      return floorf(((clamped - grid.lo) / grid.scale - grid.extra) + 0.5F) * grid.scale;
+    case Rule::kPyTorch:
+    case Rule::kOnnx: return (clamped + 0.0F) * grid.scale;  // An integer has no -0.
+    default: return RoundToFp8(clamped, Fp8FormatOf(grid.rule)) * grid.scale;
+  }
+}
+
+CALIBRANT_HOST_DEVICE inline bool IsClipped(float x, const Grid& grid) {
+  const float unclamped = Unclamped(x, grid);
+  return unclamped < grid.lo || unclamped > grid.hi;
 }
 
 // The gradients of a range's two ends.
@@ -37,13 +83,15 @@ struct RangeGradient {
 };
 
 // The straight-through estimator. Returns the gradient of `x`, and adds the
-// upstream gradient of a clipped value to the end that clipped it.
-CALIBRANT_HOST_DEVICE inline float Backpropagate(float x, float upstream, Grid grid,
+// upstream gradient of a clipped value to the end that clipped it. TensorFlow's
+// all-zero range passes everything.
+CALIBRANT_HOST_DEVICE inline float Backpropagate(float x, float upstream, const Grid& grid,
                                                  RangeGradient& range) {
-  if (grid.lo == grid.hi || (grid.lo <= x && x <= grid.hi)) return upstream;
-  if (x < grid.lo) range.min += upstream;
-  if (x > grid.hi) range.max += upstream;
-  return copysignf(0, upstream);  // TensorFlow multiplies by zero.
+  const float unclamped = Unclamped(x, grid);
+  if (grid.lo == grid.hi || (grid.lo <= unclamped && unclamped <= grid.hi)) return upstream;
+  if (unclamped < grid.lo) range.min += upstream;
+  if (unclamped > grid.hi) range.max += upstream;
+  return copysignf(0, upstream);  // The frameworks multiply by zero.
 }
 
 }  // namespace calibrant

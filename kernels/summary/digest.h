@@ -41,6 +41,8 @@ struct Digest {
   std::vector<WeightedMoments> channels;      // Empty until something is added.
   std::vector<WeightedHistogram> histograms;  // As in Summary.
 
+  bool extremes_bound_values = true;  // Averaged ones do not. Not encoded.
+
   // Adds one step. All that is added must have the same form.
   void Add(const Summary& step, double weight, Options options);
   void Add(const Digest& other, double weight, Options options);

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
+
+#include "kernels/base/enum_names.h"
 
 namespace calibrant {
 
@@ -14,9 +15,12 @@ constexpr int64_t HistogramCount(HistogramMode mode, int64_t channel_count) {
   return mode == HistogramMode::kTensor ? 1 : 0;
 }
 
-constexpr std::string_view NameOf(HistogramMode mode) {
-  if (mode == HistogramMode::kTensor) return "tensor";
-  return mode == HistogramMode::kChannel ? "channel" : "none";
-}
+template <>
+struct EnumNames<HistogramMode> {
+  static constexpr std::pair<HistogramMode, std::string_view> kAll[] = {
+      {HistogramMode::kTensor, "tensor"},
+      {HistogramMode::kChannel, "channel"},
+      {HistogramMode::kNone, "none"}};
+};
 
 }  // namespace calibrant

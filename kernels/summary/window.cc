@@ -48,7 +48,7 @@ void Window::Add(int64_t step, Summary summary) {
 }
 
 Digest Window::Read(bool with_histograms) const {
-  Digest digest;
+  Digest digest = {.extremes_bound_values = spec_.kind != Kind::kDecay};
   if (open_.empty()) return digest;
   const Digest::Options options = {
       spec_.kind == Kind::kDecay ? Digest::Extremes::kAveraged : Digest::Extremes::kOverall,

@@ -54,6 +54,14 @@ absl::Status ValidateLengths(const Shape& shape, const std::vector<int64_t>& len
 
 }  // namespace
 
+void AppendNonZero(DType dtype, std::span<const std::byte> data, std::vector<uint8_t>& keep) {
+  VisitType(dtype, [&]<typename T>(T) {
+    for (const T x : std::span(reinterpret_cast<const T*>(data.data()), data.size() / sizeof(T))) {
+      keep.push_back(AsNumber(x) != 0 ? 1 : 0);
+    }
+  });
+}
+
 absl::StatusOr<Selection> Selection::Create(const Shape& shape, Options options) {
   Selection selection;
   if (options.mask) {

@@ -3,12 +3,17 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/tensor/dtype.h"
 #include "kernels/tensor/shape.h"
 
 namespace calibrant {
+
+// Appends a byte for each element of `data`: 1 if it is not zero, and else 0.
+void AppendNonZero(DType dtype, std::span<const std::byte> data, std::vector<uint8_t>& keep);
 
 // Never as large as the tensor unless its mask is. Immutable.
 class Selection {

@@ -42,14 +42,41 @@ struct Tensor {
   Shape shape;
   std::vector<std::byte> data;
 
+  static Tensor Zeros(DType dtype, Shape shape) {
+    const int64_t bytes = ElementCount(shape) * SizeOf(dtype);
+    return {dtype, std::move(shape), std::vector<std::byte>(bytes)};
+  }
+
   TensorView view() const { return {dtype, data.data(), shape, {}}; }
 
   // The elements, or none if they are not of type T.
   template <typename T>
   std::span<const T> values() const {
-    if (dtype != kDTypeOf<T>) return {};
+    return dtype == kDTypeOf<T> ? elements<T>() : std::span<const T>();
+  }
+
+  // The data read as T, whatever the type.
+  template <typename T>
+  std::span<const T> elements() const {
     return {reinterpret_cast<const T*>(data.data()), data.size() / sizeof(T)};
   }
+  template <typename T>
+  std::span<T> elements() {
+    return {reinterpret_cast<T*>(data.data()), data.size() / sizeof(T)};
+  }
+};
+
+// Some elements of a dense tensor, in row-major order.
+struct SparseTensor {
+  Tensor indices;  // int64, shaped [n, rank].
+  Tensor values;   // Shaped [n].
+  Shape shape;     // The dense tensor's.
+};
+
+// The largest values along a tensor's last axis, and where on it they lie.
+struct TopValues {
+  Tensor values;
+  Tensor indices;  // int64.
 };
 
 // Widens `count` elements of any type.
