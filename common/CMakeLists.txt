@@ -1,4 +1,5 @@
 add_library(calibrant_common
+  assembler.cc
   chunks.cc
   name.cc
   protos.cc
@@ -8,6 +9,9 @@ target_link_libraries(calibrant_common PUBLIC calibrant_protos calibrant_types)
 
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
+
+add_library(calibrant_json json.cc)
+target_link_libraries(calibrant_json PUBLIC calibrant_common nlohmann_json::nlohmann_json)
 
 add_library(calibrant_files
   files/file.cc

@@ -13,6 +13,17 @@ v1::Tensor TensorHead(DType dtype, const Shape& shape) {
   return tensor;
 }
 
+absl::Status ReadChunkData(const TensorSource& source, int64_t offset, std::string& out) {
+  out.resize(std::min(kChunkBytes, source.bytes() - offset));
+  return source.read(offset, std::as_writable_bytes(std::span(out)));
+}
+
+absl::Status CheckHoldable(std::string_view what, int64_t bytes, int64_t max_bytes) {
+  if (bytes <= max_bytes) return absl::OkStatus();
+  return ResourceExhausted("{} would hold {} bytes, and the server's --max-tensor-bytes is {}",
+                           what, bytes, max_bytes);
+}
+
 absl::StatusOr<ChunkCounter> ChunkCounter::Begin(v1::Tensor& tensor) {
   if (!v1::DataType_IsValid(tensor.dtype())) {
     return InvalidArgument("dtype {} is unknown", static_cast<int>(tensor.dtype()));

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "calibrant/v1/tensor.pb.h"
+#include "common/tensor_source.h"
 #include "kernels/tensor/dtype.h"
 #include "kernels/tensor/shape.h"
 
@@ -17,6 +18,12 @@ inline constexpr int64_t kMaxMessageBytes = 4 << 20;
 
 // A Tensor message without data.
 v1::Tensor TensorHead(DType dtype, const Shape& shape);
+
+// Reads up to a chunk of `source`, from `offset` on.
+absl::Status ReadChunkData(const TensorSource& source, int64_t offset, std::string& out);
+
+// Fails if `what` would hold more than the server's --max-tensor-bytes.
+absl::Status CheckHoldable(std::string_view what, int64_t bytes, int64_t max_bytes);
 
 // Checks that the parts of a tensor add up to its shape.
 class ChunkCounter {

@@ -77,6 +77,14 @@ std::string_view KeyOf(std::string_view name) {
   return name;
 }
 
+std::string NameOfKey(std::string_view key) {
+  return fmt::format("{}{}", key, KeyOf(key) == key ? "" : ":0");
+}
+
+absl::Status ValidateTag(std::string_view tag) {
+  return tag.empty() ? InvalidArgument("the tag is empty") : ValidateText(tag);
+}
+
 absl::StatusOr<std::string> PrefixOf(std::string_view scope) {
   RETURN_IF_ERROR(Annotate(ValidateText(scope), "scope " + Printable(scope)));
   return JoinName(scope, "");

@@ -20,6 +20,12 @@ absl::Status ValidateName(std::string_view name);
 // What identifies a name: `b` and `b:0` are one tensor, and `b:1` is another.
 std::string_view KeyOf(std::string_view name);
 
+// A spelling whose key is `key`, even if that ends in ":0".
+std::string NameOfKey(std::string_view key);
+
+// A snapshot's tag is text like a name's, and not empty.
+absl::Status ValidateTag(std::string_view tag);
+
 // What the names in `scope` begin with: nothing, or the scope and one slash.
 absl::StatusOr<std::string> PrefixOf(std::string_view scope);
 

@@ -15,28 +15,15 @@ std::vector<T> ToVector(const google::protobuf::RepeatedField<T>& field) {
   return {field.begin(), field.end()};
 }
 
-// The error for an enum's value that this program has no code for.
-absl::Status Unserved(std::string_view field, int number, const std::string& name) {
-  if (name.empty()) return InvalidArgument("{} {} is unknown", field, number);
-  return Unimplemented("{} {} is not available in this version", field, name);
-}
-
-absl::StatusOr<Method> MethodOf(v1::Recipe::Method method) {
-  switch (method) {
-    case v1::Recipe::METHOD_UNSPECIFIED:
-    case v1::Recipe::METHOD_SIGMA: return Method::kSigma;
-    case v1::Recipe::METHOD_MINMAX: return Method::kMinMax;
-    case v1::Recipe::METHOD_FIXED: return Method::kFixed;
-    default: return Unserved("method", method, v1::Recipe::Method_Name(method));
-  }
-}
-
 }  // namespace
 
 v1::Recipe ToProto(const Recipe& recipe) {
   v1::Recipe proto;
   proto.set_method(static_cast<v1::Recipe::Method>(recipe.method));
-  if (recipe.method == Method::kSigma) proto.set_k(recipe.k);
+  if (recipe.ChosenMethod() == Method::kSigma) proto.set_k(recipe.k);
+  if (recipe.method == Method::kPercentile) proto.set_percentile(recipe.percentile);
+  proto.set_format(static_cast<v1::Recipe::Format>(recipe.format));
+  proto.set_convention(static_cast<v1::Recipe::Convention>(recipe.convention));
   Copy(recipe.min, proto.mutable_min());
   Copy(recipe.max, proto.mutable_max());
   proto.set_bits(recipe.bits);
@@ -48,15 +35,6 @@ v1::Recipe ToProto(const Recipe& recipe) {
 }
 
 absl::StatusOr<Recipe> FromProto(const v1::Recipe& proto) {
-  if (const auto format = proto.format();
-      format != v1::Recipe::FORMAT_UNSPECIFIED && format != v1::Recipe::FORMAT_INT) {
-    return Unserved("format", format, v1::Recipe::Format_Name(format));
-  }
-  if (const auto convention = proto.convention();
-      convention != v1::Recipe::CONVENTION_UNSPECIFIED &&
-      convention != v1::Recipe::CONVENTION_TENSORFLOW) {
-    return Unserved("convention", convention, v1::Recipe::Convention_Name(convention));
-  }
   if (proto.min_size() > kMaxChannels) {
     return InvalidArgument("the recipe has {} fixed ranges; at most {} channels are allowed",
                            proto.min_size(), kMaxChannels);
@@ -66,12 +44,47 @@ absl::StatusOr<Recipe> FromProto(const v1::Recipe& proto) {
                    .narrow_range = proto.narrow_range(),
                    .symmetric = proto.symmetric(),
                    .per_channel = proto.per_channel()};
-  ASSIGN_OR_RETURN(recipe.method, MethodOf(proto.method()));
+  ASSIGN_OR_RETURN(recipe.method, EnumOf<Method>("method", proto.method(), Method::kDefault));
+  ASSIGN_OR_RETURN(recipe.format, EnumOf<Format>("format", proto.format(), Format::kInt));
+  ASSIGN_OR_RETURN(recipe.convention,
+                   EnumOf<Convention>("convention", proto.convention(), Convention::kTensorFlow));
+  if (proto.has_percentile()) recipe.percentile = proto.percentile();
   if (proto.has_k()) recipe.k = proto.k();
   if (proto.has_bits()) recipe.bits = proto.bits();
   if (proto.has_decimals()) recipe.decimals = proto.decimals();
   RETURN_IF_ERROR(recipe.Validate());
   return recipe;
+}
+
+v1::Range ToProto(const Range& range) {
+  v1::Range proto;
+  Copy(range.min, proto.mutable_min());
+  Copy(range.max, proto.mutable_max());
+  Copy(range.scale, proto.mutable_scale());
+  Copy(range.zero_point, proto.mutable_zero_point());
+  proto.set_per_channel(range.per_channel);
+  return proto;
+}
+
+Range FromProto(const v1::Range& proto) {
+  return {ToVector(proto.min()), ToVector(proto.max()), ToVector(proto.scale()),
+          ToVector(proto.zero_point()), proto.per_channel()};
+}
+
+v1::Snapshot ToProto(const Snapshot& snapshot) {
+  v1::Snapshot proto;
+  proto.set_scope(snapshot.scope);
+  proto.set_tag(snapshot.tag);
+  proto.mutable_create_time()->set_seconds(
+      std::chrono::system_clock::to_time_t(snapshot.create_time));
+  proto.set_tensor_count(snapshot.tensor_count);
+  return proto;
+}
+
+Snapshot FromProto(const v1::Snapshot& proto) {
+  return {proto.scope(), proto.tag(),
+          std::chrono::system_clock::from_time_t(proto.create_time().seconds()),
+          proto.tensor_count()};
 }
 
 v1::Settings ToProto(const Settings& settings) {
@@ -95,12 +108,8 @@ absl::StatusOr<Settings> FromProto(const v1::Settings& proto) {
   if (proto.has_axis()) settings.axis = proto.axis();
   if (proto.window().has_last()) settings.window = WindowSpec::Last(proto.window().last());
   if (proto.window().has_decay()) settings.window = WindowSpec::Decay(proto.window().decay());
-  if (!v1::Settings::HistogramMode_IsValid(proto.histogram())) {
-    return Unserved("histogram", proto.histogram(), "");
-  }
-  if (proto.histogram() != v1::Settings::HISTOGRAM_MODE_UNSPECIFIED) {
-    settings.histogram = static_cast<HistogramMode>(proto.histogram());
-  }
+  ASSIGN_OR_RETURN(settings.histogram,
+                   EnumOf<HistogramMode>("histogram", proto.histogram(), HistogramMode::kTensor));
   if (proto.has_valid_range()) {
     settings.valid_range = {proto.valid_range().min(), proto.valid_range().max()};
   }
@@ -122,14 +131,9 @@ v1::Stats ToProto(const Stats& stats) {
   proto.set_excluded_count(stats.excluded_count);
   proto.set_late_count(stats.late_count);
   if (stats.last_step) proto.set_last_step(*stats.last_step);
-  if (stats.range) {
-    v1::Range& range = *proto.mutable_range();
-    Copy(stats.range->min, range.mutable_min());
-    Copy(stats.range->max, range.mutable_max());
-    Copy(stats.range->scale, range.mutable_scale());
-    Copy(stats.range->zero_point, range.mutable_zero_point());
-    range.set_per_channel(stats.range->per_channel);
-  }
+  if (stats.range) *proto.mutable_range() = ToProto(*stats.range);
+  if (stats.sqnr_db) proto.set_sqnr_db(*stats.sqnr_db);
+  if (stats.clipped_fraction) proto.set_clipped_fraction(*stats.clipped_fraction);
   if (stats.channels) {
     v1::ChannelStats& channels = *proto.mutable_channels();
     Copy(stats.channels->count, channels.mutable_count());
@@ -162,10 +166,9 @@ absl::StatusOr<Stats> FromProto(const v1::Stats& proto) {
                  .excluded_count = proto.excluded_count(),
                  .late_count = proto.late_count()};
   if (proto.has_last_step()) stats.last_step = proto.last_step();
-  if (const v1::Range& range = proto.range(); proto.has_range()) {
-    stats.range = {ToVector(range.min()), ToVector(range.max()), ToVector(range.scale()),
-                   ToVector(range.zero_point()), range.per_channel()};
-  }
+  if (proto.has_range()) stats.range = FromProto(proto.range());
+  if (proto.has_sqnr_db()) stats.sqnr_db = proto.sqnr_db();
+  if (proto.has_clipped_fraction()) stats.clipped_fraction = proto.clipped_fraction();
   if (const v1::ChannelStats& channels = proto.channels(); proto.has_channels()) {
     stats.channels = {ToVector(channels.count()),     ToVector(channels.mean()),
                       ToVector(channels.std()),       ToVector(channels.min()),

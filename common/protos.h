@@ -3,15 +3,24 @@
 #pragma once
 
 #include "absl/status/statusor.h"
+#include "calibrant/v1/scope.pb.h"
 #include "calibrant/v1/stats.pb.h"
 #include "calibrant/v1/stream.pb.h"
 #include "common/settings.h"
+#include "common/snapshot.h"
 #include "common/stats.h"
+#include "kernels/base/status.h"
 
 namespace calibrant {
 
 v1::Recipe ToProto(const Recipe& recipe);
 absl::StatusOr<Recipe> FromProto(const v1::Recipe& proto);
+
+v1::Range ToProto(const Range& range);
+Range FromProto(const v1::Range& proto);
+
+v1::Snapshot ToProto(const Snapshot& snapshot);
+Snapshot FromProto(const v1::Snapshot& proto);
 
 v1::Settings ToProto(const Settings& settings);
 absl::StatusOr<Settings> FromProto(const v1::Settings& proto);
@@ -21,6 +30,16 @@ absl::StatusOr<Stats> FromProto(const v1::Stats& proto);
 
 v1::Refusal ToProto(int64_t sequence, const absl::Status& status);
 absl::Status FromProto(const v1::Refusal& proto);
+
+// An enum of the wire as ours, which has the same numbers. 0 is `unspecified`.
+template <typename Enum>
+absl::StatusOr<Enum> EnumOf(std::string_view field, int number, std::optional<Enum> unspecified) {
+  if (number == 0 && unspecified) return *unspecified;
+  for (const auto& [known, name] : EnumNames<Enum>::kAll) {
+    if (static_cast<int>(known) == number) return known;
+  }
+  return InvalidArgument("{} {} is unknown", field, number);
+}
 
 // The `recipe` field of a message, which may be absent.
 template <typename Message>

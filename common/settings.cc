@@ -29,8 +29,23 @@ absl::Status Settings::Validate() const {
                            valid_range->max);
   }
   if (!recipe) return absl::OkStatus();
-  if (recipe->IsPerChannel() && !axis) return InvalidArgument("a per_channel recipe needs an axis");
-  return recipe->Validate();
+  RETURN_IF_ERROR(recipe->Validate());
+  return CheckServes(*recipe);
+}
+
+absl::Status Settings::CheckServes(const Recipe& wanted) const {
+  const bool per_channel = wanted.IsPerChannel();
+  if (per_channel && !axis) {
+    return InvalidArgument("a per_channel recipe needs a channel axis; declare the name with one{}",
+                           wanted.NeedsHistogram() ? ", and with histogram=channel" : "");
+  }
+  if (wanted.NeedsHistogram() &&
+      (per_channel ? histogram != HistogramMode::kChannel : histogram == HistogramMode::kNone)) {
+    return InvalidArgument("method {}{} needs a histogram; declare the name with histogram={}",
+                           NameOf(wanted.method), per_channel ? " per channel" : "",
+                           per_channel ? "channel" : "tensor");
+  }
+  return absl::OkStatus();
 }
 
 bool Settings::TracksLike(Settings other) const {

@@ -34,6 +34,10 @@ struct Settings {
 
   absl::Status Validate() const;
 
+  // Checks that a name with these settings can serve `wanted`. The error says
+  // what to declare.
+  absl::Status CheckServes(const Recipe& wanted) const;
+
   // Equality, but for the recipe.
   bool TracksLike(Settings other) const;
 

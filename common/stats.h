@@ -43,6 +43,9 @@ struct Stats {
   std::optional<int64_t> last_step;
   std::optional<Range> range;  // None while the recipe lacks data.
   std::optional<ChannelStats> channels;
+  // What the recipe would cost. Only Get and List estimate it, from the histogram.
+  std::optional<double> sqnr_db;
+  std::optional<double> clipped_fraction;
   Settings settings;
   Recipe recipe;                  // The one that gave `range`.
   std::optional<Bins> histogram;  // When asked for.

@@ -8,21 +8,26 @@ find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 # The state and its rules, without a network.
 add_library(calibrant_core
   device.cc
+  exports/export.cc
+  exports/formats.cc
+  exports/safetensors_writer.cc
   ingest/held_tensor.cc
   ingest/incoming_batch.cc
   ingest/session.cc
   registry/batch.cc
   registry/reading.cc
   registry/registry.cc
+  registry/snapshots.cc
   registry/tensor_state.cc
   registry/tensor_table.cc
   registry/writer_table.cc
   store/file_lock.cc
   store/sqlite_connection.cc
+  store/sqlite_schema.cc
   store/sqlite_store.cc)
 target_link_libraries(calibrant_core
   PUBLIC calibrant_common calibrant_kernels
-  PRIVATE spdlog::spdlog SQLite::SQLite3)
+  PRIVATE calibrant_json spdlog::spdlog SQLite::SQLite3)
 
 add_library(calibrant_serving
   endpoint.cc
@@ -31,7 +36,7 @@ add_library(calibrant_serving
   rpc/handlers.cc
   rpc/service.cc
   rpc/stream_reactor.cc
-  rpc/value_reactor.cc
+  rpc/tensor_handlers.cc
   rpc/worker_pool.cc
   server.cc)
 target_link_libraries(calibrant_serving

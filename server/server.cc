@@ -53,7 +53,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options,
     if (!status.ok())
       spdlog::error("a commit failed, and its streams must resend: {}", MessageOf(status));
   };
-  ASSIGN_OR_RETURN(server->registry_, Registry::Open(std::move(store), {.on_commit = on_commit}));
+  server->registry_ =
+      std::make_unique<Registry>(std::move(store), Registry::Options{.on_commit = on_commit});
   RETURN_IF_ERROR(server->ServeHttp(options));
   RETURN_IF_ERROR(server->ServeGrpc(options));
   server->ready_ = true;

@@ -1,5 +1,5 @@
 find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
+
 
 add_executable(calibrant
   arguments.cc
@@ -8,9 +8,10 @@ add_executable(calibrant
   main.cc
   progress.cc
   quantize.cc
+  report.cc
   sketch.cc
   tables.cc)
 set_source_files_properties(arguments.cc
   PROPERTIES COMPILE_DEFINITIONS CALIBRANT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(calibrant
-  PRIVATE calibrant_client calibrant_files CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PRIVATE calibrant_client calibrant_files calibrant_json CLI11::CLI11)

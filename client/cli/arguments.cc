@@ -17,13 +17,26 @@ T OrThrow(const char* flag, absl::StatusOr<T> parsed) {
   return *std::move(parsed);
 }
 
+// `value` is an Enum, or an optional one.
+template <typename Enum, typename Value>
+CLI::Option* AddEnumFlag(CLI::App& command, const char* flag, Value& value, const char* help) {
+  std::vector<std::string> names;
+  for (const auto& each : EnumNames<Enum>::kAll) names.emplace_back(each.second);
+  const auto set = [&value](const std::string& name) {
+    for (const auto& each : EnumNames<Enum>::kAll) {
+      if (each.second == name) value = each.first;
+    }
+  };
+  return command.add_option_function<std::string>(flag, set, help)->check(CLI::IsMember(names));
+}
+
 void AddRecipeFlags(CLI::App& command, Recipe& recipe) {
   CLI::App& group =
       *command.add_option_group("Recipe", "With none of these, the name's own recipe applies");
-  group.add_option_function<std::string>(
-      "--method",
-      [&](const std::string& name) { recipe.method = OrThrow("--method", ParseMethod(name)); },
-      "sigma (the default), minmax or fixed");
+  AddEnumFlag<Method>(group, "--method", recipe.method,
+                      "How the range is found (sigma; minmax for FP8)");
+  group.add_option("--percentile", recipe.percentile,
+                   "For percentile: the percent of values to hold (99.99)");
   group.add_option("-k,--k", recipe.k, "For sigma: standard deviations on each side (3)");
   group
       .add_option("--min", recipe.min, "For fixed: a number, or one a channel with commas between")
@@ -35,20 +48,13 @@ void AddRecipeFlags(CLI::App& command, Recipe& recipe) {
   group.add_flag("--symmetric", recipe.symmetric, "Centre the range on zero");
   group.add_flag("--per-channel", recipe.per_channel, "One range for each channel");
   group.add_option("--decimals", recipe.decimals, "Round the range to this many decimals");
-  // They have one value each so far, and are accepted so that scripts can be explicit.
-  group.add_option("--format", "The number format")
-      ->type_name("TEXT")
-      ->check(CLI::IsMember({"int"}));
-  group.add_option("--convention", "Whose arithmetic to match")
-      ->type_name("TEXT")
-      ->check(CLI::IsMember({"tensorflow"}));
+  AddEnumFlag<Format>(group, "--format", recipe.format, "The number format (int)");
+  AddEnumFlag<Convention>(group, "--convention", recipe.convention,
+                          "Whose arithmetic to match (tensorflow)");
 }
 
-void AddInputFlags(CLI::App& command, Arguments& arguments) {
-  SettingsFlags& settings = arguments.settings;
+void AddSettingsFlags(CLI::App& command, SettingsFlags& settings) {
   command.add_option("--axis", settings.axis, "The channel axis; negative counts from the end");
-  command.add_option("--step", arguments.step, "The step that the data belongs to (the next)");
-
   CLI::App& created = *command.add_option_group("Settings", "Fixed when the name is created");
   created.add_option_function<std::string>(
       "--window",
@@ -56,17 +62,8 @@ void AddInputFlags(CLI::App& command, Arguments& arguments) {
         settings.window = OrThrow("--window", WindowSpec::Parse(text));
       },
       "all (the default), last:N or decay:D");
-  created
-      .add_option_function<std::string>(
-          "--histogram",
-          [&](const std::string& name) {
-            for (const auto mode :
-                 {HistogramMode::kTensor, HistogramMode::kChannel, HistogramMode::kNone}) {
-              if (name == NameOf(mode)) settings.histogram = mode;
-            }
-          },
-          "Which histograms to keep (tensor)")
-      ->check(CLI::IsMember({"tensor", "channel", "none"}));
+  AddEnumFlag<HistogramMode>(created, "--histogram", settings.histogram,
+                             "Which histograms to keep (tensor)");
   created
       .add_option_function<std::pair<float, float>>(
           "--valid-range",
@@ -77,7 +74,11 @@ void AddInputFlags(CLI::App& command, Arguments& arguments) {
       ->delimiter(',')
       ->type_name("MIN,MAX");
   created.add_flag("--keep-last", settings.keep_last, "Keep the newest batch itself");
+}
 
+void AddInputFlags(CLI::App& command, Arguments& arguments) {
+  AddSettingsFlags(command, arguments.settings);
+  command.add_option("--step", arguments.step, "The step that the data belongs to (the next)");
   CLI::App& text = *command.add_option_group("Text files", "Needed only where a file is ambiguous");
   text.add_option_function<std::string>(
           "--decimal-mark",
@@ -108,6 +109,53 @@ void AddCommonFlags(CLI::App& app, Arguments& arguments) {
   app.add_flag("--json", arguments.json, "Print JSON");
 }
 
+void DefineScopeCommands(CLI::App& app, Arguments& arguments) {
+  const auto add = [&](Command command, const char* name, const char* help) -> CLI::App& {
+    CLI::App& sub = AddCommand(app, arguments, command, name, help);
+    sub.add_option("SCOPE", arguments.name)
+        ->required(command != Command::kList && command != Command::kReport);
+    return sub;
+  };
+  add(Command::kList, "list", "Show the names in a scope");
+  add(Command::kReport, "report", "Rank a scope's tensors by what quantizing would cost");
+
+  CLI::App& snapshot =
+      add(Command::kSnapshot, "snapshot", "Take a snapshot of a scope, or list its snapshots");
+  CLI::Option* tag = snapshot.add_option("TAG", arguments.snapshot, "Without it, they are listed");
+  snapshot.add_flag("--delete", arguments.delete_snapshot, "Delete the snapshot instead")
+      ->needs(tag);
+  add(Command::kRestore, "restore", "Roll a scope back to a snapshot")
+      .add_option("TAG", arguments.snapshot)
+      ->required();
+  add(Command::kCompare, "compare", "Show each name's drift since a snapshot")
+      .add_option("TAG", arguments.snapshot)
+      ->required();
+
+  CLI::App& exported = add(Command::kExport, "export", "Write a scope's ranges for another tool");
+  AddEnumFlag<ExportFormat>(exported, "--to", arguments.export_format, "Who will load it")
+      ->required();
+  exported.add_option("-o,--output", arguments.output, "The file to write")->required();
+  exported
+      .add_option_function<std::vector<std::string>>(
+          "--rename",
+          [&](const std::vector<std::string>& pairs) {
+            for (const std::string& pair : pairs) {
+              const size_t equals = pair.find('=');
+              if (equals == std::string::npos)
+                throw CLI::ValidationError("--rename", "it takes FROM=TO");
+              arguments.rename[pair.substr(0, equals)] = pair.substr(equals + 1);
+            }
+          },
+          "Export a name under another; may be repeated")
+      ->type_name("FROM=TO")
+      ->allow_extra_args(false);
+  exported
+      .add_option_function<std::string>(
+          "--missing", [&](const std::string& what) { arguments.skip_missing = what == "skip"; },
+          "For a tensor without data, or that the format cannot express (error)")
+      ->check(CLI::IsMember({"error", "skip"}));
+}
+
 void DefineCommands(CLI::App& app, Arguments& arguments, Recipe& recipe) {
   constexpr const char* kNameHelp =
       "scope/name, or the scope for the tensors of a .npz or .safetensors file";
@@ -135,20 +183,44 @@ void DefineCommands(CLI::App& app, Arguments& arguments, Recipe& recipe) {
                              "Show a name's statistics, range and histogram");
   get.add_option("NAME", arguments.name, "scope/name")->required();
 
-  CLI::App& list = AddCommand(app, arguments, Command::kList, "list", "Show the names in a scope");
-  list.add_option("SCOPE", arguments.name, "Default all");
+  CLI::App& declare = AddCommand(app, arguments, Command::kDeclare, "declare",
+                                 "Create a name, or store its default recipe");
+  declare.add_option("NAME", arguments.name, "scope/name")->required();
+  AddSettingsFlags(declare, arguments.settings);
 
   CLI::App& remove =
       AddCommand(app, arguments, Command::kDelete, "delete", "Delete a name or a scope");
   remove.add_option("NAME", arguments.name, "scope/name, or a scope with --recursive")->required();
   remove.add_flag("-r,--recursive", arguments.recursive, "Also delete every name under NAME");
 
-  for (CLI::App* each : {&observe, &quantize, &get, &list}) AddRecipeFlags(*each, recipe);
-  for (CLI::App* each : {&app, &observe, &quantize, &get, &list, &remove})
-    AddCommonFlags(*each, arguments);
+  DefineScopeCommands(app, arguments);
+  for (const char* name : {"observe", "quantize", "get", "declare", "list", "report", "export"}) {
+    AddRecipeFlags(*app.get_subcommand(name), recipe);
+  }
+  for (const char* name : {"quantize", "get", "list", "report", "export"}) {
+    app.get_subcommand(name)->add_option("--snapshot", arguments.snapshot,
+                                         "Read this snapshot, and change nothing");
+  }
+  for (CLI::App* each : app.get_subcommands({})) AddCommonFlags(*each, arguments);
+  AddCommonFlags(app, arguments);
+}
+
+// Null for a command that takes no recipe.
+const CLI::App* RecipeGroupOf(const CLI::App& command) {
+  const auto groups =
+      command.get_subcommands([](const CLI::App* each) { return each->get_group() == "Recipe"; });
+  return groups.empty() ? nullptr : groups.front();
 }
 
 }  // namespace
+
+Settings SettingsFlags::Over(Settings settings) const {
+  settings.window = window.value_or(settings.window);
+  settings.histogram = histogram.value_or(settings.histogram);
+  if (valid_range) settings.valid_range = valid_range;
+  settings.keep_last = settings.keep_last || keep_last;
+  return settings;
+}
 
 std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
   CLI::App app("Streams tensors to calibrant-server, and reads their quantization ranges.",
@@ -161,12 +233,13 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
-    const CLI::App& command = *app.get_subcommands().front();
-    if (arguments.command == Command::kDelete) return arguments;
-    const CLI::App& group = *command.get_option_group("Recipe");
-    if (group.count_all() == 0) return arguments;
-    if (group.count("--method") == 0 && group.count("--min") + group.count("--max") > 0)
-      recipe.method = Method::kFixed;
+    arguments.no_update = arguments.no_update || !arguments.snapshot.empty();
+    const CLI::App* group = RecipeGroupOf(*app.get_subcommands().front());
+    if (group == nullptr || group->count_all() == 0) return arguments;
+    if (recipe.method == Method::kDefault) {
+      if (group->count("--percentile") > 0) recipe.method = Method::kPercentile;
+      if (!recipe.min.empty() || !recipe.max.empty()) recipe.method = Method::kFixed;
+    }
     if (const absl::Status status = recipe.Validate(); !status.ok()) {
       throw CLI::ValidationError(TensorLabel(arguments.name), std::string(MessageOf(status)));
     }

@@ -1,11 +1,13 @@
 // What the command line asks for.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "common/export_format.h"
 #include "common/files/tensor_file.h"
 #include "common/settings.h"
 
@@ -19,10 +21,25 @@ struct SettingsFlags {
   std::optional<HistogramMode> histogram;
   std::optional<ValidRange> valid_range;
   bool keep_last = false;
+
+  // `settings` with all that was given but the axis.
+  Settings Over(Settings settings) const;
 };
 
 struct Arguments {
-  enum class Command { kObserve, kQuantize, kGet, kList, kDelete };
+  enum class Command {
+    kObserve,
+    kQuantize,
+    kGet,
+    kList,
+    kDelete,
+    kDeclare,
+    kReport,
+    kSnapshot,
+    kRestore,
+    kCompare,
+    kExport
+  };
 
   Command command = Command::kList;
   std::string address;
@@ -38,6 +55,11 @@ struct Arguments {
   std::string output;
   bool no_update = false;
   bool recursive = false;
+  std::string snapshot;  // A tag.
+  bool delete_snapshot = false;
+  ExportFormat export_format = ExportFormat::kJson;
+  std::map<std::string, std::string> rename;
+  bool skip_missing = false;
 };
 
 // The arguments, or the status to exit with once help or an error is printed.

@@ -31,17 +31,15 @@ absl::StatusOr<Target> FindTarget(const Client& client, const std::string& name,
                                   const Arguments& arguments) {
   const SettingsFlags& flags = arguments.settings;
   Target target = {.settings = {.axis = flags.axis}};
-  if (const absl::StatusOr<Stats> stats = client.Get(name); stats.ok()) {
+  if (const absl::StatusOr<Stats> stats =
+          client.Get(name, {.recipe = Recipe(), .snapshot = arguments.snapshot});
+      stats.ok()) {
     target = {stats->settings, stats->channels ? std::ssize(stats->channels->count) : 0};
     target.settings.recipe.reset();
   } else if (!absl::IsNotFound(stats.status())) {
     return stats.status();
   }
-  Settings& settings = target.settings;
-  settings.window = flags.window.value_or(settings.window);
-  settings.histogram = flags.histogram.value_or(settings.histogram);
-  if (flags.valid_range) settings.valid_range = flags.valid_range;
-  settings.keep_last = settings.keep_last || flags.keep_last;
+  target.settings = flags.Over(target.settings);
   return target;
 }
 
@@ -70,9 +68,8 @@ absl::Status Fit(Input& input, Target& target, const Arguments& arguments) {
   }
   const std::optional<int> axis =
       arguments.settings.axis ? arguments.settings.axis : target.settings.axis;
-  if (!axis && arguments.recipe && arguments.recipe->IsPerChannel()) {
-    return InvalidArgument("a recipe per channel needs --axis");
-  }
+  if (arguments.recipe && !arguments.no_update)
+    RETURN_IF_ERROR(target.settings.CheckServes(*arguments.recipe));
   if (!axis) return absl::OkStatus();
   input.options.axis = tensor.transposed ? -1 - *axis : *axis;
 

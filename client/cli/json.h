@@ -1,17 +1,20 @@
-// Results as JSON, for --json. Numbers that are not finite are null.
+// Results as JSON, for --json.
 #pragma once
 
-#include <cstdint>
 #include <span>
 #include <string>
 
 #include "client/cli/quantize.h"
-#include "common/stats.h"
+#include "client/cli/report.h"
 
 namespace calibrant::cli {
 
 // An array, or without `as_array` its one element.
-std::string ToJson(std::span<const Stats> all, bool as_array);
-std::string ToJson(std::span<const QuantizeResult> all, bool as_array);
+std::string ToJson(std::span<const Stats> all, bool as_array = true);
+std::string ToJson(std::span<const QuantizeResult> all, bool as_array = true);
+std::string ToJson(std::span<const ReportRow> all, bool as_array = true);
+std::string ToJson(std::span<const Snapshot> all, bool as_array = true);
+std::string ToJson(std::span<const Comparison> all, bool as_array = true);
+std::string ToJson(const Exported& file);
 
 }  // namespace calibrant::cli

@@ -7,6 +7,7 @@
 #include "client/cli/json.h"
 #include "client/cli/quantize.h"
 #include "client/cli/tables.h"
+#include "common/files/file.h"
 #include "common/name.h"
 #include "kernels/base/status.h"
 
@@ -70,18 +71,65 @@ Output Quantize(const Client& client, const Arguments& arguments) {
 }
 
 Output Get(const Client& client, const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const Stats stats,
-                   client.Get(arguments.name, {arguments.recipe, !arguments.json}));
+  ASSIGN_OR_RETURN(const Stats stats, client.Get(arguments.name, {arguments.recipe, !arguments.json,
+                                                                  arguments.snapshot}));
   return arguments.json ? ToJson({&stats, 1}, false) : Describe(stats);
 }
 
-Output List(const Client& client, const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const std::vector<Stats> all,
-                   client.Scope(arguments.name).List(arguments.recipe));
-  if (arguments.json) return ToJson(all, true);
-  if (!all.empty()) return ToTable(all);
-  return arguments.name.empty() ? "no tensors yet\n"
-                                : fmt::format("no tensors in scope {}\n", arguments.name);
+// `what` names the rows, for when there are none.
+template <typename T>
+Output Rows(const absl::StatusOr<std::vector<T>>& all, const Arguments& arguments,
+            std::string_view what = "tensors") {
+  if (!all.ok()) return all.status();
+  if (arguments.json) return ToJson(*all);
+  if (!all->empty()) return ToTable(*all);
+  return arguments.name.empty() ? fmt::format("no {} yet\n", what)
+                                : fmt::format("no {} in scope {}\n", what, arguments.name);
+}
+
+Output Declare(const Client& client, const Arguments& arguments) {
+  const absl::StatusOr<Stats> before = client.Get(arguments.name, {.recipe = Recipe()});
+  Settings settings = arguments.settings.Over(before.ok() ? before->settings : Settings());
+  if (arguments.settings.axis) settings.axis = arguments.settings.axis;
+  settings.recipe = arguments.recipe;
+  RETURN_IF_ERROR(client.Declare(arguments.name, settings));
+  ASSIGN_OR_RETURN(const Stats stats, client.Get(arguments.name));
+  return arguments.json ? ToJson({&stats, 1}, false) : Describe(stats);
+}
+
+Output TakeSnapshot(const Client& scope, const Arguments& arguments) {
+  if (arguments.delete_snapshot) {
+    RETURN_IF_ERROR(scope.DeleteSnapshot(arguments.snapshot));
+    return arguments.json ? "{}\n" : "deleted the snapshot\n";
+  }
+  if (arguments.snapshot.empty()) return Rows(scope.Snapshots(), arguments, "snapshots");
+  ASSIGN_OR_RETURN(const Snapshot snapshot, scope.CreateSnapshot(arguments.snapshot));
+  return arguments.json ? ToJson({&snapshot, 1}, false) : ToTable({&snapshot, 1});
+}
+
+Output Restore(const Client& scope, const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const int64_t count, scope.Restore(arguments.snapshot));
+  if (arguments.json) return fmt::format("{{\"tensor_count\": {}}}\n", count);
+  return fmt::format("restored {} tensor{}\n", count, count == 1 ? "" : "s");
+}
+
+Output Compare(const Client& scope, const Arguments& arguments) {
+  absl::StatusOr<std::vector<Comparison>> all = scope.Compare(arguments.snapshot);
+  if (all.ok()) std::ranges::stable_sort(*all, std::greater<>(), &Comparison::drift);
+  return Rows(all, arguments);
+}
+
+Output Export(const Client& scope, const Arguments& arguments) {
+  ASSIGN_OR_RETURN(
+      const Exported exported,
+      scope.Export(arguments.export_format, {arguments.recipe, arguments.snapshot, arguments.rename,
+                                             arguments.skip_missing}));
+  const std::string label = Printable(arguments.output);
+  ASSIGN_OR_RETURN(const auto file, Annotate(OutputFile::Create(arguments.output), label));
+  RETURN_IF_ERROR(Annotate(file->Write(0, std::as_bytes(std::span(exported.data))), label));
+  RETURN_IF_ERROR(Annotate(file->Commit(), label));
+  for (const std::string& name : exported.skipped_names) Warn(TensorLabel(name) + ": left out");
+  return arguments.json ? ToJson(exported) : fmt::format("wrote {}\n", label);
 }
 
 Output Delete(const Client& client, const Arguments& arguments) {
@@ -91,12 +139,20 @@ Output Delete(const Client& client, const Arguments& arguments) {
 }
 
 Output Run(const Client& client, const Arguments& arguments) {
+  using enum Arguments::Command;
+  const Client scope = client.Scope(arguments.name);
   switch (arguments.command) {
-    case Arguments::Command::kObserve: return Observe(client, arguments);
-    case Arguments::Command::kQuantize: return Quantize(client, arguments);
-    case Arguments::Command::kGet: return Get(client, arguments);
-    case Arguments::Command::kList: return List(client, arguments);
-    case Arguments::Command::kDelete: break;
+    case kObserve: return Observe(client, arguments);
+    case kQuantize: return Quantize(client, arguments);
+    case kGet: return Get(client, arguments);
+    case kDeclare: return Declare(client, arguments);
+    case kList: return Rows(scope.List({arguments.recipe, arguments.snapshot}), arguments);
+    case kReport: return Rows(MakeReport(client, arguments), arguments);
+    case kSnapshot: return TakeSnapshot(scope, arguments);
+    case kRestore: return Restore(scope, arguments);
+    case kCompare: return Compare(scope, arguments);
+    case kExport: return Export(scope, arguments);
+    case kDelete: break;
   }
   return Delete(client, arguments);
 }

@@ -45,9 +45,13 @@ absl::StatusOr<QuantizeResult> QuantizeOne(const Client& client, const Arguments
     return widen ? write(std::ssize(header) + 2 * offset, std::as_bytes(std::span(outputs)))
                  : write(std::ssize(header) + offset, data);
   };
-  ASSIGN_OR_RETURN(result.stats,
-                   client.Quantize(input.name, WithProgress(input, progress), sink,
-                                   {arguments.recipe, !arguments.no_update, input.options}));
+  const QuantizeOptions options = {.recipe = arguments.recipe,
+                                   .update = !arguments.no_update,
+                                   .snapshot = arguments.snapshot,
+                                   .batch = input.options};
+  ASSIGN_OR_RETURN(Quantized quantized,
+                   client.Quantize(input.name, WithProgress(input, progress), sink, options));
+  result.stats = std::move(quantized.stats);
   return result;
 }
 

@@ -1,6 +1,6 @@
 #include "client/cli/tables.h"
 
-#include <fmt/core.h>
+#include <fmt/chrono.h>
 
 #include <algorithm>
 #include <cmath>
@@ -19,6 +19,15 @@ constexpr size_t kChannelsShown = 16;
 std::string Number(double value) { return std::isnan(value) ? "-" : fmt::format("{:.6g}", value); }
 
 std::string Count(int64_t count) { return std::to_string(count); }
+
+std::string Decibels(std::optional<double> sqnr_db) {
+  if (!sqnr_db) return "-";
+  return *sqnr_db == HUGE_VAL ? "exact" : fmt::format("{:.1f} dB", *sqnr_db);
+}
+
+std::string Percent(std::optional<double> share) {
+  return share ? fmt::format("{:.3f}%", 100 * *share) : "-";
+}
 
 // In a terminal's columns.
 size_t WidthOf(const std::string& text) {
@@ -103,9 +112,42 @@ std::string ToTable(std::span<const QuantizeResult> all) {
     rows.push_back({Printable(stats.name), RangeText(stats.range),
                     one_scale ? Number(stats.range->scale[0]) : "-", Number(error.rms_error()),
                     Number(error.max_error),
-                    error.noise == 0 ? "exact" : fmt::format("{:.1f} dB", error.sqnr_db())});
+                    Decibels(error.noise == 0 ? HUGE_VAL : error.sqnr_db())});
   }
   return Aligned(rows);
+}
+
+std::string ToTable(std::span<const ReportRow> all) {
+  std::vector<Row> rows = {{"NAME", "METHOD", "SQNR", "CLIPPED", "|"}};
+  for (const Method method : kReportedMethods) rows[0].emplace_back(NameOf(method));
+  std::string warnings;
+  for (const auto& [stats, by_method, its_warnings] : all) {
+    rows.push_back({Printable(stats.name), std::string(NameOf(stats.recipe.ChosenMethod())),
+                    Decibels(stats.sqnr_db), Percent(stats.clipped_fraction), "|"});
+    for (const auto& other : by_method)
+      rows.back().push_back(Decibels(other ? other->sqnr_db : std::nullopt));
+    for (const std::string& warning : its_warnings)
+      warnings += fmt::format("  {}: {}\n", Printable(stats.name), warning);
+  }
+  return Aligned(rows) + (warnings.empty() ? "" : "\nWarnings\n" + warnings);
+}
+
+std::string ToTable(std::span<const Snapshot> all) {
+  std::vector<Row> rows = {{"TAG", "TENSORS", "TAKEN"}};
+  for (const Snapshot& each : all)
+    rows.push_back({Printable(each.tag), Count(each.tensor_count), TimeText(each.create_time)});
+  return Aligned(rows);
+}
+
+std::string ToTable(std::span<const Comparison> all) {
+  std::vector<Row> rows = {{"NAME", "DRIFT"}};
+  for (const auto& [name, drift] : all)
+    rows.push_back({Printable(name), drift ? fmt::format("{:.4f}", *drift) : "-"});
+  return Aligned(rows);
+}
+
+std::string TimeText(std::chrono::system_clock::time_point time) {
+  return fmt::format("{:%FT%TZ}", fmt::gmtime(std::chrono::system_clock::to_time_t(time)));
 }
 
 std::string Describe(const Stats& stats) {
@@ -124,6 +166,9 @@ std::string Describe(const Stats& stats) {
     add("scale", Number(stats.range->scale[0]));
     add("zero point", Count(stats.range->zero_point[0]));
   }
+  if (stats.sqnr_db)
+    add("cost", fmt::format("SQNR {}, {} clipped", Decibels(stats.sqnr_db),
+                            Percent(stats.clipped_fraction)));
   if (stats.last_step) add("last step", Count(*stats.last_step));
   add("settings", stats.settings.ToString());
   if (stats.histogram && !stats.histogram->values.empty())

@@ -2,7 +2,9 @@ add_library(calibrant_client
   batch_stream.cc
   client.cc
   connection.cc
-  outgoing_batch.cc)
+  ops.cc
+  outgoing_batch.cc
+  scope_calls.cc)
 target_include_directories(calibrant_client PUBLIC $<INSTALL_INTERFACE:include>)
 target_link_libraries(calibrant_client
   PUBLIC calibrant_types

@@ -70,7 +70,7 @@ absl::Status BatchStream::Observe(OutgoingBatch batch) {
   return Submit(std::move(batch), nullptr).status();
 }
 
-absl::StatusOr<Stats> BatchStream::Quantize(OutgoingBatch batch, TensorSink output) {
+absl::StatusOr<Quantized> BatchStream::Quantize(OutgoingBatch batch, TensorSink output) {
   if (!output) return InvalidArgument("it has no output to write to");
   return Submit(std::move(batch), std::move(output));
 }
@@ -115,7 +115,7 @@ void BatchStream::Stop(const absl::Status& reason) {
   if (context_ != nullptr) context_->TryCancel();
 }
 
-absl::StatusOr<Stats> BatchStream::Submit(OutgoingBatch batch, TensorSink output) {
+absl::StatusOr<Quantized> BatchStream::Submit(OutgoingBatch batch, TensorSink output) {
   const auto entry = std::make_shared<Entry>(std::move(batch));
   entry->wants_answer = output != nullptr;
   entry->output = std::move(output);
@@ -141,7 +141,7 @@ absl::StatusOr<Stats> BatchStream::Submit(OutgoingBatch batch, TensorSink output
   entry->batch.set_sequence(entry->sequence);
   queue_.push_back(entry);
   work_.notify_one();
-  if (copied && !entry->wants_answer) return Stats();
+  if (copied && !entry->wants_answer) return Quantized();
 
   if (!copied) RequestFlush();
   const absl::Status status = Await(lock, [&] {
@@ -340,16 +340,15 @@ absl::Status BatchStream::ReadAll(Call& call) {
 }
 
 absl::Status BatchStream::Receive(v1::StreamResponse& reply, std::optional<Answer>& answer) {
-  if (reply.has_chunk())
-    RETURN_IF_ERROR(ReceiveValues(answer, reply.chunk().data(), reply.chunk().more()));
-  if (reply.has_quantized()) {
-    v1::Quantized& quantized = *reply.mutable_quantized();
-    ASSIGN_OR_RETURN(ChunkCounter counter, ChunkCounter::Begin(*quantized.mutable_values()));
-    Lock lock(mu_);
-    answer = {Find(quantized.sequence()), FromProto(quantized.stats()), std::move(counter)};
-    lock.unlock();
-    RETURN_IF_ERROR(ReceiveValues(answer, quantized.values().data(), quantized.values().more()));
+  if (const v1::Chunk& chunk = reply.chunk(); reply.has_chunk()) {
+    if (!answer) return DataLoss("the server sent a chunk of no tensor");
+    RETURN_IF_ERROR(answer->values_open ? ReceiveValues(*answer, chunk.data(), chunk.more())
+                                        : answer->outliers.Add(chunk));
+  } else if (reply.has_quantized()) {
+    RETURN_IF_ERROR(BeginAnswer(*reply.mutable_quantized(), answer));
   }
+  if (answer && !answer->values_open && answer->outliers.complete())
+    Deliver(*std::exchange(answer, std::nullopt));
   for (const std::string& name : reply.late_names()) {
     if (!late_names_.insert(name).second) continue;
     options_.on_warning(TensorLabel(name) +
@@ -365,27 +364,48 @@ absl::Status BatchStream::Receive(v1::StreamResponse& reply, std::optional<Answe
   return absl::OkStatus();
 }
 
-absl::Status BatchStream::ReceiveValues(std::optional<Answer>& answer, const std::string& data,
-                                        bool more) {
-  if (!answer) return DataLoss("the server sent a chunk of no tensor");
-  ASSIGN_OR_RETURN(const int64_t offset, answer->counter.Add(data, more));
-  if (Entry* entry = answer->entry.get()) {
-    const std::lock_guard caller_lock(entry->caller_mu);
-    if (entry->output && !entry->withdrawn) {
-      if (answer->stats.ok()) {
-        const absl::Status written = entry->output(offset, std::as_bytes(std::span(data)));
-        if (!written.ok()) answer->stats = written;
-      }
-      if (!more) {
-        entry->output = nullptr;  // A resent batch is answered again, to nobody.
-        const Lock lock(mu_);
-        entry->wants_answer = false;
-        entry->result = std::move(answer->stats);
-      }
-    }
+absl::Status BatchStream::BeginAnswer(v1::Quantized& quantized, std::optional<Answer>& answer) {
+  ASSIGN_OR_RETURN(ChunkCounter counter, ChunkCounter::Begin(*quantized.mutable_values()));
+  Lock lock(mu_);
+  answer = {Find(quantized.sequence()), FromProto(quantized.stats()), std::move(counter), true,
+            TensorAssembler()};
+  lock.unlock();
+
+  if (quantized.has_outliers()) {
+    RETURN_IF_ERROR(answer->outliers.Begin(*quantized.mutable_outliers()->mutable_indices()));
+    RETURN_IF_ERROR(answer->outliers.Begin(*quantized.mutable_outliers()->mutable_values()));
   }
-  if (!more) answer.reset();
+  return ReceiveValues(*answer, quantized.values().data(), quantized.values().more());
+}
+
+absl::Status BatchStream::ReceiveValues(Answer& answer, const std::string& data, bool more) {
+  ASSIGN_OR_RETURN(const int64_t offset, answer.values.Add(data, more));
+  answer.values_open = more;
+  if (answer.entry == nullptr) return absl::OkStatus();
+  Entry& entry = *answer.entry;
+  const std::lock_guard caller_lock(entry.caller_mu);
+  if (!entry.output || entry.withdrawn || !answer.stats.ok()) return absl::OkStatus();
+  const absl::Status written = entry.output(offset, std::as_bytes(std::span(data)));
+  if (!written.ok()) answer.stats = written;
   return absl::OkStatus();
+}
+
+void BatchStream::Deliver(Answer answer) {
+  if (answer.entry == nullptr) return;
+  Entry& entry = *answer.entry;
+  const std::lock_guard caller_lock(entry.caller_mu);
+  // A resent batch is answered again, to nobody.
+  if (!std::exchange(entry.output, nullptr) || entry.withdrawn) return;
+  const Lock lock(mu_);
+  entry.wants_answer = false;
+  if (!answer.stats.ok()) {
+    entry.result = answer.stats.status();
+    return;
+  }
+  entry.result->stats = *std::move(answer.stats);
+  if (std::vector<Tensor>& sparse = answer.outliers.tensors(); !sparse.empty()) {
+    entry.result->outliers = {std::move(sparse[0]), std::move(sparse[1]), answer.values.shape()};
+  }
 }
 
 BatchStream::EntryPtr BatchStream::Find(int64_t sequence) const {

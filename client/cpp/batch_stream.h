@@ -17,8 +17,8 @@
 #include "calibrant/v1/calibrant.grpc.pb.h"
 #include "client/cpp/options.h"
 #include "client/cpp/outgoing_batch.h"
-#include "common/chunks.h"
-#include "common/stats.h"
+#include "client/cpp/results.h"
+#include "common/assembler.h"
 
 namespace calibrant {
 
@@ -34,7 +34,7 @@ class BatchStream {
   ~BatchStream();
 
   absl::Status Observe(OutgoingBatch batch);
-  absl::StatusOr<Stats> Quantize(OutgoingBatch batch, TensorSink output);
+  absl::StatusOr<Quantized> Quantize(OutgoingBatch batch, TensorSink output);
 
   // Waits until all batches so far are durable.
   absl::Status Drain();
@@ -55,7 +55,7 @@ class BatchStream {
     int64_t buffered_bytes = 0;
     absl::Status refusal;  // Final only once the batch is durable.
     bool wants_answer = false;
-    absl::StatusOr<Stats> result = Stats();  // For the caller that waits.
+    absl::StatusOr<Quantized> result = Quantized();  // For the caller that waits.
 
     // Guards the next three, which may use the caller's memory. Taken before `mu_`.
     std::mutex caller_mu;
@@ -69,16 +69,18 @@ class BatchStream {
 
   // An answer whose chunks are arriving.
   struct Answer {
-    EntryPtr entry;
+    EntryPtr entry;  // Null if it was withdrawn and has left the queue.
     absl::StatusOr<Stats> stats;
-    ChunkCounter counter;
+    ChunkCounter values;
+    bool values_open;
+    TensorAssembler outliers;  // Their chunks follow the values'.
   };
 
   // Fails all calls from now on with `reason`, and ends the connection.
   void Stop(const absl::Status& reason);
 
   // On callers' threads.
-  absl::StatusOr<Stats> Submit(OutgoingBatch batch, TensorSink output);
+  absl::StatusOr<Quantized> Submit(OutgoingBatch batch, TensorSink output);
   absl::Status Await(Lock& lock, const std::function<bool()>& done);
   void Withdraw(Entry& entry, const absl::Status& reason);
 
@@ -94,7 +96,9 @@ class BatchStream {
   // On the reading thread.
   absl::Status ReadAll(Call& call);
   absl::Status Receive(v1::StreamResponse& reply, std::optional<Answer>& answer);
-  absl::Status ReceiveValues(std::optional<Answer>& answer, const std::string& data, bool more);
+  absl::Status BeginAnswer(v1::Quantized& quantized, std::optional<Answer>& answer);
+  static absl::Status ReceiveValues(Answer& answer, const std::string& data, bool more);
+  void Deliver(Answer answer);
 
   // These need `mu_`.
   EntryPtr Find(int64_t sequence) const;

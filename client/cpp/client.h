@@ -14,8 +14,12 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/ops.h"
 #include "client/cpp/options.h"
+#include "client/cpp/results.h"
+#include "common/export_format.h"
 #include "common/settings.h"
+#include "common/snapshot.h"
 #include "common/stats.h"
 #include "common/tensor_source.h"
 #include "kernels/tensor/tensor.h"
@@ -23,11 +27,6 @@
 namespace calibrant {
 
 class Connection;
-
-struct Quantized {
-  Tensor values;  // In the input's type and shape, row-major.
-  Stats stats;    // `stats.range` is the range used.
-};
 
 // A handle on a connection and a scope, to which names are relative. Copies
 // share the connection, and the last to go closes it. Thread-safe, but not
@@ -61,20 +60,39 @@ class Client {
   // Observes the tensor, unless told not to, and fake-quantizes it.
   absl::StatusOr<Quantized> Quantize(std::string_view name, const TensorView& tensor,
                                      const QuantizeOptions& options = {}) const;
-  absl::StatusOr<Stats> Quantize(std::string_view name, TensorSource tensor, TensorSink output,
-                                 const QuantizeOptions& options = {}) const;
+
+  // Likewise, but the values go to `output` and not into the result.
+  absl::StatusOr<Quantized> Quantize(std::string_view name, TensorSource tensor, TensorSink output,
+                                     const QuantizeOptions& options = {}) const;
+
+  // The gradients of quantizing `tensor` by the name's range. Observes nothing.
+  absl::StatusOr<Gradients> Gradient(std::string_view name, const TensorView& tensor,
+                                     const TensorView& upstream,
+                                     const GradientOptions& options = {}) const;
+
+  Ops ops() const { return {connection_, scope_}; }
 
   absl::StatusOr<Stats> Get(std::string_view name, const GetOptions& options = {}) const;
 
   // Every name in the scope, in full and in byte order.
-  absl::StatusOr<std::vector<Stats>> List(const std::optional<Recipe>& recipe = std::nullopt) const;
+  absl::StatusOr<std::vector<Stats>> List(const ListOptions& options = {}) const;
 
   // The newest batch of a name that has keep_last.
-  absl::StatusOr<Tensor> Value(std::string_view name) const;
+  absl::StatusOr<Tensor> Value(std::string_view name, std::string_view snapshot = "") const;
 
   // Returns how many names were deleted. With `recursive`, those under `name`
-  // go too.
+  // go too, and the snapshots of those scopes.
   absl::StatusOr<int64_t> Delete(std::string_view name, bool recursive = false) const;
+
+  // Snapshots of this scope. Restore returns how many names it then holds.
+  absl::StatusOr<Snapshot> CreateSnapshot(const std::string& tag) const;
+  absl::StatusOr<std::vector<Snapshot>> Snapshots() const;
+  absl::Status DeleteSnapshot(const std::string& tag) const;
+  absl::StatusOr<int64_t> Restore(const std::string& tag) const;
+  absl::StatusOr<std::vector<Comparison>> Compare(const std::string& tag) const;
+
+  // This scope's ranges, as another tool's file.
+  absl::StatusOr<Exported> Export(ExportFormat format, const ExportOptions& options = {}) const;
 
   // Waits until the connection's batches survive power loss. Then reports those
   // that were refused since the last flush, under the code of the first.
@@ -85,8 +103,6 @@ class Client {
 
  private:
   Client(std::shared_ptr<Connection> connection, std::string scope);
-
-  absl::StatusOr<std::string> FullName(std::string_view name) const;
 
   std::shared_ptr<Connection> connection_;
   std::string scope_;

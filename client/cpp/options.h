@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -45,12 +46,33 @@ struct BatchOptions {
 struct QuantizeOptions {
   std::optional<Recipe> recipe;  // Default the name's.
   bool update = true;            // Observe the tensor first.
+  std::string snapshot;          // Take the range from this snapshot, and observe nothing.
+  bool outliers = false;         // Also return the values that were clipped.
   BatchOptions batch;
+};
+
+struct GradientOptions {
+  std::optional<Recipe> recipe;  // Default the name's.
+  std::optional<int> axis;       // The tensor's channel axis. Default the name's.
+  std::string snapshot;          // Default the current state.
 };
 
 struct GetOptions {
   std::optional<Recipe> recipe;  // Default the name's.
   bool histogram = false;        // Also fetch the histogram.
+  std::string snapshot;          // Default the current state.
+};
+
+struct ListOptions {
+  std::optional<Recipe> recipe;  // Default each name's.
+  std::string snapshot;          // Default the current state.
+};
+
+struct ExportOptions {
+  std::optional<Recipe> recipe;               // Default each name's, which it must then have.
+  std::string snapshot;                       // Default the current state.
+  std::map<std::string, std::string> rename;  // From names relative to the scope.
+  bool skip_missing = false;                  // Leave out what has no data or cannot be expressed.
 };
 
 }  // namespace calibrant

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/chunks.h"
+#include "common/name.h"
 #include "common/protos.h"
 #include "kernels/base/status.h"
 
@@ -13,11 +14,6 @@ namespace {
 // What a queued batch takes beside its encoded bytes.
 constexpr int64_t kOverheadBytes = 1024;
 
-absl::Status ReadPart(const TensorSource& source, int64_t offset, std::string& out) {
-  out.resize(std::min(kChunkBytes, source.bytes() - offset));
-  return source.read(offset, std::as_writable_bytes(std::span(out)));
-}
-
 void WriteOptions(const BatchOptions& options, const QuantizeOptions* quantize, v1::Batch& batch) {
   if (options.step) batch.set_step(*options.step);
   if (options.axis) batch.set_axis(*options.axis);
@@ -26,7 +22,9 @@ void WriteOptions(const BatchOptions& options, const QuantizeOptions* quantize, 
   batch.set_last_valid(options.last_valid);
   if (options.settings) *batch.mutable_settings() = ToProto(*options.settings);
   if (quantize == nullptr) return;
-  batch.mutable_quantize()->set_update(quantize->update);
+  batch.mutable_quantize()->set_update(quantize->update && quantize->snapshot.empty());
+  batch.mutable_quantize()->set_snapshot(Printable(quantize->snapshot));
+  batch.mutable_quantize()->set_outliers(quantize->outliers);
   if (quantize->recipe) *batch.mutable_quantize()->mutable_recipe() = ToProto(*quantize->recipe);
 }
 
@@ -56,8 +54,9 @@ absl::StatusOr<OutgoingBatch> OutgoingBatch::Create(const std::string& name, Ten
   const int64_t mask_bytes = out.mask_ ? out.mask_->bytes() : 0;
   out.bytes_ = kOverheadBytes + head_bytes + mask_bytes + out.values_.bytes();
   if (mask_bytes + out.values_.bytes() <= kChunkBytes) {
-    if (out.mask_) RETURN_IF_ERROR(ReadPart(*out.mask_, 0, *batch.mutable_mask()->mutable_data()));
-    RETURN_IF_ERROR(ReadPart(out.values_, 0, *batch.mutable_tensor()->mutable_data()));
+    if (out.mask_)
+      RETURN_IF_ERROR(ReadChunkData(*out.mask_, 0, *batch.mutable_mask()->mutable_data()));
+    RETURN_IF_ERROR(ReadChunkData(out.values_, 0, *batch.mutable_tensor()->mutable_data()));
   } else {
     out.mask_chunks_ = CeilDiv(mask_bytes, kChunkBytes);
     out.value_chunks_ = CeilDiv(out.values_.bytes(), kChunkBytes);
@@ -92,7 +91,7 @@ absl::Status OutgoingBatch::ReadChunk(int64_t index, v1::StreamRequest& message)
   const TensorSource& source = of_mask ? *mask_ : values_;
   const int64_t offset = (of_mask ? index : index - mask_chunks_) * kChunkBytes;
   message.mutable_chunk()->set_more(offset + kChunkBytes < source.bytes());
-  return ReadPart(source, offset, *message.mutable_chunk()->mutable_data());
+  return ReadChunkData(source, offset, *message.mutable_chunk()->mutable_data());
 }
 
 }  // namespace calibrant

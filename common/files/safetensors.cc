@@ -14,13 +14,6 @@ using Json = nlohmann::json;
 
 constexpr int64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
-constexpr std::pair<std::string_view, DType> kTypeNames[] = {
-    {"F32", DType::kFloat32}, {"F16", DType::kFloat16}, {"BF16", DType::kBFloat16},
-    {"F64", DType::kFloat64}, {"I8", DType::kInt8},     {"U8", DType::kUint8},
-    {"I16", DType::kInt16},   {"U16", DType::kUint16},  {"I32", DType::kInt32},
-    {"U32", DType::kUint32},  {"I64", DType::kInt64},   {"U64", DType::kUint64},
-    {"BOOL", DType::kBool}};
-
 struct Entry {
   int64_t begin;
   int64_t end;
@@ -47,8 +40,8 @@ absl::StatusOr<Entry> ReadEntry(const std::string& key, const Json& entry, const
   if (name == entry.end() || !name->is_string()) return InvalidArgument("it has no dtype");
   const auto& text = name->get_ref<const std::string&>();
   const auto* type =
-      std::ranges::find_if(kTypeNames, [&](const auto& each) { return each.first == text; });
-  if (type == std::end(kTypeNames)) {
+      std::ranges::find_if(kSafetensorsTypes, [&](const auto& each) { return each.first == text; });
+  if (type == std::end(kSafetensorsTypes)) {
     return InvalidArgument("its type {} cannot be read; save it as BF16, F16 or F32",
                            Printable(text, 40));
   }

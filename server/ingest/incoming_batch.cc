@@ -2,9 +2,11 @@
 
 #include <utility>
 
+#include "common/assembler.h"
 #include "common/name.h"
 #include "common/protos.h"
 #include "kernels/base/status.h"
+#include "kernels/ops/ops.h"
 #include "kernels/ranges/range.h"
 
 namespace calibrant {
@@ -17,11 +19,11 @@ absl::Status ReadOptions(const v1::Batch& batch, BatchHeader& header) {
     ASSIGN_OR_RETURN(header.settings, FromProto(batch.settings()));
   }
   const v1::QuantizeOptions& quantize = batch.quantize();
-  if (!quantize.snapshot().empty())
-    return Unimplemented("snapshots are not available in this version");
-  if (quantize.outliers()) return Unimplemented("outliers are not available in this version");
   header.quantize = batch.has_quantize();
-  header.observe = !quantize.has_update() || quantize.update();
+  header.snapshot = quantize.snapshot();
+  header.observe = quantize.has_update() ? quantize.update() : header.snapshot.empty();
+  if (header.observe && !header.snapshot.empty())
+    return InvalidArgument("a snapshot cannot be updated");
   ASSIGN_OR_RETURN(header.recipe, RecipeIn(quantize));
   return absl::OkStatus();
 }
@@ -32,20 +34,13 @@ absl::Status AsDeviceFault(const absl::Status& status) {
   return status.ok() ? status : Unavailable("{}", MessageOf(status));
 }
 
-void AppendNonZero(DType dtype, const std::string& data, std::vector<uint8_t>& keep) {
-  VisitType(dtype, [&]<typename T>(T) {
-    for (const T x : std::span(reinterpret_cast<const T*>(data.data()), data.size() / sizeof(T))) {
-      keep.push_back(Widen(x) != 0 ? 1 : 0);
-    }
-  });
-}
-
 }  // namespace
 
 IncomingBatch::IncomingBatch(const IngestContext& context, v1::Batch batch)
     : context_(context),
       header_{.name = batch.name()},
       hand_typed_(batch.tensor().values_size() > 0),
+      wants_outliers_(batch.quantize().outliers()),
       mask_open_(batch.mask().more()),
       tensor_open_(batch.tensor().more()) {
   fault_ = Begin(batch);
@@ -66,7 +61,7 @@ absl::Status IncomingBatch::Begin(v1::Batch& batch) {
   header_.dtype = values_->dtype();
   header_.shape = values_->shape();
   RETURN_IF_ERROR(ReadOptions(batch, header_));
-  if (header_.quantize) RETURN_IF_ERROR(CheckHoldable("quantizing it", values_->total_bytes()));
+  RETURN_IF_ERROR(CheckSize());
 
   ASSIGN_OR_RETURN(admission_, context_.registry.Admit(header_));
   const BatchPlan& plan = admission_.plan;
@@ -82,7 +77,8 @@ absl::Status IncomingBatch::BeginSelection(v1::Batch& batch) {
                         .last_valid = batch.last_valid()};
   if (batch.has_mask()) {
     ASSIGN_OR_RETURN(mask_, Annotate(ChunkCounter::Begin(*batch.mutable_mask()), "mask"));
-    RETURN_IF_ERROR(CheckHoldable("its mask", ElementCount(mask_->shape())));
+    RETURN_IF_ERROR(
+        CheckHoldable("its mask", ElementCount(mask_->shape()), context_.max_tensor_bytes));
     selection_options_.mask = {.shape = mask_->shape()};
   }
   return AddMask(batch.mask().data());
@@ -92,7 +88,7 @@ absl::Status IncomingBatch::AddMask(const std::string& data) {
   Selection::Options& options = selection_options_;
   if (mask_) {
     RETURN_IF_ERROR(Annotate(mask_->Add(data, mask_open_).status(), "mask"));
-    AppendNonZero(mask_->dtype(), data, options.mask->keep);
+    AppendNonZero(mask_->dtype(), std::as_bytes(std::span(data)), options.mask->keep);
   }
   if (mask_open_) return absl::OkStatus();
   if (options.mask || !options.mask_axes.empty() || !options.lengths.empty() ||
@@ -116,10 +112,17 @@ absl::Status IncomingBatch::AddValues(std::string data, bool more) {
   return absl::OkStatus();
 }
 
-absl::Status IncomingBatch::CheckHoldable(std::string_view what, int64_t bytes) const {
-  if (bytes <= context_.max_tensor_bytes) return absl::OkStatus();
-  return ResourceExhausted("{} would hold {} bytes, and the server's --max-tensor-bytes is {}",
-                           what, bytes, context_.max_tensor_bytes);
+absl::Status IncomingBatch::CheckSize() const {
+  const int64_t limit = context_.max_tensor_bytes;
+  if (header_.quantize)
+    RETURN_IF_ERROR(CheckHoldable("quantizing it", values_->total_bytes(), limit));
+  if (!wants_outliers_) return absl::OkStatus();
+  // The batch has counted by the time that they are known, so all may be outliers.
+  return Annotate(
+      ops::CheckResultSize(
+          ElementCount(header_.shape),
+          std::ssize(header_.shape) * SizeOf(DType::kInt64) + SizeOf(header_.dtype), limit),
+      "if all its values were outliers");
 }
 
 bool IncomingBatch::IsKept() const {
@@ -140,36 +143,49 @@ absl::StatusOr<Registry::Receipt> IncomingBatch::Submit(const Position& position
 absl::Status IncomingBatch::Answer(int64_t sequence, const Reading& reading,
                                    std::vector<v1::StreamResponse>& replies) {
   const BatchPlan& plan = admission_.plan;
-  std::vector<std::string>& pieces = held_.pieces();
-  const int64_t channel_count =
-      pieces.empty() ? reading.record.channel_count : plan.layout.channels;
-  const Stats stats = StatsOf(reading, plan.recipe, channel_count);
-  if (!pieces.empty()) {
-    const ChannelLayout layout = plan.recipe.IsPerChannel() ? plan.layout : ChannelLayout();
-    RETURN_IF_ERROR(AsDeviceFault(held_.Quantize(context_.backend, header_.dtype, layout,
-                                                 GridsOf(plan.recipe, *stats.range))));
+  const bool empty = held_.pieces().empty();
+  const Stats stats =
+      StatsOf(reading, plan.recipe, empty ? reading.record.channel_count : plan.layout.channels);
+  const std::vector<Grid> grids = empty ? std::vector<Grid>() : GridsOf(plan.recipe, *stats.range);
+  SparseTensor outliers;
+  if (wants_outliers_) {
+    ASSIGN_OR_RETURN(outliers,
+                     ops::Outliers({header_.dtype, header_.shape, held_.Joined()},
+                                   plan.QuantizeLayout(), grids, context_.max_tensor_bytes));
   }
+  RETURN_IF_ERROR(
+      AsDeviceFault(held_.Quantize(context_.backend, header_.dtype, plan.QuantizeLayout(), grids)));
 
-  v1::Quantized& answer = *replies.emplace_back().mutable_quantized();
+  std::deque<v1::StreamResponse> messages(1);
+  v1::Quantized& answer = *messages.front().mutable_quantized();
   answer.set_sequence(sequence);
   *answer.mutable_stats() = ToProto(stats);
+  PutValues(messages);
+  if (wants_outliers_) {
+    v1::SparseTensor& sparse = *answer.mutable_outliers();
+    sparse.mutable_shape()->Add(outliers.shape.begin(), outliers.shape.end());
+    RETURN_IF_ERROR(PutTensor(outliers.indices.view(), *sparse.mutable_indices(), messages));
+    RETURN_IF_ERROR(PutTensor(outliers.values.view(), *sparse.mutable_values(), messages));
+  }
+  std::ranges::move(messages, std::back_inserter(replies));
+  return absl::OkStatus();
+}
+
+void IncomingBatch::PutValues(std::deque<v1::StreamResponse>& messages) {
+  v1::Quantized& answer = *messages.front().mutable_quantized();
   v1::Tensor& values = *answer.mutable_values() = TensorHead(header_.dtype, header_.shape);
+  std::vector<std::string>& pieces = held_.pieces();
   if (pieces.size() == 1 && answer.ByteSizeLong() < kChunkBytes) {
+    if (!hand_typed_) return values.set_data(std::move(pieces[0]));
     const auto* floats = reinterpret_cast<const float*>(pieces[0].data());
-    if (hand_typed_) {
-      values.mutable_values()->Add(floats, floats + ElementCount(header_.shape));
-    } else {
-      values.set_data(std::move(pieces[0]));
-    }
-    return absl::OkStatus();
+    return values.mutable_values()->Add(floats, floats + ElementCount(header_.shape));
   }
   values.set_more(!pieces.empty());
   for (std::string& piece : pieces) {
-    v1::Chunk& chunk = *replies.emplace_back().mutable_chunk();
+    v1::Chunk& chunk = *messages.emplace_back().mutable_chunk();
     chunk.set_more(&piece != &pieces.back());
     chunk.set_data(std::move(piece));
   }
-  return absl::OkStatus();
 }
 
 }  // namespace calibrant

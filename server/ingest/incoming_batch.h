@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <string>
 
@@ -45,12 +46,14 @@ class IncomingBatch {
   absl::Status BeginSelection(v1::Batch& batch);
   absl::Status AddMask(const std::string& data);
   absl::Status AddValues(std::string data, bool more);
-  absl::Status CheckHoldable(std::string_view what, int64_t bytes) const;
+  void PutValues(std::deque<v1::StreamResponse>& messages);
+  absl::Status CheckSize() const;
   bool IsKept() const;
 
   IngestContext context_;
   BatchHeader header_;
   bool hand_typed_;
+  bool wants_outliers_;
   bool mask_open_;    // Whether more of the mask is to come.
   bool tensor_open_;  // Likewise of the values.
   absl::Status fault_;

@@ -11,10 +11,6 @@ constexpr int64_t kMaxStep = int64_t{1} << 62;
 // Histograms of the usual size then fit the 1 GB that a store's row can hold.
 constexpr int64_t kMaxHistograms = 1 << 15;
 
-absl::Status NeedsAxis() {
-  return InvalidArgument("a per_channel recipe needs a channel axis; declare the name with one");
-}
-
 absl::StatusOr<Settings> SettingsFor(const BatchHeader& header, const TensorRecord* record) {
   if (record == nullptr) return header.settings.value_or(Settings{.axis = header.axis});
   return header.settings ? Redeclare(*record, *header.settings) : record->settings;
@@ -43,15 +39,16 @@ absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecor
   plan.recipe = ChooseRecipe(header.recipe, plan.settings);
 
   const bool uses_name = header.observe || plan.recipe.method != Method::kFixed;
-  if (record == nullptr && uses_name && !header.observe) return NotFound("no such name");
+  if (record == nullptr && uses_name && !header.observe) return NoSuchName();
   if (header.axis && uses_name && !plan.settings.axis) {
     return InvalidArgument("the batch has axis {}, but the name was created without one",
                            *header.axis);
   }
   const std::optional<int> axis = header.axis ? header.axis : plan.settings.axis;
   const bool per_channel = header.quantize && plan.recipe.IsPerChannel();
-  if (!axis) return per_channel ? NeedsAxis() : absl::StatusOr<BatchPlan>(plan);
-  if (!header.observe && !per_channel) return plan;
+  if (header.quantize)
+    RETURN_IF_ERROR((uses_name ? plan.settings : Settings{.axis = axis}).CheckServes(plan.recipe));
+  if (!axis || (!header.observe && !per_channel)) return plan;
 
   const int64_t settled_count = record != nullptr && uses_name ? record->channel_count : 0;
   ASSIGN_OR_RETURN(plan.layout, LayoutFor(header.shape, *axis, settled_count));
@@ -85,11 +82,13 @@ absl::StatusOr<Settings> Redeclare(const TensorRecord& record, const Settings& w
 }
 
 Recipe ChooseRecipe(const std::optional<Recipe>& requested, const Settings& settings) {
-  return requested ? *requested : settings.recipe.value_or(Recipe());
+  Recipe recipe = requested ? *requested : settings.recipe.value_or(Recipe());
+  recipe.method = recipe.ChosenMethod();
+  return recipe;
 }
 
 absl::Status CheckRecipe(const Recipe& recipe, const TensorRecord& record) {
-  if (recipe.IsPerChannel() && !record.settings.axis) return NeedsAxis();
+  RETURN_IF_ERROR(record.settings.CheckServes(recipe));
   return recipe.CheckChannels(record.channel_count);
 }
 

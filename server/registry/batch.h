@@ -25,6 +25,7 @@ struct BatchHeader {
   bool observe = true;
   bool quantize = false;
   std::optional<Recipe> recipe;
+  std::string snapshot;  // The tag to take the range from. Only without `observe`.
 };
 
 // How to treat a batch's values.
@@ -32,6 +33,9 @@ struct BatchPlan {
   Settings settings;     // The name's, or those that it will be created with.
   ChannelLayout layout;  // Of one channel if the batch is empty, or nothing needs more.
   Recipe recipe;
+
+  // The layout that has a channel for each of the recipe's grids.
+  ChannelLayout QuantizeLayout() const { return recipe.IsPerChannel() ? layout : ChannelLayout(); }
 };
 
 // Checks a batch against its name, which is null if it does not exist. A new

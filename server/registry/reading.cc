@@ -35,10 +35,22 @@ Bins BinsOf(const Digest& digest) {
   return bins;
 }
 
+// A search is made once for each state of a name.
+std::optional<Range> RangeOf(const Reading& reading, const Recipe& recipe, int64_t channel_count) {
+  if (!recipe.NeedsHistogram()) return FindRange(recipe, reading.digest, channel_count);
+  std::optional<Range> range =
+      reading.known_range ? reading.known_range : reading.memo->Find(recipe);
+  if (range) return range;
+  range = FindRange(recipe, reading.digest, channel_count);
+  if (range) reading.memo->Add(recipe, *range);
+  return range;
+}
+
 }  // namespace
 
 Stats StatsOf(const Reading& reading, const Recipe& recipe, int64_t channel_count) {
-  const auto& [record, digest] = reading;
+  const TensorRecord& record = reading.record;
+  const Digest& digest = reading.digest;
   const WeightedMoments& total = digest.total;
   Stats stats = {.name = record.name,
                  .count = total.count,
@@ -51,12 +63,20 @@ Stats StatsOf(const Reading& reading, const Recipe& recipe, int64_t channel_coun
                  .excluded_count = total.excluded_count,
                  .late_count = record.late_count,
                  .last_step = record.last_step,
-                 .range = FindRange(recipe, digest, channel_count),
+                 .range = RangeOf(reading, recipe, channel_count),
                  .settings = record.settings,
                  .recipe = recipe};
   if (record.settings.axis && !digest.channels.empty()) stats.channels = ChannelStatsOf(digest);
-  if (!digest.histograms.empty()) stats.histogram = BinsOf(digest);
   return stats;
+}
+
+void AddHistogramStats(const Reading& reading, bool with_bins, Stats& stats) {
+  if (with_bins && !reading.digest.histograms.empty()) stats.histogram = BinsOf(reading.digest);
+  if (!stats.range) return;
+  if (const std::optional<Cost> cost = EstimateCost(stats.recipe, *stats.range, reading.digest)) {
+    stats.sqnr_db = cost->sqnr_db;
+    stats.clipped_fraction = cost->clipped_fraction;
+  }
 }
 
 }  // namespace calibrant

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 
 #include "common/stats.h"
 #include "kernels/summary/digest.h"
+#include "server/registry/range_memo.h"
 #include "server/store/store.h"
 
 namespace calibrant {
@@ -13,10 +16,16 @@ namespace calibrant {
 struct Reading {
   TensorRecord record;
   Digest digest;
+  std::shared_ptr<RangeMemo> memo;
+  std::optional<Range> known_range;  // Set in place of the histograms that would give it.
 };
 
 // `recipe` fits a tensor of `channel_count` channels, which is 0 if unknown.
-// The statistics have a histogram if the digest has one.
+
 Stats StatsOf(const Reading& reading, const Recipe& recipe, int64_t channel_count);
+
+// Adds what the histograms show, if the reading has any: the recipe's cost, and
+// if asked the bins themselves.
+void AddHistogramStats(const Reading& reading, bool with_bins, Stats& stats);
 
 }  // namespace calibrant

@@ -23,16 +23,10 @@ std::shared_ptr<Ticket> ResolvedTicket() {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Registry>> Registry::Open(std::unique_ptr<Store> store,
-                                                         Options options) {
-  ASSIGN_OR_RETURN(const int64_t last_id, store->LastTensorId());
-  return std::unique_ptr<Registry>(new Registry(std::move(store), last_id, std::move(options)));
-}
-
-Registry::Registry(std::unique_ptr<Store> store, int64_t last_id, Options options)
+Registry::Registry(std::unique_ptr<Store> store, Options options)
     : options_(std::move(options)),
       store_(std::move(store)),
-      tensors_(*store_, last_id),
+      tensors_(*store_),
       writers_(*store_),
       latest_(ResolvedTicket()),
       committer_(&Registry::CommitLoop, this) {}
@@ -87,6 +81,13 @@ absl::StatusOr<Registry::Receipt> Registry::Conclude(const Position& position, b
   return Receipt{std::move(effect), latest_};
 }
 
+absl::StatusOr<std::pair<BatchPlan, Reading>> Registry::Inspect(const BatchHeader& header) {
+  const std::lock_guard lock(mu_);
+  ASSIGN_OR_RETURN(Admission admission, tensors_.Admit(header));
+  ASSIGN_OR_RETURN(Effect effect, tensors_.Apply(header, admission, std::nullopt));
+  return std::pair(std::move(admission.plan), *std::move(effect.reading));
+}
+
 void Registry::Hurry() {
   const std::lock_guard lock(mu_);
   hurry_ = group_open_;
@@ -111,19 +112,26 @@ absl::StatusOr<int64_t> Registry::Delete(const std::string& name, bool recursive
   ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(name));
   if (!recursive || name.empty()) RETURN_IF_ERROR(Annotate(ValidateName(name), TensorLabel(name)));
   const std::string_view key = KeyOf(name);
-  {
-    // Nothing may change between the commit and the deletion.
-    const std::lock_guard commit_lock(commit_mu_);
-    const std::lock_guard lock(mu_);
-    RETURN_IF_ERROR(CommitOpenGroup(nullptr));
-    const absl::StatusOr<int64_t> count = store_->Delete(key, recursive ? prefix : "");
-    if (!count.ok()) return DropUncommitted(count.status());
+  int64_t count = 0;
+  const absl::Status status = Exclusively([&]() -> absl::Status {
+    ASSIGN_OR_RETURN(count, store_->Delete(key, recursive ? prefix : ""));
     tensors_.ForgetIf([&](std::string_view each) {
       return each == key || (recursive && each.starts_with(prefix));
     });
-    if (*count > 0) return *count;
-  }
-  return WithSuggestions(NotFound("{}: no such name", TensorLabel(name)), name);
+    if (recursive) tensors_.ForgetSnapshots();
+    return absl::OkStatus();
+  });
+  RETURN_IF_ERROR(WithSuggestions(Annotate(status, TensorLabel(name)), name));
+  return count;
+}
+
+absl::Status Registry::Exclusively(const std::function<absl::Status()>& change) {
+  const std::lock_guard commit_lock(commit_mu_);
+  const std::lock_guard lock(mu_);
+  RETURN_IF_ERROR(CommitOpenGroup(nullptr));
+  tensors_.ForgetLastId();
+  absl::Status status = change();
+  return absl::IsUnavailable(status) || absl::IsDataLoss(status) ? DropUncommitted(status) : status;
 }
 
 absl::StatusOr<Registry::Resumed> Registry::Resume(const std::string& writer_id, int64_t last_epoch,
@@ -143,25 +151,28 @@ absl::StatusOr<Registry::Resumed> Registry::Resume(const std::string& writer_id,
   return Resumed{std::move(writer), std::move(refusals)};
 }
 
-absl::StatusOr<Reading> Registry::Read(const std::string& name, bool with_histograms) {
+absl::StatusOr<Reading> Registry::Read(const std::string& name, const std::string& snapshot,
+                                       bool with_histograms) {
   RETURN_IF_ERROR(ValidateName(name));
   const std::lock_guard lock(mu_);
-  ASSIGN_OR_RETURN(const TensorState* const state, tensors_.Find(name));
-  if (state == nullptr) return NotFound("no such name");
+  ASSIGN_OR_RETURN(const TensorState* const state, tensors_.Find(name, snapshot));
+  if (state == nullptr) return NoSuchName();
   return state->Read(with_histograms);
 }
 
-absl::StatusOr<Stats> Registry::Get(const std::string& name, const std::optional<Recipe>& recipe,
-                                    bool with_histogram) {
-  ASSIGN_OR_RETURN(const Reading reading, Annotate(Read(name, with_histogram), TensorLabel(name)));
-  const Recipe chosen = ChooseRecipe(recipe, reading.record.settings);
+absl::StatusOr<Stats> Registry::Get(const std::string& name, const Query& query) {
+  ASSIGN_OR_RETURN(const Reading reading,
+                   Annotate(Read(name, query.snapshot, true), TensorLabel(name)));
+  const Recipe chosen = ChooseRecipe(query.recipe, reading.record.settings);
   RETURN_IF_ERROR(Annotate(CheckRecipe(chosen, reading.record), TensorLabel(name)));
-  return StatsOf(reading, chosen, reading.record.channel_count);
+  Stats stats = StatsOf(reading, chosen, reading.record.channel_count);
+  AddHistogramStats(reading, query.histogram, stats);
+  return stats;
 }
 
-absl::StatusOr<Tensor> Registry::Value(const std::string& name) {
+absl::StatusOr<Tensor> Registry::Value(const std::string& name, const std::string& snapshot) {
   const std::string label = TensorLabel(name);
-  ASSIGN_OR_RETURN(const Reading reading, Annotate(Read(name, false), label));
+  ASSIGN_OR_RETURN(const Reading reading, Annotate(Read(name, snapshot, false), label));
   if (!reading.record.settings.keep_last) {
     return NoData("{}: it keeps no batch; declare the name with keep_last", label);
   }
@@ -177,15 +188,19 @@ absl::StatusOr<Tensor> Registry::Value(const std::string& name) {
 }
 
 absl::StatusOr<std::vector<std::string>> Registry::ListKeys(const std::string& scope,
-                                                            const std::string& after, int limit) {
+                                                            const std::string& after, int limit,
+                                                            const std::string& snapshot) {
   ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(scope));
   RETURN_IF_ERROR(Sync());
-  return store_->ListKeys(prefix, after, limit);
+  ASSIGN_OR_RETURN(const int64_t id,
+                   Annotate(SnapshotId(*store_, prefix, snapshot), "scope " + Printable(scope)));
+  return store_->ListKeys(id, prefix, after, limit);
 }
 
 absl::Status Registry::WithSuggestions(const absl::Status& status, const std::string& name) {
-  if (!absl::IsNotFound(status)) return status;
-  const auto inside = store_->ListKeys(JoinName(name, ""), "", 1);
+  if (!absl::IsNotFound(status) || !MessageOf(status).ends_with(MessageOf(NoSuchName())))
+    return status;
+  const auto inside = store_->ListKeys(kCurrent, JoinName(name, ""), "", 1);
   if (inside.ok() && !inside->empty()) {
     return NotFound("{}; it is a scope, which holds {}", MessageOf(status), inside->front());
   }
@@ -193,7 +208,7 @@ absl::Status Registry::WithSuggestions(const absl::Status& status, const std::st
   for (std::string_view prefix = name; !prefix.empty();) {
     prefix.remove_suffix(1);
     prefix = prefix.substr(0, prefix.rfind('/') + 1);
-    const auto keys = store_->ListKeys(prefix, "", kMaxSuggestionCandidates);
+    const auto keys = store_->ListKeys(kCurrent, prefix, "", kMaxSuggestionCandidates);
     if (!keys.ok()) break;
     if (const auto nearest = NearestNames(KeyOf(name), *keys); !nearest.empty()) {
       return NotFound("{}; did you mean {}?", MessageOf(status), fmt::join(nearest, " or "));

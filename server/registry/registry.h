@@ -47,8 +47,13 @@ class Registry {
     std::vector<RefusedBatch> refusals;
   };
 
-  static absl::StatusOr<std::unique_ptr<Registry>> Open(std::unique_ptr<Store> store,
-                                                        Options options);
+  struct Query {
+    std::optional<Recipe> recipe;  // Default the name's.
+    bool histogram = false;        // Whether to return the bins.
+    std::string snapshot;          // Default the current state.
+  };
+
+  Registry(std::unique_ptr<Store> store, Options options);
 
   // Commits what is left.
   ~Registry();
@@ -63,6 +68,10 @@ class Registry {
   absl::StatusOr<Receipt> Refuse(const Position& position, const std::string& name,
                                  const absl::Status& reason);
 
+  // The plan and the reading for a batch that is not observed. Its errors do not
+  // name the tensor.
+  absl::StatusOr<std::pair<BatchPlan, Reading>> Inspect(const BatchHeader& header);
+
   // Has the open group committed as soon as possible.
   void Hurry();
 
@@ -73,21 +82,33 @@ class Registry {
   absl::StatusOr<Resumed> Resume(const std::string& writer_id, int64_t last_epoch,
                                  int64_t acknowledged, int max_refusals);
 
-  // These see every change made before the call.
-  absl::StatusOr<Stats> Get(const std::string& name, const std::optional<Recipe>& recipe = {},
-                            bool with_histogram = false);
-  absl::StatusOr<Tensor> Value(const std::string& name);
-  absl::StatusOr<std::vector<std::string>> ListKeys(const std::string& scope,
-                                                    const std::string& after, int limit);
+  // So are these, which hold up all batches while they copy. A tag means the
+  // snapshot of the innermost scope that has it, except when it is deleted.
+  absl::StatusOr<Snapshot> CreateSnapshot(const std::string& scope, const std::string& tag);
+  absl::Status DeleteSnapshot(const std::string& scope, const std::string& tag);
+  absl::StatusOr<int64_t> Restore(const std::string& scope, const std::string& tag);
 
-  // If `status` is NotFound, adds the names that are nearest to `name`.
+  // These see every change made before the call.
+  absl::StatusOr<Stats> Get(const std::string& name, const Query& query);
+  absl::StatusOr<Stats> Get(const std::string& name) { return Get(name, Query()); }
+  absl::StatusOr<Tensor> Value(const std::string& name, const std::string& snapshot = "");
+  absl::StatusOr<std::vector<std::string>> ListKeys(const std::string& scope,
+                                                    const std::string& after, int limit,
+                                                    const std::string& snapshot = "");
+  absl::StatusOr<std::vector<SnapshotRecord>> ListSnapshots(const std::string& scope,
+                                                            int64_t after_id, int limit);
+  absl::StatusOr<Comparison> Compare(const std::string& name, const std::string& tag);
+
+  // If `status` says that there is no such name, adds the names that are nearest to `name`.
   absl::Status WithSuggestions(const absl::Status& status, const std::string& name);
 
  private:
-  Registry(std::unique_ptr<Store> store, int64_t last_id, Options options);
-
   // A copy of the name's state.
-  absl::StatusOr<Reading> Read(const std::string& name, bool with_histograms);
+  absl::StatusOr<Reading> Read(const std::string& name, const std::string& snapshot,
+                               bool with_histograms);
+
+  // Commits, and runs `change` on the store before anything else can change.
+  absl::Status Exclusively(const std::function<absl::Status()>& change);
 
   // Waits until every change so far is committed.
   absl::Status Sync();

@@ -36,6 +36,7 @@ bool TensorState::Observe(std::optional<int64_t> step, Observation observation) 
   }
   record_.channel_count = std::ssize(observation.summary.channels);
   window_.Add(at, std::move(observation.summary));
+  memo_ = std::make_shared<RangeMemo>();
   if (at >= record_.last_step.value_or(0)) {
     record_.last_step = at;
     kept_ = std::move(observation.kept);
@@ -51,6 +52,13 @@ bool TensorState::WouldHaveData(std::optional<int64_t> step, const Summary& summ
   Window trial = window_;
   trial.Add(at, summary);
   return trial.Read(false).total.count > 0;
+}
+
+Reading TensorState::ReadFor(const Recipe& recipe) const {
+  std::optional<Range> known = memo_->Find(recipe);
+  Reading reading = Read(recipe.NeedsHistogram() && !known);
+  reading.known_range = std::move(known);
+  return reading;
 }
 
 CommitGroup::TensorChange TensorState::TakeChanges() {

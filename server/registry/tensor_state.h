@@ -34,7 +34,12 @@ class TensorState {
   // Whether the window would have values after Observe.
   bool WouldHaveData(std::optional<int64_t> step, const Summary& summary) const;
 
-  Reading Read(bool with_histograms) const { return {record_, window_.Read(with_histograms)}; }
+  Reading Read(bool with_histograms) const {
+    return {record_, window_.Read(with_histograms), memo_};
+  }
+
+  // As little as gives the recipe's range.
+  Reading ReadFor(const Recipe& recipe) const;
 
   // What has changed since the last call.
   CommitGroup::TensorChange TakeChanges();
@@ -44,7 +49,9 @@ class TensorState {
 
   TensorRecord record_;
   Window window_;
-  std::optional<Tensor> kept_;  // Only until it is committed.
+  std::shared_ptr<RangeMemo> memo_ =
+      std::make_shared<RangeMemo>();  // Replaced when the window changes.
+  std::optional<Tensor> kept_;        // Only until it is committed.
 };
 
 }  // namespace calibrant

@@ -18,21 +18,34 @@ bool NeedsData(const BatchHeader& header, const Recipe& recipe) {
 
 }  // namespace
 
-absl::StatusOr<TensorState*> TensorTable::Find(std::string_view name) {
-  if (const auto found = cache_.find(KeyOf(name)); found != cache_.end()) return &found->second;
-  ASSIGN_OR_RETURN(std::optional<TensorRecord> record, store_.FindTensor(KeyOf(name)));
+absl::StatusOr<int64_t> SnapshotId(Store& store, std::string_view key, std::string_view tag) {
+  if (tag.empty()) return kCurrent;
+  ASSIGN_OR_RETURN(const std::optional<int64_t> id, store.FindSnapshot(key, tag));
+  if (!id) return NotFound("no snapshot {} holds it", Printable(tag));
+  return *id;
+}
+
+absl::StatusOr<TensorState*> TensorTable::Find(std::string_view name, std::string_view snapshot) {
+  const std::string_view key = KeyOf(name);
+  ASSIGN_OR_RETURN(const int64_t snapshot_id, SnapshotId(store_, key, snapshot));
+  auto& names = cache_[snapshot_id];
+  if (const auto found = names.find(key); found != names.end()) return &found->second;
+  ASSIGN_OR_RETURN(std::optional<TensorRecord> record, store_.FindTensor(snapshot_id, key));
+  if (!record && snapshot_id != kCurrent)
+    return NotFound("it is not in snapshot {}", Printable(snapshot));
   if (!record) return nullptr;
   ASSIGN_OR_RETURN(const auto rows, store_.LoadWindow(record->id));
   ASSIGN_OR_RETURN(TensorState state, TensorState::Load(*std::move(record), rows));
-  return &Insert(std::move(state));
+  return &Insert(snapshot_id, std::move(state));
 }
 
 absl::StatusOr<bool> TensorTable::Declare(const std::string& name, const Settings& settings,
                                           std::optional<bool> reuse) {
   ASSIGN_OR_RETURN(TensorState* const state, Find(name));
   if (state == nullptr) {
-    if (reuse == true) return NotFound("no such name");
-    changed_.insert(&Insert(TensorState({++last_id_, name, settings})));
+    if (reuse == true) return NoSuchName();
+    ASSIGN_OR_RETURN(const int64_t id, NextId());
+    changed_.insert(&Insert(kCurrent, TensorState({id, name, settings})));
     return true;
   }
   if (reuse == false) return Conflict("it exists, and reuse is false");
@@ -43,16 +56,16 @@ absl::StatusOr<bool> TensorTable::Declare(const std::string& name, const Setting
 }
 
 absl::StatusOr<Admission> TensorTable::Admit(const BatchHeader& header) {
-  ASSIGN_OR_RETURN(const TensorState* const state, Find(header.name));
+  ASSIGN_OR_RETURN(const TensorState* const state, Find(header.name, header.snapshot));
   ASSIGN_OR_RETURN(BatchPlan plan, PlanBatch(header, RecordOf(state)));
   return Admission{std::move(plan), state == nullptr ? 0 : state->record().id};
 }
 
 absl::StatusOr<Effect> TensorTable::Apply(const BatchHeader& header, const Admission& admission,
                                           std::optional<Observation> observation) {
-  ASSIGN_OR_RETURN(TensorState * state, Find(header.name));
+  ASSIGN_OR_RETURN(TensorState * state, Find(header.name, header.snapshot));
   if (admission.tensor_id != 0 && (state == nullptr || state->record().id != admission.tensor_id)) {
-    return NotFound("it was deleted while the batch was on its way");
+    return NotFound("it was deleted or restored while the batch was on its way");
   }
   ASSIGN_OR_RETURN(const BatchPlan plan, PlanBatch(header, RecordOf(state)));
   if (!GatherAlike(plan, admission.plan)) {
@@ -60,8 +73,11 @@ absl::StatusOr<Effect> TensorTable::Apply(const BatchHeader& header, const Admis
                     plan.settings.ToString());
   }
 
-  TensorState fresh({.id = last_id_ + 1, .name = header.name, .settings = plan.settings});
-  if (state == nullptr) state = &fresh;
+  std::optional<TensorState> fresh;
+  if (state == nullptr) {
+    ASSIGN_OR_RETURN(const int64_t id, NextId());
+    state = &fresh.emplace(TensorRecord{id, header.name, plan.settings});
+  }
   if (NeedsData(header, admission.plan.recipe) &&
       !state->WouldHaveData(header.step, observation ? observation->summary : Summary())) {
     return NoData("it has no finite values to take a range from");
@@ -69,15 +85,12 @@ absl::StatusOr<Effect> TensorTable::Apply(const BatchHeader& header, const Admis
 
   Effect effect;
   if (observation) {
-    if (state == &fresh) {
-      ++last_id_;
-      state = &Insert(std::move(fresh));
-    }
+    if (fresh) state = &Insert(kCurrent, *std::move(fresh));
     state->set_recipe(plan.settings.recipe);
     effect.late = state->Observe(header.step, *std::move(observation));
     changed_.insert(state);
   }
-  if (header.quantize) effect.reading = state->Read(/*with_histograms=*/false);
+  if (header.quantize) effect.reading = state->ReadFor(admission.plan.recipe);
   return effect;
 }
 
@@ -88,19 +101,29 @@ std::vector<CommitGroup::TensorChange> TensorTable::TakeChanges() {
 }
 
 void TensorTable::ForgetIf(const std::function<bool(std::string_view key)>& should_forget) {
-  for (auto entry = cache_.begin(); entry != cache_.end();) {
+  auto& names = cache_[kCurrent];
+  for (auto entry = names.begin(); entry != names.end();) {
     if (should_forget(entry->first)) {
       changed_.erase(&entry->second);
-      entry = cache_.erase(entry);
+      entry = names.erase(entry);
     } else {
       ++entry;
     }
   }
 }
 
-TensorState& TensorTable::Insert(TensorState state) {
+TensorState& TensorTable::Insert(int64_t snapshot_id, TensorState state) {
   std::string key(KeyOf(state.record().name));
-  return cache_.emplace(std::move(key), std::move(state)).first->second;
+  return cache_[snapshot_id].emplace(std::move(key), std::move(state)).first->second;
+}
+
+absl::StatusOr<int64_t> TensorTable::NextId() {
+  if (!ids_known_) {
+    ASSIGN_OR_RETURN(const int64_t stored, store_.LastTensorId());
+    last_id_ = std::max(last_id_, stored);
+    ids_known_ = true;
+  }
+  return ++last_id_;
 }
 
 }  // namespace calibrant

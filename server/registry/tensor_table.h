@@ -29,13 +29,16 @@ struct Effect {
   std::optional<Reading> reading;  // For a batch to quantize, taken with its observation.
 };
 
+// The id of the snapshot that `tag` means for `key`: kCurrent for no tag.
+absl::StatusOr<int64_t> SnapshotId(Store& store, std::string_view key, std::string_view tag);
+
 // An error changes nothing, and does not name the tensor. Not thread-safe.
 class TensorTable {
  public:
-  TensorTable(Store& store, int64_t last_id) : store_(store), last_id_(last_id) {}
+  explicit TensorTable(Store& store) : store_(store) {}
 
   // Null if there is no such name. Valid until the name is forgotten.
-  absl::StatusOr<TensorState*> Find(std::string_view name);
+  absl::StatusOr<TensorState*> Find(std::string_view name, std::string_view snapshot = "");
 
   // Returns whether the name was created.
   absl::StatusOr<bool> Declare(const std::string& name, const Settings& settings,
@@ -50,15 +53,22 @@ class TensorTable {
 
   std::vector<CommitGroup::TensorChange> TakeChanges();
 
-  // Drops names from memory, with their changes.
+  // Drops current names from memory, with their changes.
   void ForgetIf(const std::function<bool(std::string_view key)>& should_forget);
+  void ForgetSnapshots() { cache_.erase(cache_.upper_bound(kCurrent), cache_.end()); }
+
+  // To be called when the store may have given out ids of its own.
+  void ForgetLastId() { ids_known_ = false; }
 
  private:
-  TensorState& Insert(TensorState state);
+  TensorState& Insert(int64_t snapshot_id, TensorState state);
+  absl::StatusOr<int64_t> NextId();
 
   Store& store_;
-  int64_t last_id_;
-  std::map<std::string, TensorState, std::less<>> cache_;  // By key.
+  int64_t last_id_ = 0;
+  bool ids_known_ = false;
+  std::map<int64_t, std::map<std::string, TensorState, std::less<>>>
+      cache_;  // By snapshot and key.
   std::set<TensorState*> changed_;
 };
 

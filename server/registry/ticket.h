@@ -12,19 +12,25 @@
 
 namespace calibrant {
 
+// A copy for another thread. Plain copies share a count that the system's Abseil
+// releases out of ThreadSanitizer's sight, and would be reported as races.
+inline absl::Status Unshared(const absl::Status& status) {
+  return {status.code(), status.message()};
+}
+
 // Shared by all the changes of one group. Thread-safe.
 class Ticket {
  public:
   // None while the commit is still to come.
   std::optional<absl::Status> outcome() const {
     const std::lock_guard lock(mu_);
-    return outcome_;
+    return outcome_ ? std::optional(Unshared(*outcome_)) : std::nullopt;
   }
 
   absl::Status Wait() const {
     std::unique_lock lock(mu_);
     resolved_.wait(lock, [&] { return outcome_.has_value(); });
-    return *outcome_;
+    return Unshared(*outcome_);
   }
 
   // Calls `callback` once there is an outcome, perhaps at once. It must not
@@ -37,7 +43,7 @@ class Ticket {
 
   void Resolve(const absl::Status& outcome) {
     std::unique_lock lock(mu_);
-    outcome_ = outcome;
+    outcome_ = Unshared(outcome);
     const auto callbacks = std::exchange(callbacks_, {});
     lock.unlock();
     resolved_.notify_all();

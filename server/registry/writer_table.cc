@@ -5,6 +5,7 @@
 
 #include "common/name.h"
 #include "kernels/base/status.h"
+#include "server/registry/ticket.h"
 
 namespace calibrant {
 
@@ -43,7 +44,7 @@ void WriterTable::Advance(const Position& position, const absl::Status& verdict,
   change.record.position = position.sequence;
   change.record.last_seen = now;
   change.acknowledged = std::max(change.acknowledged, position.acknowledged);
-  if (!verdict.ok()) change.refusals.push_back({position.sequence, verdict});
+  if (!verdict.ok()) change.refusals.push_back({position.sequence, Unshared(verdict)});
   changed = true;
 }
 

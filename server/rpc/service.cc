@@ -6,19 +6,36 @@
 
 #include "calibrant/v1/calibrant.grpc.pb.h"
 #include "common/grpc.h"
+#include "server/rpc/call_reactors.h"
 #include "server/rpc/handlers.h"
 #include "server/rpc/stream_reactor.h"
-#include "server/rpc/value_reactor.h"
 #include "server/rpc/worker_pool.h"
 
 namespace calibrant {
 namespace {
 
 using Api = v1::Calibrant;
-using CallbackMethods = Api::WithRawCallbackMethod_Observe<
-    Api::WithRawCallbackMethod_Quantize<Api::WithCallbackMethod_ResumeWriter<
-        Api::WithCallbackMethod_Declare<Api::WithCallbackMethod_Get<Api::WithCallbackMethod_List<
-            Api::WithCallbackMethod_Value<Api::WithCallbackMethod_Delete<Api::Service>>>>>>>>;
+
+// Each mixin serves one method by callback.
+template <template <typename> class First, template <typename> class... Rest>
+struct With {
+  using Type = First<typename With<Rest...>::Type>;
+};
+
+template <template <typename> class Last>
+struct With<Last> {
+  using Type = Last<Api::Service>;
+};
+
+using CallbackMethods =
+    With<Api::WithRawCallbackMethod_Observe, Api::WithRawCallbackMethod_Quantize,
+         Api::WithCallbackMethod_ResumeWriter, Api::WithCallbackMethod_Declare,
+         Api::WithCallbackMethod_Get, Api::WithCallbackMethod_List, Api::WithCallbackMethod_Value,
+         Api::WithCallbackMethod_Delete, Api::WithCallbackMethod_Gradient,
+         Api::WithCallbackMethod_RunOp, Api::WithCallbackMethod_CreateSnapshot,
+         Api::WithCallbackMethod_ListSnapshots, Api::WithCallbackMethod_DeleteSnapshot,
+         Api::WithCallbackMethod_Restore, Api::WithCallbackMethod_Compare,
+         Api::WithCallbackMethod_Export>::Type;
 using Context = grpc::CallbackServerContext;
 using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
@@ -60,13 +77,51 @@ class Service::Methods final : public CallbackMethods {
     return Unary("Delete", context, request, response);
   }
 
+  grpc::ServerUnaryReactor* CreateSnapshot(Context* context,
+                                           const v1::CreateSnapshotRequest* request,
+                                           v1::Snapshot* response) override {
+    return Unary("CreateSnapshot", context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* ListSnapshots(Context* context, const v1::ListSnapshotsRequest* request,
+                                          v1::ListSnapshotsResponse* response) override {
+    return Unary("ListSnapshots", context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* DeleteSnapshot(Context* context,
+                                           const v1::DeleteSnapshotRequest* request,
+                                           v1::DeleteSnapshotResponse* response) override {
+    return Unary("DeleteSnapshot", context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* Restore(Context* context, const v1::RestoreRequest* request,
+                                    v1::RestoreResponse* response) override {
+    return Unary("Restore", context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* Compare(Context* context, const v1::CompareRequest* request,
+                                    v1::CompareResponse* response) override {
+    return Unary("Compare", context, request, response);
+  }
+
   grpc::ServerWriteReactor<v1::ValueResponse>* Value(Context* /*context*/,
                                                      const v1::ValueRequest* request) override {
-    auto* reactor = new ValueReactor;
-    Run("Value", request, [reactor](absl::StatusOr<Tensor> tensor) {
-      tensor.ok() ? reactor->Send(*std::move(tensor)) : reactor->Finish(ToGrpc(tensor.status()));
-    });
-    return reactor;
+    return Download<v1::ValueResponse>("Value", request);
+  }
+
+  grpc::ServerWriteReactor<v1::ExportResponse>* Export(Context* /*context*/,
+                                                       const v1::ExportRequest* request) override {
+    return Download<v1::ExportResponse>("Export", request);
+  }
+
+  grpc::ServerBidiReactor<v1::GradientRequest, v1::GradientResponse>* Gradient(
+      Context* /*context*/) override {
+    return Compute<v1::GradientRequest, v1::GradientResponse>("Gradient");
+  }
+
+  grpc::ServerBidiReactor<v1::RunOpRequest, v1::RunOpResponse>* RunOp(
+      Context* /*context*/) override {
+    return Compute<v1::RunOpRequest, v1::RunOpResponse>("RunOp");
   }
 
   void Drain() {
@@ -78,16 +133,35 @@ class Service::Methods final : public CallbackMethods {
   }
 
  private:
-  // Handles `request` on a worker, and gives the result to `reply` there.
-  template <typename Request, typename Reply>
-  void Run(const char* name, const Request* request, Reply reply) {
+  // Calls `handle` on a worker, and gives the result to `reply` there.
+  template <typename Handler, typename Reply>
+  void Run(const char* name, Handler handle, Reply reply) {
     Metrics::Method& method = metrics_.Called(name);
     call_workers_.Post(
         [=, this, &method, timer = std::make_shared<Metrics::Timer>(method)]() mutable {
-          auto result = Handle(context_.registry, *request);
+          auto result = handle();
           timer.reset();
           metrics_.CountError(method, result.status());
           reply(std::move(result));
+        });
+  }
+
+  template <typename Response, typename Request>
+  ReplyReactor<Response>* Download(const char* name, const Request* request) {
+    auto* reactor = new ReplyReactor<Response>;
+    Run(
+        name, [=, this] { return Handle(context_.registry, *request); },
+        [=](auto replies) { reactor->Reply(std::move(replies)); });
+    return reactor;
+  }
+
+  template <typename Request, typename Response>
+  TensorCallReactor<Request, Response>* Compute(const char* name) {
+    return new TensorCallReactor<Request, Response>(
+        context_.max_tensor_bytes, [=, this](auto* reactor, auto* call) {
+          Run(
+              name, [=, this] { return Handle(context_, *call); },
+              [=](auto replies) { reactor->Reply(std::move(replies)); });
         });
   }
 
@@ -95,11 +169,13 @@ class Service::Methods final : public CallbackMethods {
   grpc::ServerUnaryReactor* Unary(const char* name, Context* context, const Request* request,
                                   Response* response) {
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    Run(name, request, [=](absl::StatusOr<Response> result) {
-      const grpc::Status status = ToGrpc(result.status());
-      if (result.ok()) *response = *std::move(result);
-      reactor->Finish(status);
-    });
+    Run(
+        name, [=, this] { return Handle(context_.registry, *request); },
+        [=](absl::StatusOr<Response> result) {
+          const grpc::Status status = ToGrpc(result.status());
+          if (result.ok()) *response = *std::move(result);
+          reactor->Finish(status);
+        });
     return reactor;
   }
 

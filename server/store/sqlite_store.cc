@@ -10,45 +10,12 @@
 #include "kernels/base/status.h"
 #include "server/store/file_lock.h"
 #include "server/store/sqlite_connection.h"
+#include "server/store/sqlite_schema.h"
 
 namespace calibrant {
 namespace {
 
 using Row = SqliteConnection::Row;
-
-constexpr int64_t kApplicationId = 0x434C4252;  // "CLBR".
-constexpr int64_t kSchemaVersion = 1;
-
-constexpr std::string_view kSchema = R"sql(
-  CREATE TABLE tensors (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    key TEXT NOT NULL UNIQUE,
-    name TEXT NOT NULL,
-    settings BLOB NOT NULL,  -- A calibrant.v1.Settings message.
-    channel_count INTEGER NOT NULL,
-    last_step INTEGER,
-    late_count INTEGER NOT NULL);
-  CREATE TABLE summaries (
-    tensor_id INTEGER NOT NULL REFERENCES tensors ON DELETE CASCADE,
-    step INTEGER NOT NULL,
-    data BLOB NOT NULL,
-    PRIMARY KEY (tensor_id, step));
-  CREATE TABLE kept_batches (
-    tensor_id INTEGER PRIMARY KEY REFERENCES tensors ON DELETE CASCADE,
-    head BLOB NOT NULL,  -- A calibrant.v1.Tensor message without data.
-    data BLOB NOT NULL);
-  CREATE TABLE writers (
-    id TEXT PRIMARY KEY,
-    epoch INTEGER NOT NULL,
-    position INTEGER NOT NULL,
-    last_seen INTEGER NOT NULL);  -- Seconds since 1970.
-  CREATE TABLE refusals (
-    writer_id TEXT NOT NULL REFERENCES writers ON DELETE CASCADE,
-    sequence INTEGER NOT NULL,
-    code INTEGER NOT NULL,
-    message TEXT NOT NULL,
-    PRIMARY KEY (writer_id, sequence));
-)sql";
 
 SqliteConnection::Blob AsBlob(std::string_view bytes) { return std::as_bytes(std::span(bytes)); }
 
@@ -57,35 +24,14 @@ int64_t Seconds(Time time) { return std::chrono::system_clock::to_time_t(time); 
 // Greater than every key that begins with `prefix`: UTF-8 has no byte 0xFF.
 std::string EndOf(std::string_view prefix) { return std::string(prefix) + '\xFF'; }
 
-absl::Status PrepareSchema(SqliteConnection& db) {
-  ASSIGN_OR_RETURN(const int64_t application, db.QueryInt("PRAGMA application_id"));
-  ASSIGN_OR_RETURN(const int64_t version, db.QueryInt("PRAGMA user_version"));
-  ASSIGN_OR_RETURN(const int64_t tables, db.QueryInt("SELECT count(*) FROM sqlite_schema"));
-  const bool blank = application == 0 && tables == 0;
-  if (!blank && application != kApplicationId)
-    return InvalidArgument("it is not a Calibrant store");
-  if (version > kSchemaVersion) {
-    return Unimplemented("it has schema version {}; this server reads version {}", version,
-                         kSchemaVersion);
-  }
-  RETURN_IF_ERROR(
-      db.RunScript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
-                   "PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = OFF"));
-  if (!blank) return absl::OkStatus();
-  return db.InTransaction([&] {
-    return db.RunScript(fmt::format("{} PRAGMA application_id = {}; PRAGMA user_version = {}",
-                                    kSchema, kApplicationId, kSchemaVersion));
-  });
-}
-
 absl::Status Write(SqliteConnection& db, const CommitGroup::TensorChange& change) {
   const TensorRecord& record = change.record;
-  RETURN_IF_ERROR(
-      db.Run("INSERT INTO tensors VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE "
-             "SET settings = ?4, channel_count = ?5, last_step = ?6, late_count = ?7",
-             {record.id, KeyOf(record.name), record.name,
-              AsBlob(ToProto(record.settings).SerializeAsString()), record.channel_count,
-              record.last_step, record.late_count}));
+  RETURN_IF_ERROR(db.Run(
+      "INSERT INTO tensors VALUES (?1, 0, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE "
+      "SET settings = ?4, channel_count = ?5, last_step = ?6, late_count = ?7",
+      {record.id, KeyOf(record.name), record.name,
+       AsBlob(ToProto(record.settings).SerializeAsString()), record.channel_count, record.last_step,
+       record.late_count}));
   if (change.window.oldest_step > 0) {
     RETURN_IF_ERROR(db.Run("DELETE FROM summaries WHERE tensor_id = ? AND step >= 0 AND step < ?",
                            {record.id, change.window.oldest_step}));
@@ -122,6 +68,38 @@ absl::Status Write(SqliteConnection& db, const CommitGroup::WriterChange& change
                 {record.id, change.acknowledged});
 }
 
+// Copies the names that begin with `prefix` between snapshots, and counts them.
+absl::StatusOr<int64_t> CopyNames(SqliteConnection& db, int64_t from, int64_t to,
+                                  std::string_view prefix) {
+  const std::string end = EndOf(prefix);
+  RETURN_IF_ERROR(
+      db.Run("INSERT INTO tensors SELECT NULL, ?2, key, name, settings, channel_count, last_step, "
+             "late_count "
+             "FROM tensors WHERE snapshot_id = ?1 AND key >= ?3 AND key < ?4",
+             {from, to, prefix, end}));
+  const int64_t count = db.changes();
+#define OF_EACH_COPY                                                                   \
+  " JOIN tensors AS source ON source.id = tensor_id JOIN tensors AS copy USING (key) " \
+  "WHERE source.snapshot_id = ?1 AND copy.snapshot_id = ?2 AND key >= ?3 AND key < ?4"
+  for (const char* sql :
+       {"INSERT INTO summaries SELECT copy.id, step, data FROM summaries" OF_EACH_COPY,
+        "INSERT INTO kept_batches SELECT copy.id, head, data FROM kept_batches" OF_EACH_COPY}) {
+    RETURN_IF_ERROR(db.Run(sql, {from, to, prefix, end}));
+  }
+#undef OF_EACH_COPY
+  return count;
+}
+
+absl::StatusOr<int64_t> DeleteNames(SqliteConnection& db, std::string_view prefix) {
+  RETURN_IF_ERROR(db.Run("DELETE FROM tensors WHERE snapshot_id = 0 AND key >= ? AND key < ?",
+                         {prefix, EndOf(prefix)}));
+  return db.changes();
+}
+
+std::string ScopeOf(std::string_view prefix) {
+  return std::string(prefix.substr(0, prefix.size() - 1));
+}
+
 // One connection writes and checkpoints, and another reads.
 class SqliteStore final : public Store {
  public:
@@ -141,10 +119,72 @@ class SqliteStore final : public Store {
   }
 
   absl::StatusOr<int64_t> Delete(std::string_view key, std::string_view prefix) override {
+    return Transact<int64_t>([&](SqliteConnection& db) -> absl::StatusOr<int64_t> {
+      RETURN_IF_ERROR(db.Run("DELETE FROM tensors WHERE snapshot_id = 0 AND key = ?", {key}));
+      int64_t count = db.changes();
+      if (!prefix.empty()) {
+        ASSIGN_OR_RETURN(const int64_t inside, DeleteNames(db, prefix));
+        count += inside;
+        RETURN_IF_ERROR(db.Run("DELETE FROM snapshots WHERE prefix >= ? AND prefix < ?",
+                               {prefix, EndOf(prefix)}));
+      }
+      if (count == 0 && db.changes() == 0) return NoSuchName();
+      return count;
+    });
+  }
+
+  absl::StatusOr<SnapshotRecord> CreateSnapshot(std::string_view prefix, std::string_view tag,
+                                                Time now) override {
+    return Transact<SnapshotRecord>([&](SqliteConnection& db) -> absl::StatusOr<SnapshotRecord> {
+      ASSIGN_OR_RETURN(
+          const int64_t id,
+          db.QueryInt(
+              "INSERT INTO snapshots VALUES (NULL, ?, ?, ?, 0) ON CONFLICT DO NOTHING RETURNING id",
+              {prefix, tag, Seconds(now)}));
+      if (id == 0) return Conflict("it exists");
+      ASSIGN_OR_RETURN(const int64_t count, CopyNames(db, kCurrent, id, prefix));
+      if (count == 0) return NotFound("the scope holds no tensors");
+      RETURN_IF_ERROR(db.Run("UPDATE snapshots SET tensor_count = ? WHERE id = ?", {count, id}));
+      return SnapshotRecord{id, {ScopeOf(prefix), std::string(tag), now, count}};
+    });
+  }
+
+  absl::Status DeleteSnapshot(std::string_view prefix, std::string_view tag) override {
     const std::lock_guard lock(writer_mu_);
-    RETURN_IF_ERROR(writer_->Run("DELETE FROM tensors WHERE key = ? OR (key >= ? AND key < ?)",
-                                 {key, prefix, prefix.empty() ? "" : EndOf(prefix)}));
-    return writer_->changes();
+    RETURN_IF_ERROR(
+        writer_->Run("DELETE FROM snapshots WHERE prefix = ? AND tag = ?", {prefix, tag}));
+    return writer_->changes() > 0 ? absl::OkStatus() : NotFound("there is none");
+  }
+
+  absl::StatusOr<int64_t> Restore(int64_t snapshot_id, std::string_view prefix) override {
+    return Transact<int64_t>([&](SqliteConnection& db) -> absl::StatusOr<int64_t> {
+      RETURN_IF_ERROR(DeleteNames(db, prefix).status());
+      return CopyNames(db, snapshot_id, kCurrent, prefix);
+    });
+  }
+
+  absl::StatusOr<std::optional<int64_t>> FindSnapshot(std::string_view key,
+                                                      std::string_view tag) override {
+    std::optional<int64_t> id;
+    RETURN_IF_ERROR(
+        Read("SELECT id FROM snapshots WHERE tag = ?1 AND prefix = substr(?2, 1, length(prefix)) "
+             "ORDER BY prefix DESC LIMIT 1",
+             {tag, key}, [&](const Row& row) { id = row.Int(0); }));
+    return id;
+  }
+
+  absl::StatusOr<std::vector<SnapshotRecord>> ListSnapshots(std::string_view prefix,
+                                                            int64_t after_id, int limit) override {
+    std::vector<SnapshotRecord> records;
+    RETURN_IF_ERROR(Read(
+        "SELECT id, tag, create_time, tensor_count FROM snapshots WHERE prefix = ? AND id > ? "
+        "ORDER BY id LIMIT ?",
+        {prefix, after_id, limit}, [&](const Row& row) {
+          records.push_back({row.Int(0),
+                             {ScopeOf(prefix), std::string(row.Bytes(1)),
+                              std::chrono::system_clock::from_time_t(row.Int(2)), row.Int(3)}});
+        }));
+    return records;
   }
 
   absl::StatusOr<int64_t> LastTensorId() override {
@@ -152,13 +192,14 @@ class SqliteStore final : public Store {
     return reader_->QueryInt("SELECT seq FROM sqlite_sequence WHERE name = 'tensors'");
   }
 
-  absl::StatusOr<std::optional<TensorRecord>> FindTensor(std::string_view key) override {
+  absl::StatusOr<std::optional<TensorRecord>> FindTensor(int64_t snapshot_id,
+                                                         std::string_view key) override {
     std::optional<TensorRecord> record;
     std::string settings;
     RETURN_IF_ERROR(
         Read("SELECT id, name, settings, channel_count, last_step, late_count FROM tensors WHERE "
-             "key = ?",
-             {key}, [&](const Row& row) {
+             "snapshot_id = ? AND key = ?",
+             {snapshot_id, key}, [&](const Row& row) {
                record = {row.Int(0), std::string(row.Bytes(1)), {},
                          row.Int(3), row.OptionalInt(4),        row.Int(5)};
                settings = row.Bytes(2);
@@ -195,12 +236,13 @@ class SqliteStore final : public Store {
     return Tensor{form.dtype(), form.shape(), std::move(data)};
   }
 
-  absl::StatusOr<std::vector<std::string>> ListKeys(std::string_view prefix, std::string_view after,
-                                                    int limit) override {
+  absl::StatusOr<std::vector<std::string>> ListKeys(int64_t snapshot_id, std::string_view prefix,
+                                                    std::string_view after, int limit) override {
     std::vector<std::string> keys;
     RETURN_IF_ERROR(
-        Read("SELECT key FROM tensors WHERE key >= ? AND key != ? AND key < ? ORDER BY key LIMIT ?",
-             {std::max(prefix, after), after, EndOf(prefix), limit},
+        Read("SELECT key FROM tensors WHERE snapshot_id = ? AND key >= ? AND key != ? AND key < ? "
+             "ORDER BY key LIMIT ?",
+             {snapshot_id, std::max(prefix, after), after, EndOf(prefix), limit},
              [&](const Row& row) { keys.emplace_back(row.Bytes(0)); }));
     return keys;
   }
@@ -229,6 +271,14 @@ class SqliteStore final : public Store {
   }
 
  private:
+  template <typename T>
+  absl::StatusOr<T> Transact(const std::function<absl::StatusOr<T>(SqliteConnection&)>& body) {
+    const std::lock_guard lock(writer_mu_);
+    absl::StatusOr<T> result;
+    RETURN_IF_ERROR(writer_->InTransaction([&] { return (result = body(*writer_)).status(); }));
+    return result;
+  }
+
   absl::Status Read(const char* sql, std::initializer_list<SqliteConnection::Value> parameters,
                     const std::function<void(const Row&)>& on_row) {
     const std::lock_guard lock(reader_mu_);

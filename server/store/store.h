@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/settings.h"
+#include "common/snapshot.h"
 #include "kernels/summary/window.h"
 #include "kernels/tensor/tensor.h"
 
@@ -26,6 +27,16 @@ struct TensorRecord {
   int64_t channel_count = 0;  // 0 until the first data; 1 without an axis.
   std::optional<int64_t> last_step;
   int64_t late_count = 0;
+};
+
+inline absl::Status NoSuchName() { return absl::NotFoundError("no such name"); }
+
+// Stands for the current state where a snapshot's id is asked for.
+inline constexpr int64_t kCurrent = 0;
+
+struct SnapshotRecord {
+  int64_t id = 0;  // From 1, and never reused.
+  Snapshot snapshot;
 };
 
 // A client stream that numbers its batches.
@@ -66,25 +77,47 @@ struct CommitGroup {
 // and damaged data is DataLoss.
 class Store {
  public:
+  static constexpr int kNoLimit = -1;
+
   virtual ~Store() = default;
 
   // After OK the whole group survives power loss. After an error, all or none
   // of it was stored.
   virtual absl::Status Commit(const CommitGroup& group) = 0;
 
-  // Durably deletes the name with `key`, and if `prefix` is not empty those that
-  // begin with it. Returns how many there were.
+  // The next four are atomic and durable. Those that copy names give them new ids.
+
+  // Deletes the name with `key`, and if `prefix` is not empty the names and the
+  // scopes' snapshots that begin with it. Returns how many names there were, or
+  // NotFound if there was nothing.
   virtual absl::StatusOr<int64_t> Delete(std::string_view key, std::string_view prefix) = 0;
+
+  // Copies the names that begin with `prefix`. NotFound if there are none.
+  virtual absl::StatusOr<SnapshotRecord> CreateSnapshot(std::string_view prefix,
+                                                        std::string_view tag, Time now) = 0;
+  virtual absl::Status DeleteSnapshot(std::string_view prefix, std::string_view tag) = 0;
+
+  // Replaces the names that begin with `prefix` by the snapshot's, and counts those.
+  virtual absl::StatusOr<int64_t> Restore(int64_t snapshot_id, std::string_view prefix) = 0;
+
+  // The id of the innermost snapshot with `tag` whose scope holds `key`, or none.
+  virtual absl::StatusOr<std::optional<int64_t>> FindSnapshot(std::string_view key,
+                                                              std::string_view tag) = 0;
+  virtual absl::StatusOr<std::vector<SnapshotRecord>> ListSnapshots(std::string_view prefix,
+                                                                    int64_t after_id,
+                                                                    int limit) = 0;
 
   // The greatest id that was ever stored, or 0.
   virtual absl::StatusOr<int64_t> LastTensorId() = 0;
 
-  virtual absl::StatusOr<std::optional<TensorRecord>> FindTensor(std::string_view key) = 0;
+  virtual absl::StatusOr<std::optional<TensorRecord>> FindTensor(int64_t snapshot_id,
+                                                                 std::string_view key) = 0;
   virtual absl::StatusOr<std::vector<Window::Row>> LoadWindow(int64_t id) = 0;
   virtual absl::StatusOr<std::optional<Tensor>> LoadKept(int64_t id) = 0;
 
   // In byte order, the first `limit` keys after `after` that begin with `prefix`.
-  virtual absl::StatusOr<std::vector<std::string>> ListKeys(std::string_view prefix,
+  virtual absl::StatusOr<std::vector<std::string>> ListKeys(int64_t snapshot_id,
+                                                            std::string_view prefix,
                                                             std::string_view after, int limit) = 0;
 
   virtual absl::StatusOr<std::optional<WriterRecord>> FindWriter(std::string_view id) = 0;

@@ -1,0 +1,29 @@
+// What quantizing would cost each tensor of a scope, and what looks wrong.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/cli/arguments.h"
+#include "client/cpp/client.h"
+
+namespace calibrant::cli {
+
+inline constexpr std::array kReportedMethods = {
+    Method::kSigma, Method::kMinMax, Method::kPercentile, Method::kMse, Method::kEntropy};
+
+struct ReportRow {
+  Stats stats;  // Under the recipe that was asked for, else the name's.
+
+  // That recipe with each of kReportedMethods. None where the name cannot serve it.
+  std::array<std::optional<Stats>, kReportedMethods.size()> by_method;
+
+  std::vector<std::string> warnings;
+};
+
+// The costliest first.
+absl::StatusOr<std::vector<ReportRow>> MakeReport(const Client& client, const Arguments& arguments);
+
+}  // namespace calibrant::cli

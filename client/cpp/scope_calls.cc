@@ -1,0 +1,111 @@
+// The client's calls on its whole scope.
+#include "client/cpp/calls.h"
+#include "client/cpp/client.h"
+#include "common/protos.h"
+
+namespace calibrant {
+namespace {
+
+template <typename Request>
+absl::StatusOr<Request> ForScope(const std::string& scope) {
+  RETURN_IF_ERROR(PrefixOf(scope).status());
+  Request request;
+  request.set_scope(scope);
+  return request;
+}
+
+template <typename Request>
+absl::StatusOr<Request> ForTag(const std::string& scope, const std::string& tag) {
+  ASSIGN_OR_RETURN(Request request, ForScope<Request>(scope));
+  RETURN_IF_ERROR(Annotate(ValidateTag(tag), "snapshot " + Printable(tag)));
+  request.set_tag(tag);
+  return request;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Stats>> Client::List(const ListOptions& options) const {
+  ASSIGN_OR_RETURN(auto request, ForScope<v1::ListRequest>(scope_));
+  if (options.recipe) *request.mutable_recipe() = ToProto(*options.recipe);
+  request.set_snapshot(Printable(options.snapshot));
+  std::vector<Stats> all;
+  RETURN_IF_ERROR(CallPaged(*connection_, &Stub::List, request,
+                            [&](const v1::ListResponse& page) -> absl::Status {
+                              for (const v1::Stats& stats : page.tensors()) {
+                                ASSIGN_OR_RETURN(all.emplace_back(), FromProto(stats));
+                              }
+                              return absl::OkStatus();
+                            }));
+  return all;
+}
+
+absl::StatusOr<Snapshot> Client::CreateSnapshot(const std::string& tag) const {
+  ASSIGN_OR_RETURN(const auto request, ForTag<v1::CreateSnapshotRequest>(scope_, tag));
+  ASSIGN_OR_RETURN(const v1::Snapshot snapshot,
+                   CallUnary(*connection_, Retry::kNo, &Stub::CreateSnapshot, request));
+  return FromProto(snapshot);
+}
+
+absl::StatusOr<std::vector<Snapshot>> Client::Snapshots() const {
+  ASSIGN_OR_RETURN(const auto request, ForScope<v1::ListSnapshotsRequest>(scope_));
+  std::vector<Snapshot> all;
+  RETURN_IF_ERROR(CallPaged(*connection_, &Stub::ListSnapshots, request,
+                            [&](const v1::ListSnapshotsResponse& page) {
+                              for (const v1::Snapshot& snapshot : page.snapshots())
+                                all.push_back(FromProto(snapshot));
+                              return absl::OkStatus();
+                            }));
+  return all;
+}
+
+absl::Status Client::DeleteSnapshot(const std::string& tag) const {
+  ASSIGN_OR_RETURN(const auto request, ForTag<v1::DeleteSnapshotRequest>(scope_, tag));
+  return CallUnary(*connection_, Retry::kNo, &Stub::DeleteSnapshot, request).status();
+}
+
+absl::StatusOr<int64_t> Client::Restore(const std::string& tag) const {
+  ASSIGN_OR_RETURN(const auto request, ForTag<v1::RestoreRequest>(scope_, tag));
+  ASSIGN_OR_RETURN(const v1::RestoreResponse response,
+                   CallUnary(*connection_, Retry::kNo, &Stub::Restore, request));
+  return response.tensor_count();
+}
+
+absl::StatusOr<std::vector<Comparison>> Client::Compare(const std::string& tag) const {
+  ASSIGN_OR_RETURN(const auto request, ForTag<v1::CompareRequest>(scope_, tag));
+  std::vector<Comparison> all;
+  RETURN_IF_ERROR(
+      CallPaged(*connection_, &Stub::Compare, request, [&](const v1::CompareResponse& page) {
+        for (const auto& each : page.comparisons()) {
+          all.push_back(
+              {each.name(), each.has_drift() ? std::optional(each.drift()) : std::nullopt});
+        }
+        return absl::OkStatus();
+      }));
+  return all;
+}
+
+absl::StatusOr<Exported> Client::Export(ExportFormat format, const ExportOptions& options) const {
+  ASSIGN_OR_RETURN(auto request, ForScope<v1::ExportRequest>(scope_));
+  request.set_format(static_cast<v1::ExportRequest::Format>(format));
+  if (options.recipe) *request.mutable_recipe() = ToProto(*options.recipe);
+  request.set_snapshot(Printable(options.snapshot));
+  for (const auto& [from, to] : options.rename) {
+    for (const std::string& name : {from, to})
+      RETURN_IF_ERROR(Annotate(FullName("", name).status(), "rename"));
+    (*request.mutable_rename())[from] = to;
+  }
+  if (options.skip_missing) request.set_missing(v1::ExportRequest::MISSING_SKIP);
+  const auto start = [&](Stub& stub, grpc::ClientContext& context) {
+    return stub.Export(&context, request);
+  };
+  ASSIGN_OR_RETURN(const auto replies, CallStreaming<v1::ExportResponse>(*connection_, start));
+  Exported file;
+  for (const v1::ExportResponse& reply : replies) {
+    file.data += reply.data();
+    file.skipped_names.insert(file.skipped_names.end(), reply.skipped_names().begin(),
+                              reply.skipped_names().end());
+  }
+  return file;
+}
+
+}  // namespace calibrant

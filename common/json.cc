@@ -1,0 +1,74 @@
+#include "common/json.h"
+
+namespace calibrant {
+namespace {
+
+// An array for channels, and otherwise a number or null.
+template <typename T>
+Json PerChannel(const std::vector<T>& values, bool per_channel) {
+  if (values.empty()) return {};
+  return per_channel ? Json(values) : Json(values[0]);
+}
+
+Json RangeJson(const Range& range) {
+  return {{"min", PerChannel(range.min, range.per_channel)},
+          {"max", PerChannel(range.max, range.per_channel)},
+          {"scale", PerChannel(range.scale, range.per_channel)},
+          {"zero_point", PerChannel(range.zero_point, range.per_channel)}};
+}
+
+Json SettingsJson(const Settings& settings) {
+  const auto& valid = settings.valid_range;
+  return {{"axis", OrNull(settings.axis)},
+          {"window", settings.window.ToString()},
+          {"histogram", NameOf(settings.histogram)},
+          {"valid_range", valid ? Json::array({valid->min, valid->max}) : Json()},
+          {"keep_last", settings.keep_last},
+          {"recipe", settings.recipe ? JsonOf(*settings.recipe) : Json()}};
+}
+
+// For Stats and ChannelStats, whose fields have the same names.
+template <typename T>
+Json MomentsOf(const T& stats) {
+  return {{"count", stats.count},
+          {"mean", stats.mean},
+          {"std", stats.std},
+          {"min", stats.min},
+          {"max", stats.max},
+          {"nan_count", stats.nan_count},
+          {"inf_count", stats.inf_count},
+          {"excluded_count", stats.excluded_count}};
+}
+
+}  // namespace
+
+Json JsonOf(const Recipe& recipe) {
+  return {{"method", NameOf(recipe.ChosenMethod())},
+          {"k", recipe.k},
+          {"percentile", recipe.percentile},
+          {"min", PerChannel(recipe.min, recipe.min.size() > 1)},
+          {"max", PerChannel(recipe.max, recipe.max.size() > 1)},
+          {"format", NameOf(recipe.format)},
+          {"convention", NameOf(recipe.convention)},
+          {"bits", recipe.bits},
+          {"narrow_range", recipe.narrow_range},
+          {"symmetric", recipe.symmetric},
+          {"per_channel", recipe.IsPerChannel()},
+          {"decimals", OrNull(recipe.decimals)}};
+}
+
+Json JsonOf(const Stats& stats) {
+  Json json = {{"name", stats.name}};
+  json.update(MomentsOf(stats));
+  json["late_count"] = stats.late_count;
+  json["last_step"] = OrNull(stats.last_step);
+  json["range"] = stats.range ? RangeJson(*stats.range) : Json();
+  json["sqnr_db"] = OrNull(stats.sqnr_db);
+  json["clipped_fraction"] = OrNull(stats.clipped_fraction);
+  json["channels"] = stats.channels ? MomentsOf(*stats.channels) : Json();
+  json["settings"] = SettingsJson(stats.settings);
+  json["recipe"] = JsonOf(stats.recipe);
+  return json;
+}
+
+}  // namespace calibrant

@@ -1,0 +1,22 @@
+// Statistics as JSON, for the command and for exports. What is absent or not
+// finite is null.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "common/stats.h"
+
+namespace calibrant {
+
+using Json = nlohmann::ordered_json;
+
+template <typename T>
+Json OrNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json JsonOf(const Recipe& recipe);
+Json JsonOf(const Stats& stats);
+
+}  // namespace calibrant

@@ -1,0 +1,27 @@
+// Snapshots, and what comparing with one gives.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace calibrant {
+
+// An immutable, tagged copy of a scope's committed state.
+struct Snapshot {
+  std::string scope;
+  std::string tag;
+  std::chrono::system_clock::time_point create_time;
+  int64_t tensor_count = 0;
+};
+
+struct Comparison {
+  std::string name;
+  // The Kolmogorov-Smirnov distance, from 0 to 1, between the snapshot and the
+  // data since, or the current window where the name has one. None if either
+  // side has no histogram or no data.
+  std::optional<double> drift;
+};
+
+}  // namespace calibrant

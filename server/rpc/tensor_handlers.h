@@ -1,0 +1,28 @@
+// The calls that compute on whole tensors: Gradient and RunOp.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "calibrant/v1/ops.pb.h"
+#include "common/assembler.h"
+#include "server/ingest/incoming_batch.h"
+
+namespace calibrant {
+
+template <typename Request>
+struct TensorCall {
+  Request request;              // The first message.
+  std::vector<Tensor> tensors;  // Those that it began, whole and in order.
+  absl::Status fault;           // In receiving them.
+};
+
+absl::Status BeginTensors(v1::GradientRequest& request, TensorAssembler& assembler);
+absl::Status BeginTensors(v1::RunOpRequest& request, TensorAssembler& assembler);
+
+absl::StatusOr<std::deque<v1::GradientResponse>> Handle(const IngestContext& context,
+                                                        TensorCall<v1::GradientRequest>& call);
+absl::StatusOr<std::deque<v1::RunOpResponse>> Handle(const IngestContext& context,
+                                                     TensorCall<v1::RunOpRequest>& call);
+
+}  // namespace calibrant
