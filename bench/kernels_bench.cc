@@ -14,7 +14,7 @@
 #include "bench/plain_read.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "kernels/ranges/tensorflow.h"
+#include "kernels/ranges/conventions.h"
 
 namespace calibrant {
 namespace {
@@ -82,7 +82,7 @@ void AddKernelRows(const std::string& prefix, Backend& backend, Data& data,
                     }});
   };
   const auto quantize = [&](const char* name, ChannelLayout layout) {
-    const std::vector grids(layout.channels, tensorflow::Nudge(-3, 3, {}).grid);
+    const std::vector grids(layout.channels, QuantizerOf({}, {-3, 3}).grid);
     rows.push_back({prefix + name, "memcpy", [&backend, &data, grids, layout] {
                       return backend.FakeQuantize(
                           {DType::kFloat32, data.normal.data(), kCount, 0, layout}, grids,

@@ -43,6 +43,8 @@ calibrant_test(client_test
   SOURCES
     client/cpp/cases_test.cc
     client/cpp/client_test.cc
+    client/cpp/compute_test.cc
     client/cpp/resend_test.cc
+    client/cpp/snapshot_test.cc
     support/cutting_proxy.cc
   LIBRARIES calibrant_client calibrant_serving)

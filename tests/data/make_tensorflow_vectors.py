@@ -10,12 +10,17 @@ inputs' gradients.
 
 tensorflow_three_sigma.npz holds a tensor `x`, the `range` of its mean plus and
 minus three standard deviations to three decimals, and the op's output `y`.
+
+tensorflow_windows.npz holds batches `x`, and after each the range `last` and output
+`last_y` of a last-value quantizer, and the zero-debiased `moving` averages of
+that range under a decay of 0.9.
 """
 
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.training.moving_averages import assign_moving_average
 
 HERE = Path(__file__).parent
 
@@ -70,7 +75,25 @@ def write_three_sigma(rng):
     np.savez(HERE / "tensorflow_three_sigma.npz", x=x, y=y, range=ends)
 
 
+def write_windows(rng):
+    x = np.float32(rng.standard_normal((14, 32)) * rng.uniform(0.5, 3, (14, 1)))
+    x[3], x[9] = abs(x[3]) + 1, -abs(x[9]) - 1
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        batch = tf.compat.v1.placeholder(tf.float32, [32])
+        last = [tf.minimum(tf.reduce_min(batch), 0.0), tf.maximum(tf.reduce_max(batch), 0.0)]
+        moving = [
+            assign_moving_average(tf.compat.v1.get_variable(name, initializer=0.0), end, 0.9)
+            for name, end in zip(("min", "max"), last, strict=True)
+        ]
+        y = tf.quantization.fake_quant_with_min_max_vars(batch, *last)
+        session.run(tf.compat.v1.global_variables_initializer())
+        results = [session.run([last, moving, y], {batch: each}) for each in x]
+    last, moving, y = map(np.float32, zip(*results, strict=True))
+    np.savez(HERE / "tensorflow_windows.npz", x=x, last=last, last_y=y, moving=moving)
+
+
 if __name__ == "__main__":
     generator = np.random.default_rng(1)
     write_fake_quant(generator)
     write_three_sigma(generator)
+    write_windows(generator)

@@ -112,7 +112,7 @@ def test_get_list_and_delete_read_well(server):
         (["quantize", "x", "x.npy", "-o", "nowhere/y.npy"], "nowhere/y.npy"),
         (["quantize", "x", "x.npy", "-o", "y.npy", "--bits", 1], "tensor x: bits"),
         (["quantize", "x", "x.npy", "-o", "y.npy", "--min", 2, "--max", 1], "min < max"),
-        (["quantize", "x", "x.npy", "-o", "y.npy", "--method", "best"], "sigma, minmax"),
+        (["quantize", "x", "x.npy", "-o", "y.npy", "--method", "best"], "sigma,minmax"),
         (["quantize", "x", "x.npy", "-o", "y.npy", "--no-update"], "no such name"),
     ],
 )

@@ -2,7 +2,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "kernels/ranges/tensorflow.h"
+#include "kernels/ranges/conventions.h"
 #include "tests/kernels/backend_suite.h"
 #include "tests/support/summaries.h"
 
@@ -29,9 +29,9 @@ std::vector<TensorFlowCase> ReadTensorFlowCases() {
   std::ifstream file("tests/data/tensorflow_fake_quant.txt");
   file.ignore(1000, '\n');
   std::vector<TensorFlowCase> cases;
-  for (tensorflow::Levels levels; file >> levels.bits >> levels.narrow_range;) {
+  for (Recipe recipe; file >> recipe.bits >> recipe.narrow_range;) {
     const std::vector<float> head = ReadFloats(file);
-    cases.push_back({tensorflow::Nudge(head[0], head[1], levels).grid,
+    cases.push_back({QuantizerOf(recipe, {head[0], head[1]}).grid,
                      {head[2], head[3]},
                      ReadFloats(file),
                      ReadFloats(file),
@@ -54,11 +54,20 @@ testing::AssertionResult SameBits(const std::vector<float>& got, const std::vect
   return testing::AssertionSuccess();
 }
 
-std::vector<Grid> GridsFor(ChannelLayout layout) {
+// Each `turn` has the next rule.
+std::vector<Grid> GridsFor(ChannelLayout layout, int64_t turn = 0) {
+  Recipe recipe;
+  if (turn % 5 < 3) {
+    recipe.convention = static_cast<Convention>(1 + turn % 5);
+  } else {
+    recipe.format = static_cast<Format>(turn % 5 - 1);
+  }
   std::vector<Grid> grids(layout.channels);
   for (int i = 0; i < layout.channels; ++i) {
-    if (i % 7 == 1) continue;  // A dead channel.
-    grids[i] = tensorflow::Nudge(-0.7F, 1 + static_cast<float>(i) / 99, {.bits = 2 + i % 15}).grid;
+    recipe.bits = 2 + i % 15;
+    const bool dead = i % 7 == 1;
+    grids[i] =
+        QuantizerOf(recipe, dead ? Ends() : Ends{-0.7F, 1 + static_cast<float>(i) / 99}).grid;
   }
   return grids;
 }
@@ -107,6 +116,35 @@ TEST_P(BackendTest, GradientsAreTensorFlows) {
   }
 }
 
+TEST_P(BackendTest, QuantizesAndBackpropagatesAsPyTorchAndOnnxRuntimeDo) {
+  std::ifstream file("tests/data/convention_fake_quant.txt");
+  file.ignore(1000, '\n');
+  Recipe recipe;
+  int cases = 0;
+  for (int format = 0, convention = 0;
+       file >> format >> convention >> recipe.bits >> recipe.narrow_range >> recipe.symmetric;
+       ++cases) {
+    recipe.format = static_cast<Format>(format);
+    recipe.convention = static_cast<Convention>(convention);
+    const std::vector<float> head = ReadFloats(file);
+    SCOPED_TRACE(fmt::format("{} on [{}, {}]", recipe.ToString(), head[0], head[1]));
+    const auto [grid, zero_point] = QuantizerOf(recipe, FinalFixedEnds(recipe, head[0], head[1]));
+    EXPECT_EQ(grid.scale, head[2]);
+    EXPECT_EQ(zero_point, head[3]);
+
+    const std::vector<float> x = ReadFloats(file);
+    const std::vector<float> y = ReadFloats(file);
+    EXPECT_TRUE(SameBits(Quantized(*backend_, SliceOf(x), {&grid, 1}), y));
+    EXPECT_TRUE(SameBits(Quantized(*backend_, SliceOf(x, {2, 1}), std::vector(2, grid)), y));
+    std::vector<float> gradient = ReadFloats(file);
+    RangeGradient range;
+    ASSERT_OK(
+        backend_->Gradient(SliceOf(x), gradient.data(), {&grid, 1}, gradient.data(), {&range, 1}));
+    EXPECT_TRUE(SameBits(gradient, ReadFloats(file)));
+  }
+  EXPECT_EQ(cases, 162);
+}
+
 TEST_P(BackendTest, NanStaysNanAndInfinitiesSaturate) {
   std::vector<float> x(40, kNan);
   x[1] = kInf;
@@ -114,8 +152,10 @@ TEST_P(BackendTest, NanStaysNanAndInfinitiesSaturate) {
   std::vector<float> want = x;
   want[1] = 254;
   want[2] = -1;
-  const Grid grid = tensorflow::Nudge(-1, 254, {}).grid;
-  for (const DType dtype : kFloatTypes) {
+  for (int i = 0; i < 12; ++i) {
+    const DType dtype = kFloatTypes[i % 4];
+    const Grid grid =
+        QuantizerOf({.convention = static_cast<Convention>(1 + i / 4)}, {-1, 254}).grid;
     EXPECT_TRUE(SameBits(Quantized(*backend_, SliceOf(Converted(x, dtype)), {&grid, 1}), want));
   }
 }
@@ -124,19 +164,20 @@ TEST_P(BackendTest, QuantizesEveryHalfPrecisionPattern) {
   for (const DType dtype : {DType::kFloat16, DType::kBFloat16}) {
     // Outputs that are subnormal, that fall on ties, and that overflow float16.
     for (const float max : {1e-4F, 65535.0F / 4096, 3e5F}) {
-      const Grid grid = tensorflow::Nudge(-max, max, {.bits = 16}).grid;
+      const Grid grid = QuantizerOf({.bits = 16}, {-max, max}).grid;
       ExpectReferenceOutput(*backend_, SliceOf(EveryPattern(dtype)), {&grid, 1});
     }
   }
 }
 
 TEST_P(BackendTest, QuantizesEveryTypeAndLayoutFromAnyPosition) {
+  int64_t turn = 0;
   for (const ChannelLayout layout : kLayouts) {
     for (const DType dtype : kFloatTypes) {
       SCOPED_TRACE(fmt::format("{} {} {}", NameOf(dtype), layout.channels, layout.inner));
       const Tensor tensor = Converted(Awkward(Uniform(1, 11'000)), dtype);
       const Slice slice = SliceOf(tensor, layout, (int64_t{1} << 40) + Uniform(0, 9999));
-      ExpectReferenceOutput(*backend_, slice.Sub(1, slice.count), GridsFor(layout));
+      ExpectReferenceOutput(*backend_, slice.Sub(1, slice.count), GridsFor(layout, turn++));
     }
   }
 }
@@ -156,7 +197,9 @@ TEST_P(BackendTest, QuantizesMoreThanTheCacheHolds) {
 }
 
 TEST_P(BackendTest, GradientsHoldForEveryTypeAndLayout) {
+  int64_t turn = 0;
   for (const ChannelLayout layout : kLayouts) {
+    const std::vector<Grid> grids = GridsFor(layout, turn++);
     const DType dtype = kFloatTypes[(layout.channels + layout.inner) % 4];
     const Tensor x = Converted(Awkward(21'000), dtype);
     const Tensor upstream = Converted(Normal(21'000), dtype);
@@ -164,8 +207,7 @@ TEST_P(BackendTest, GradientsHoldForEveryTypeAndLayout) {
     const auto run = [&](Backend& backend) {
       Tensor dx = x;
       std::vector<RangeGradient> ranges(layout.channels);
-      EXPECT_OK(
-          backend.Gradient(slice, upstream.data.data(), GridsFor(layout), dx.data.data(), ranges));
+      EXPECT_OK(backend.Gradient(slice, upstream.data.data(), grids, dx.data.data(), ranges));
       return std::pair(Widened(dx), ranges);
     };
     const auto got = run(*backend_);

@@ -74,9 +74,10 @@ class CoreTest : public testing::Test {
   // Commits happen only when asked for, so that tests decide what is in a group.
   void Restart() {
     registry_.reset();
-    registry_ = Must(Registry::Open(
+    registry_ = std::make_unique<Registry>(
         std::make_unique<FaultyStore>(Must(OpenSqliteStore(path_)), faults_),
-        {.commit_delay = std::chrono::hours(1), .clock = [this] { return now_.load(); }}));
+        Registry::Options{.commit_delay = std::chrono::hours(1),
+                          .clock = [this] { return now_.load(); }});
   }
 
   TestStream Open() { return TestStream({*registry_, *backend_, /*max_tensor_bytes=*/4000}); }

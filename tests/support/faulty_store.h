@@ -33,9 +33,28 @@ class FaultyStore final : public Store {
   absl::StatusOr<int64_t> Delete(std::string_view key, std::string_view prefix) override {
     return store_->Delete(key, prefix);
   }
+  absl::StatusOr<SnapshotRecord> CreateSnapshot(std::string_view prefix, std::string_view tag,
+                                                Time now) override {
+    return store_->CreateSnapshot(prefix, tag, now);
+  }
+  absl::Status DeleteSnapshot(std::string_view prefix, std::string_view tag) override {
+    return store_->DeleteSnapshot(prefix, tag);
+  }
+  absl::StatusOr<int64_t> Restore(int64_t snapshot, std::string_view prefix) override {
+    return store_->Restore(snapshot, prefix);
+  }
+  absl::StatusOr<std::optional<int64_t>> FindSnapshot(std::string_view key,
+                                                      std::string_view tag) override {
+    return store_->FindSnapshot(key, tag);
+  }
+  absl::StatusOr<std::vector<SnapshotRecord>> ListSnapshots(std::string_view prefix, int64_t after,
+                                                            int limit) override {
+    return store_->ListSnapshots(prefix, after, limit);
+  }
   absl::StatusOr<int64_t> LastTensorId() override { return store_->LastTensorId(); }
-  absl::StatusOr<std::optional<TensorRecord>> FindTensor(std::string_view key) override {
-    return store_->FindTensor(key);
+  absl::StatusOr<std::optional<TensorRecord>> FindTensor(int64_t snapshot,
+                                                         std::string_view key) override {
+    return store_->FindTensor(snapshot, key);
   }
   absl::StatusOr<std::vector<Window::Row>> LoadWindow(int64_t id) override {
     return store_->LoadWindow(id);
@@ -43,9 +62,9 @@ class FaultyStore final : public Store {
   absl::StatusOr<std::optional<Tensor>> LoadKept(int64_t id) override {
     return store_->LoadKept(id);
   }
-  absl::StatusOr<std::vector<std::string>> ListKeys(std::string_view prefix, std::string_view after,
-                                                    int limit) override {
-    return store_->ListKeys(prefix, after, limit);
+  absl::StatusOr<std::vector<std::string>> ListKeys(int64_t snapshot, std::string_view prefix,
+                                                    std::string_view after, int limit) override {
+    return store_->ListKeys(snapshot, prefix, after, limit);
   }
   absl::StatusOr<std::optional<WriterRecord>> FindWriter(std::string_view id) override {
     return store_->FindWriter(id);

@@ -79,6 +79,9 @@ TEST_F(CasesTest, Batching) {
     EXPECT_NEAR(stats.mean, 333833.5, 1e-6);
     EXPECT_EQ(stats.histogram.value().values, whole.values);
     EXPECT_EQ(stats.histogram.value().counts, whole.counts);
+    for (const Method method : {Method::kPercentile, Method::kMse, Method::kEntropy}) {
+      EXPECT_TRUE(Get(name, {.method = method}).range == Get("whole", {.method = method}).range);
+    }
   }
 }
 
@@ -146,7 +149,9 @@ TEST_F(CasesTest, MaskValue) {
     Observe(name, masked);
   }
   for (const Recipe& recipe :
-       {Recipe(), Recipe{.method = Method::kMinMax},
+       {Recipe(), Recipe{.method = Method::kMinMax}, Recipe{.method = Method::kPercentile},
+        Recipe{.method = Method::kMse}, Recipe{.method = Method::kEntropy},
+        Recipe{.method = Method::kSmoothL1},
         Recipe{.method = Method::kFixed, .min = {-FLT_MAX}, .max = {FLT_MAX}}}) {
     const Quantized q = Must(
         client_.Quantize("plain", TensorView::Of(masked), {.recipe = recipe, .update = false}));
@@ -192,13 +197,23 @@ TEST_F(CasesTest, CrowdedBin) {
   Observe("x", Floats(256, 100));
   Observe("x", {1});
   EXPECT_THAT(Get("x").histogram.value().counts, ElementsAre((1 << 25) + 1, 256));
+  EXPECT_NEAR(
+      EndsOf(Get("x", {.method = Method::kPercentile, .percentile = 99.999, .symmetric = true}))
+          .second,
+      1, 0.004);
 }
 
 TEST_F(CasesTest, Ties) {
-  const Recipe recipe = {.method = Method::kFixed, .min = {-1}, .max = {254}};
-  const Quantized q = Must(
-      client_.Quantize("x", TensorView::Of(Floats{0.5, 1.5}), {.recipe = recipe, .update = false}));
-  EXPECT_THAT(FloatsOf(q.values), ElementsAre(1, 2));
+  const auto quantized = [&](Convention convention) {
+    const Recipe recipe = {
+        .method = Method::kFixed, .min = {-1}, .max = {254}, .convention = convention};
+    return FloatsOf(Must(client_.Quantize("x", TensorView::Of(Floats{0.5, 1.5}),
+                                          {.recipe = recipe, .update = false}))
+                        .values);
+  };
+  EXPECT_THAT(quantized(Convention::kTensorFlow), ElementsAre(1, 2));
+  EXPECT_THAT(quantized(Convention::kPyTorch), ElementsAre(0, 2));
+  EXPECT_THAT(quantized(Convention::kOnnx), ElementsAre(0, 2));
 }
 
 TEST_F(CasesTest, Padding) {
@@ -234,10 +249,20 @@ TEST_F(CasesTest, StartUpBias) {
 }
 
 TEST_F(CasesTest, TinyRange) {
-  const Quantized q = Must(client_.Quantize("x", TensorView::Of(Floats{0, 1e-37F}),
-                                            {.recipe = Recipe{.method = Method::kMinMax}}));
-  EXPECT_THAT(FloatsOf(q.values), kAllFinite);
-  EXPECT_GE(EndsOf(q.stats).second, 0x1p-100F);
+  for (const auto& convention : EnumNames<Convention>::kAll) {
+    const Recipe recipe = {.method = Method::kMinMax, .convention = convention.first};
+    const Quantized q =
+        Must(client_.Quantize("x", TensorView::Of(Floats{0, 1e-37F}), {.recipe = recipe}));
+    EXPECT_THAT(FloatsOf(q.values), kAllFinite);
+    EXPECT_GE(EndsOf(q.stats).second, 0x1p-100F);
+  }
+}
+
+TEST_F(CasesTest, FarFromZero) {
+  Floats x(10'000);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = 5 + 5 * static_cast<float>(i) / 9999;
+  Observe("x", x);
+  EXPECT_GE(EndsOf(Get("x", {.method = Method::kEntropy})).second, 9.9);
 }
 
 TEST_F(CasesTest, WrongMask) {

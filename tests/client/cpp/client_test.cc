@@ -33,7 +33,8 @@ TEST_F(ClientTest, ListsPastAPageAndPastAMessage) {
   const std::vector<Stats> many = Must(client_.Scope("many").List());
   ASSERT_EQ(many.size(), 1100);
   EXPECT_EQ(many[1000].name, "many/1000");
-  const std::vector<Stats> wide = Must(client_.Scope("wide").List(Recipe{.per_channel = true}));
+  const std::vector<Stats> wide =
+      Must(client_.Scope("wide").List({.recipe = Recipe{.per_channel = true}}));
   ASSERT_EQ(wide.size(), 3);
   EXPECT_EQ(wide[2].range.value().max.size(), kMaxChannels);
 }

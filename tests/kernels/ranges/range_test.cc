@@ -2,6 +2,8 @@
 
 #include <cfloat>
 #include <cmath>
+#include <numeric>
+#include <random>
 
 #include "tests/support/summaries.h"
 
@@ -57,28 +59,86 @@ TEST(RangeTest, NeedsDataUnlessFixed) {
   EXPECT_THAT(FindRange(fixed, {}, 2).value().max, ElementsAre(1, 1));
 }
 
+std::vector<Recipe> EveryKindOfRecipe() {
+  std::vector<Recipe> recipes;
+  for (const auto& method : EnumNames<Method>::kAll) {
+    recipes.push_back({.method = method.first, .format = Format::kFp8E4M3});
+    recipes.push_back({.method = method.first, .format = Format::kFp8E5M2});
+    for (int options = 0; options < 24; ++options) {
+      recipes.push_back({.method = method.first,
+                         .bits = (options & 1) != 0 ? 2 : 16,
+                         .narrow_range = (options & 2) != 0,
+                         .symmetric = (options & 4) != 0,
+                         .convention = static_cast<Convention>(1 + options / 8)});
+    }
+  }
+  return recipes;
+}
+
 TEST(RangeTest, EveryRangeGivesFiniteOutputAndAPositiveScale) {
   const float values[] = {-FLT_MAX, -3e38F, -1, -1e-37F, -1e-45F, 0,
                           1e-45F,   1e-37F, 1,  3e38F,   FLT_MAX};
   for (const float low : values) {
     for (const float high : values) {
-      for (int options = 0; options < 24; ++options) {
-        Recipe recipe = {.method = options < 8 ? Method::kSigma : Method::kMinMax,
-                         .bits = (options & 1) != 0 ? 2 : 16,
-                         .narrow_range = (options & 2) != 0,
-                         .symmetric = (options & 4) != 0};
-        if (options >= 16 && low < high) {
-          recipe.method = Method::kFixed;
+      const Digest digest = DigestOf({low, high});
+      for (Recipe recipe : EveryKindOfRecipe()) {
+        if (recipe.method == Method::kFixed) {
           recipe.min = {low};
           recipe.max = {high};
         }
-        const Range range = FindRange(recipe, DigestOf({low, high}), 1).value();
-        ASSERT_GT(range.scale[0], 0);
+        if (low > high || !recipe.Validate().ok()) continue;
+        const Range range = FindRange(recipe, digest, 1).value();
+        const Cost cost = EstimateCost(recipe, range, digest).value();
+        bool finite =
+            range.scale[0] > 0 && !std::isnan(cost.sqnr_db) && !std::isnan(cost.clipped_fraction);
         for (const float x : {low, high, kInf, -kInf}) {
-          ASSERT_TRUE(std::isfinite(FakeQuantizeValue(x, GridsOf(recipe, range)[0])))
-              << recipe.ToString() << " on " << low << ", " << high;
+          finite = finite && std::isfinite(FakeQuantizeValue(x, GridsOf(recipe, range)[0]));
         }
+        ASSERT_TRUE(finite) << recipe.ToString() << " on " << low << ", " << high;
       }
+    }
+  }
+}
+
+TEST(RangeTest, PercentilesTakeTheNearestRank) {
+  std::vector<float> values(200);
+  std::iota(values.begin(), values.end(), -49);
+  EXPECT_EQ(EndsOf({.method = Method::kPercentile, .percentile = 90}, values), Ends(-40, 140));
+  EXPECT_EQ(EndsOf({.method = Method::kPercentile, .percentile = 100}, values), Ends(-49, 150));
+  EXPECT_EQ(
+      EndsOf({.method = Method::kPercentile, .percentile = 90, .format = Format::kFp8E4M3}, values),
+      Ends(-130, 130));
+}
+
+TEST(RangeTest, AnySplitOrderAndMergeGivesTheSameBits) {
+  std::mt19937 random(6);
+  std::student_t_distribution<float> heavy_tailed(3);
+  for (int round = 0; round < 12; ++round) {
+    std::vector<float> values(2 * (1 + random() % 3000));
+    for (float& x : values) x = std::max(heavy_tailed(random), round % 2 == 0 ? 0 : -kInf);
+    const ChannelLayout layout = {2, 1};
+    Digest whole;
+    whole.Add(SummaryOf(values, layout, HistogramMode::kChannel), 1, {});
+
+    std::vector<Summary> parts;
+    for (auto at = values.begin(); at != values.end();) {
+      const auto end = at + 2 * static_cast<int64_t>(1 + random() % ((values.end() - at) / 2));
+      parts.push_back(SummaryOf({std::exchange(at, end), end}, layout, HistogramMode::kChannel));
+    }
+    std::ranges::shuffle(parts, random);
+    for (; parts.size() > 2; parts.pop_back())
+      parts[random() % (parts.size() - 1)].Merge(parts.back());
+    Digest merged;
+    for (const Summary& part : parts) merged.Add(part, 1, {});
+
+    for (const Method method :
+         {Method::kMinMax, Method::kPercentile, Method::kMse, Method::kEntropy}) {
+      const Recipe recipe = {.method = method,
+                             .percentile = 99,
+                             .bits = 4 + round % 5,
+                             .symmetric = round % 3 == 0,
+                             .per_channel = round % 4 < 2};
+      EXPECT_TRUE(FindRange(recipe, merged, 2) == FindRange(recipe, whole, 2)) << recipe.ToString();
     }
   }
 }
@@ -90,6 +150,11 @@ TEST(RecipeTest, SaysWhatIsWrong) {
   EXPECT_TRUE(refused({.bits = 1}, "bits"));
   EXPECT_TRUE(refused({.bits = 17}, "17"));
   EXPECT_TRUE(refused({.k = kNan}, "k must"));
+  EXPECT_TRUE(refused({.method = Method::kPercentile, .percentile = 101}, "percentile"));
+  EXPECT_TRUE(refused({.format = Format::kFp8E4M3, .bits = 4}, "for format int"));
+  EXPECT_TRUE(refused({.narrow_range = true, .convention = Convention::kPyTorch}, "narrow_range"));
+  EXPECT_TRUE(refused({.narrow_range = true, .symmetric = true, .convention = Convention::kOnnx},
+                      "narrow_range"));
   EXPECT_TRUE(refused({.decimals = -1}, "decimals"));
   EXPECT_TRUE(refused({.min = {0}, .max = {1}}, "need method fixed"));
   EXPECT_TRUE(refused({.method = Method::kFixed}, "needs min and max"));

@@ -53,9 +53,16 @@ constexpr BadBatch kBadBatches[] = {
      kInvalidArgument, "2 fixed ranges for 3 channels"},
     {"tensor { values: 1 } quantize { update: false }", kNotFound, "no such name"},
     {"tensor { values: nan } quantize {}", kFailedPrecondition, "no finite values"},
-    {"tensor { values: 1 } quantize { recipe { method: METHOD_MSE } }", kUnimplemented,
-     "METHOD_MSE"},
-    {"tensor { values: 1 } quantize { snapshot: 'v1' }", kUnimplemented, "snapshots"},
+    {"tensor { values: 1 } quantize { recipe { method: METHOD_MSE } } settings { histogram: "
+     "HISTOGRAM_MODE_NONE }",
+     kInvalidArgument, "declare the name with histogram=tensor"},
+    {"tensor { values: [1, 2] } axis: 0 quantize { recipe { method: METHOD_MSE per_channel: true } "
+     "}",
+     kInvalidArgument, "declare the name with histogram=channel"},
+    {"tensor { shape: 500 } quantize { outliers: true }", kResourceExhausted, "outliers"},
+    {"tensor { values: 1 } quantize { snapshot: 'v1' update: true }", kInvalidArgument,
+     "cannot be updated"},
+    {"tensor { values: 1 } quantize { snapshot: 'v1' }", kNotFound, "no snapshot v1"},
 };
 
 TEST_F(SessionTest, ABadBatchIsNamedAndChangesNothingAndTheStreamGoesOn) {

@@ -201,13 +201,49 @@ TEST_F(RegistryTest, WritersReadersAndDeletesShareItAndCommitsFailWithoutLoss) {
   for (int round = 0; round < 20; ++round) {
     (round % 2 == 0 ? faults_.lost : faults_.doubtful) = 1;
     registry_->Declare("other", {}).IgnoreError();
-    registry_->Get("shared", {}, true).IgnoreError();
+    registry_->Get("shared", {.histogram = true}).IgnoreError();
     registry_->Delete("other", true).IgnoreError();
   }
   writers.clear();
   Restart();
-  EXPECT_EQ(Must(registry_->Get("shared", {}, true)).histogram.value().counts,
+  EXPECT_EQ(Must(registry_->Get("shared", {.histogram = true})).histogram.value().counts,
             std::vector<double>(kBatches, kWriters));
+}
+
+TEST_F(RegistryTest, ASearchIsMadeOnceForEachStateOfAName) {
+  Exchange(Batch("x", "1, 2, 30"));
+  const BatchHeader header = {.name = "x",
+                              .shape = {1},
+                              .observe = false,
+                              .quantize = true,
+                              .recipe = Recipe{.method = Method::kMse}};
+  // Without the histograms there can be no search.
+  const auto searched = [&](float max) {
+    const Reading reading = Must(registry_->Inspect(header)).second;
+    EXPECT_NEAR(StatsOf(reading, *header.recipe, 1).range.value().max[0], max, max / 50);
+    return !reading.digest.histograms.empty();
+  };
+  EXPECT_TRUE(searched(30));
+  EXPECT_FALSE(searched(30));
+  Exchange(Batch("x", "60"));
+  EXPECT_TRUE(searched(60));
+  EXPECT_FALSE(searched(60));
+}
+
+TEST_F(RegistryTest, RestoreRefusesWhatWasInFlightAndIdsStayDistinct) {
+  Exchange(Batch("x", "1"));
+  ASSERT_OK(registry_->CreateSnapshot("", "v1"));
+  Exchange(Batch("newer", "7"));
+  TestStream stream = Open();
+  ASSERT_OK(stream.Send(kHalfABatch));
+  EXPECT_EQ(Must(registry_->Restore("", "v1")), 1);
+  ASSERT_OK(stream.Send(kOtherHalf));
+  EXPECT_TRUE(FailsWith(FromProto(stream.Replies().refusals(0)), kNotFound, "restored"));
+  Exchange(Batch("newest", "9") + Batch("x", "2"));
+  Restart();
+  EXPECT_THAT(Must(registry_->ListKeys("", "", 9)), ElementsAre("newest", "x"));
+  EXPECT_EQ(Get("x").mean, 1.5);
+  EXPECT_EQ(Must(registry_->Get("x", {.snapshot = "v1"})).mean, 1);
 }
 
 }  // namespace

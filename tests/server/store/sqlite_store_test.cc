@@ -56,7 +56,7 @@ TEST_F(SqliteStoreTest, KeepsAllOfAName) {
            {{7, "a'b/c:0", settings, 2, 41, 3}, {{{-1, "tail"}, {5, {"\0x", 2}}}}, kept}}}));
   Reopen();
 
-  const TensorRecord record = Must(store_->FindTensor("a'b/c")).value();
+  const TensorRecord record = Must(store_->FindTensor(kCurrent, "a'b/c")).value();
   EXPECT_EQ(std::tie(record.id, record.name, record.channel_count, record.late_count),
             std::tuple(7, "a'b/c:0", 2, 3));
   EXPECT_EQ(record.last_step, 41);
@@ -73,12 +73,12 @@ TEST_F(SqliteStoreTest, KeepsAllOfAName) {
 
 TEST_F(SqliteStoreTest, ListsAndDeletesByPrefixNotByPattern) {
   AddNames({"run1", "run1/a", "run1/é", "run10/x", "run_/y", "Run1/z"});
-  EXPECT_THAT(Must(store_->ListKeys("run1/", "", 9)), ElementsAre("run1/a", "run1/é"));
-  EXPECT_THAT(Must(store_->ListKeys("", "run1/a", 2)), ElementsAre("run1/é", "run10/x"));
+  EXPECT_THAT(Must(store_->ListKeys(kCurrent, "run1/", "", 9)), ElementsAre("run1/a", "run1/é"));
+  EXPECT_THAT(Must(store_->ListKeys(kCurrent, "", "run1/a", 2)), ElementsAre("run1/é", "run10/x"));
   EXPECT_EQ(Must(store_->Delete("run_", "run_/")), 1);
-  EXPECT_EQ(Must(store_->Delete("run10", "")), 0);
+  EXPECT_EQ(store_->Delete("run10", "").status().code(), kNotFound);
   EXPECT_EQ(Must(store_->Delete("run1", "run1/")), 3);
-  EXPECT_THAT(Must(store_->ListKeys("", "", 9)), ElementsAre("Run1/z", "run10/x"));
+  EXPECT_THAT(Must(store_->ListKeys(kCurrent, "", "", 9)), ElementsAre("Run1/z", "run10/x"));
   EXPECT_THAT(Must(store_->LoadWindow(2)), IsEmpty());
 }
 
@@ -94,7 +94,7 @@ TEST_F(SqliteStoreTest, AStaleEpochFailsTheWholeGroup) {
   EXPECT_TRUE(FailsWith(store_->Commit({.tensors = {{{1, "a"}}},
                                         .writers = {{.record = {"w", 1, 5}, .stored_epoch = 1}}}),
                         kAborted, "epoch 2"));
-  EXPECT_FALSE(Must(store_->FindTensor("a")).has_value());
+  EXPECT_FALSE(Must(store_->FindTensor(kCurrent, "a")).has_value());
   EXPECT_EQ(Must(store_->FindWriter("w")).value().position, 0);
 }
 
