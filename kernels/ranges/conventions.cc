@@ -77,7 +77,10 @@ Quantizer Onnx(const Recipe& recipe, Ends ends) {
 
 Quantizer Fp8(Rule rule, Ends ends) {
   const float greatest = Fp8FormatOf(rule).greatest;
-  return {{-greatest, greatest, ends.max > 0 ? ends.max / greatest : 1, 0, rule}};
+  const float scale = ends.max > 0 ? ends.max / greatest : 1;
+  // amax / scale can round to just above the greatest level, and is not clipped.
+  const float end = std::max(greatest, ends.max / scale);
+  return {{-end, end, scale, 0, rule}};
 }
 
 }  // namespace

@@ -13,6 +13,21 @@
 namespace calibrant {
 namespace {
 
+// Decay never takes a count quite to zero, so an old outlier would bound the
+// distribution for ever. A tail goes once it weighs less than half a value.
+WeightedHistogram WithoutFadedTails(const WeightedHistogram& histogram) {
+  double total = 0;
+  histogram.ForEachBin([&](int /*bin*/, double weight) { total += weight; });
+  const double faded = std::min(0.5, total / 1000);
+  WeightedHistogram kept;
+  double below = 0;
+  histogram.ForEachBin([&](int bin, double weight) {
+    if (below + weight >= faded && total - below >= faded) kept.Add(bin, weight);
+    below += weight;
+  });
+  return kept;
+}
+
 // The whole tensor or one channel of a digest.
 class Part {
  public:
@@ -24,11 +39,11 @@ class Part {
   }
 
   Distribution ToDistribution() const {
-    const double min = digest_.extremes_bound_values ? moments().min : -FLT_MAX;
-    const double max = digest_.extremes_bound_values ? moments().max : FLT_MAX;
-    if (per_channel_ || digest_.histograms.size() == 1)
-      return {digest_.histograms[index_], min, max};
-    return {digest_.TotalHistogram(), min, max};
+    const bool stored = per_channel_ || digest_.histograms.size() == 1;
+    const WeightedHistogram sum = stored ? WeightedHistogram() : digest_.TotalHistogram();
+    const WeightedHistogram& histogram = stored ? digest_.histograms[index_] : sum;
+    if (digest_.extremes_bound_values) return {histogram, moments().min, moments().max};
+    return {WithoutFadedTails(histogram), -FLT_MAX, FLT_MAX};
   }
 
  private:

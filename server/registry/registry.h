@@ -82,8 +82,8 @@ class Registry {
   absl::StatusOr<Resumed> Resume(const std::string& writer_id, int64_t last_epoch,
                                  int64_t acknowledged, int max_refusals);
 
-  // So are these, which hold up all batches while they copy. A tag means the
-  // snapshot of the innermost scope that has it, except when it is deleted.
+  // So are these, which hold up all batches while they copy. A scope can be
+  // restored from the snapshot of one around it.
   absl::StatusOr<Snapshot> CreateSnapshot(const std::string& scope, const std::string& tag);
   absl::Status DeleteSnapshot(const std::string& scope, const std::string& tag);
   absl::StatusOr<int64_t> Restore(const std::string& scope, const std::string& tag);

@@ -136,12 +136,16 @@ class SqliteStore final : public Store {
   absl::StatusOr<SnapshotRecord> CreateSnapshot(std::string_view prefix, std::string_view tag,
                                                 Time now) override {
     return Transact<SnapshotRecord>([&](SqliteConnection& db) -> absl::StatusOr<SnapshotRecord> {
-      ASSIGN_OR_RETURN(
-          const int64_t id,
-          db.QueryInt(
-              "INSERT INTO snapshots VALUES (NULL, ?, ?, ?, 0) ON CONFLICT DO NOTHING RETURNING id",
-              {prefix, tag, Seconds(now)}));
-      if (id == 0) return Conflict("it exists");
+      // So that a tag means one snapshot for every name and scope.
+      std::optional<std::string> taken_by;
+      RETURN_IF_ERROR(
+          db.Run("SELECT prefix FROM snapshots WHERE tag = ?1 AND "
+                 "(prefix = substr(?2, 1, length(prefix)) OR ?2 = substr(prefix, 1, length(?2)))",
+                 {tag, prefix}, [&](const Row& row) { taken_by = ScopeOf(row.Bytes(0)); }));
+      if (taken_by) return Conflict("the tag is taken, in scope '{}'", *taken_by);
+      ASSIGN_OR_RETURN(const int64_t id,
+                       db.QueryInt("INSERT INTO snapshots VALUES (NULL, ?, ?, ?, 0) RETURNING id",
+                                   {prefix, tag, Seconds(now)}));
       ASSIGN_OR_RETURN(const int64_t count, CopyNames(db, kCurrent, id, prefix));
       if (count == 0) return NotFound("the scope holds no tensors");
       RETURN_IF_ERROR(db.Run("UPDATE snapshots SET tensor_count = ? WHERE id = ?", {count, id}));
@@ -159,7 +163,9 @@ class SqliteStore final : public Store {
   absl::StatusOr<int64_t> Restore(int64_t snapshot_id, std::string_view prefix) override {
     return Transact<int64_t>([&](SqliteConnection& db) -> absl::StatusOr<int64_t> {
       RETURN_IF_ERROR(DeleteNames(db, prefix).status());
-      return CopyNames(db, snapshot_id, kCurrent, prefix);
+      ASSIGN_OR_RETURN(const int64_t count, CopyNames(db, snapshot_id, kCurrent, prefix));
+      if (count == 0) return NotFound("the snapshot holds none of its tensors");
+      return count;
     });
   }
 
@@ -167,8 +173,7 @@ class SqliteStore final : public Store {
                                                       std::string_view tag) override {
     std::optional<int64_t> id;
     RETURN_IF_ERROR(
-        Read("SELECT id FROM snapshots WHERE tag = ?1 AND prefix = substr(?2, 1, length(prefix)) "
-             "ORDER BY prefix DESC LIMIT 1",
+        Read("SELECT id FROM snapshots WHERE tag = ?1 AND prefix = substr(?2, 1, length(prefix))",
              {tag, key}, [&](const Row& row) { id = row.Int(0); }));
     return id;
   }

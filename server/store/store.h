@@ -92,15 +92,17 @@ class Store {
   // NotFound if there was nothing.
   virtual absl::StatusOr<int64_t> Delete(std::string_view key, std::string_view prefix) = 0;
 
-  // Copies the names that begin with `prefix`. NotFound if there are none.
+  // Copies the names that begin with `prefix`. NotFound if there are none, and a
+  // conflict if a scope around or inside it has the tag.
   virtual absl::StatusOr<SnapshotRecord> CreateSnapshot(std::string_view prefix,
                                                         std::string_view tag, Time now) = 0;
   virtual absl::Status DeleteSnapshot(std::string_view prefix, std::string_view tag) = 0;
 
-  // Replaces the names that begin with `prefix` by the snapshot's, and counts those.
+  // Replaces the names that begin with `prefix` by the snapshot's, and counts those. NotFound, with
+  // no change, if it has none.
   virtual absl::StatusOr<int64_t> Restore(int64_t snapshot_id, std::string_view prefix) = 0;
 
-  // The id of the innermost snapshot with `tag` whose scope holds `key`, or none.
+  // The id of the snapshot with `tag` whose scope holds `key`, or none.
   virtual absl::StatusOr<std::optional<int64_t>> FindSnapshot(std::string_view key,
                                                               std::string_view tag) = 0;
   virtual absl::StatusOr<std::vector<SnapshotRecord>> ListSnapshots(std::string_view prefix,

@@ -37,18 +37,22 @@ TEST_F(SnapshotTest, FreezesAScopeForReadsAndQuantizing) {
   EXPECT_TRUE(FailsWith(client_.Get("net2/x", {.snapshot = "v1"}), kNotFound, "no snapshot v1"));
 }
 
-TEST_F(SnapshotTest, TagsBelongToAScopeAndTheInnermostWins) {
+TEST_F(SnapshotTest, NestedScopesCannotShareATag) {
   EXPECT_TRUE(FailsWith(net_.CreateSnapshot("v1"), kNotFound, "no tensors"));
   Observe("net/é/x", {1});
   ASSERT_OK(net_.CreateSnapshot("v1"));
   EXPECT_TRUE(FailsWith(net_.CreateSnapshot("v1"), kAlreadyExists, "snapshot v1 of scope net"));
   Observe("net/é/x", {2});
-  ASSERT_OK(net_.Scope("é").CreateSnapshot("v1"));
+  EXPECT_TRUE(FailsWith(net_.Scope("é").CreateSnapshot("v1"), kAlreadyExists, "in scope 'net'"));
+  EXPECT_TRUE(FailsWith(client_.CreateSnapshot("v1"), kAlreadyExists, "in scope 'net'"));
+  Observe("net2/x", {1});
+  ASSERT_OK(client_.Scope("net2").CreateSnapshot("v1"));
   ASSERT_OK(net_.CreateSnapshot("a later one"));
   EXPECT_THAT(Must(net_.Snapshots()),
               ElementsAre(Field(&Snapshot::tag, "v1"), Field(&Snapshot::tag, "a later one")));
-  EXPECT_EQ(Must(net_.Get("é/x", {.snapshot = "v1"})).count, 2);
-  ASSERT_OK(net_.Scope("é").DeleteSnapshot("v1"));
+  EXPECT_EQ(Must(net_.Get("é/x", {.snapshot = "a later one"})).count, 2);
+  ASSERT_OK(net_.DeleteSnapshot("a later one"));
+  EXPECT_EQ(net_.Get("é/x", {.snapshot = "a later one"}).status().code(), kNotFound);
   EXPECT_EQ(Must(net_.Get("é/x", {.snapshot = "v1"})).count, 1);
   EXPECT_EQ(net_.Scope("é").DeleteSnapshot("v1").code(), kNotFound);
 
@@ -72,6 +76,9 @@ TEST_F(SnapshotTest, RestoreRollsStepsBack) {
   EXPECT_EQ(Get("net/x").max, 3);
   EXPECT_EQ(Get("other").count, 2);
   EXPECT_TRUE(FailsWith(net_.Restore("v2"), kNotFound, "no snapshot v2"));
+  Observe("net/head/x", {1});
+  EXPECT_TRUE(FailsWith(net_.Scope("head").Restore("v1"), kNotFound, "holds none"));
+  EXPECT_EQ(Get("net/head/x").count, 1);
 }
 
 TEST_F(SnapshotTest, DriftComparesWithTheDataSince) {

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 
+#include "kernels/summary/window.h"
 #include "tests/support/summaries.h"
 
 namespace calibrant {
@@ -108,6 +109,33 @@ TEST(RangeTest, PercentilesTakeTheNearestRank) {
   EXPECT_EQ(
       EndsOf({.method = Method::kPercentile, .percentile = 90, .format = Format::kFp8E4M3}, values),
       Ends(-130, 130));
+}
+
+TEST(RangeTest, Fp8NeverClipsItsOwnMaximum) {
+  for (const Format format : {Format::kFp8E4M3, Format::kFp8E5M2}) {
+    for (int amax = 1; amax < 100; ++amax) {
+      const auto x = static_cast<float>(amax);
+      const Recipe recipe = {.format = format};
+      const Grid grid = GridsOf(recipe, FindRange(recipe, DigestOf({x}), 1).value())[0];
+      EXPECT_FALSE(IsClipped(-x, grid)) << amax;
+      EXPECT_FLOAT_EQ(FakeQuantizeValue(kInf, grid), x);
+    }
+  }
+}
+
+TEST(RangeTest, DecayForgetsAnOldOutlierUnderEveryMethod) {
+  std::vector<float> ramp(1000);
+  std::iota(ramp.begin(), ramp.end(), 1);
+  Window window(WindowSpec::Decay(0.5));
+  window.Add(0, SummaryOf({-1e6, 1e6}));
+  for (int step = 1; step < 60; ++step) window.Add(step, SummaryOf(ramp));
+  for (const Method method :
+       {Method::kMinMax, Method::kPercentile, Method::kMse, Method::kEntropy, Method::kSmoothL1}) {
+    const Range range =
+        FindRange({.method = method, .percentile = 100}, window.Read(true), 1).value();
+    EXPECT_NEAR(range.min[0], 0, 1e-6) << NameOf(method);
+    EXPECT_NEAR(range.max[0], 1000, 15) << NameOf(method);
+  }
 }
 
 TEST(RangeTest, AnySplitOrderAndMergeGivesTheSameBits) {
