@@ -2,6 +2,7 @@
 include(CMakeFindDependencyMacro)
 find_dependency(absl)
 find_dependency(fmt)
+find_dependency(hwy)
 find_dependency(PkgConfig)
 find_dependency(Protobuf)
 find_dependency(Threads)

@@ -1,11 +1,12 @@
 add_library(calibrant_common
+  accumulator.cc
   assembler.cc
   chunks.cc
   name.cc
   protos.cc
   settings.cc
   tensor_source.cc)
-target_link_libraries(calibrant_common PUBLIC calibrant_protos calibrant_types)
+target_link_libraries(calibrant_common PUBLIC calibrant_protos calibrant_cpu)
 
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)

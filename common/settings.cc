@@ -9,10 +9,7 @@ absl::Status CheckChannelCount(const Shape& shape, int axis, int64_t count, int6
     return InvalidArgument("shape {} has {} channels on axis {}, and the name has {}",
                            ToString(shape), count, axis, settled_count);
   }
-  if (count > kMaxChannels) {
-    return ResourceExhausted("shape {} has {} channels on axis {}; at most {} are allowed",
-                             ToString(shape), count, axis, kMaxChannels);
-  }
+
   return absl::OkStatus();
 }
 
@@ -48,9 +45,25 @@ absl::Status Settings::CheckServes(const Recipe& wanted) const {
   return absl::OkStatus();
 }
 
-bool Settings::TracksLike(Settings other) const {
-  other.recipe = recipe;
-  return *this == other;
+absl::Status Settings::CheckChannels(int64_t count) const {
+  if (histogram == HistogramMode::kChannel && count > kMaxHistograms) {
+    return ResourceExhausted("it has {} channels; histogram=channel allows {}", count,
+                             kMaxHistograms);
+  }
+  if (count <= kMaxChannels) return absl::OkStatus();
+  return ResourceExhausted("it has {} channels; at most {} are allowed", count, kMaxChannels);
+}
+
+absl::Status Settings::CheckBatchAxis(std::optional<int> batch_axis) const {
+  if (axis || !batch_axis) return absl::OkStatus();
+  return InvalidArgument("the batch has axis {}, but the name was created without one",
+                         *batch_axis);
+}
+
+absl::Status Settings::CheckTracksLike(Settings wanted) const {
+  wanted.recipe = recipe;
+  if (*this == wanted) return absl::OkStatus();
+  return Conflict("it exists with {}, not {}", ToString(), wanted.ToString());
 }
 
 std::string Settings::ToString() const {

@@ -19,6 +19,9 @@ inline constexpr int64_t kMaxChannels = 1 << 16;
 
 inline constexpr int64_t kMaxKeptBytes = 64 << 20;
 
+// Histograms of the usual size then fit the 1 GB that a store's row can hold.
+inline constexpr int64_t kMaxHistograms = 1 << 15;
+
 // Checks that a batch of `shape`, with `count` channels on `axis`, fits a name
 // that has `settled_count` of them, or 0 if it has had no data yet.
 absl::Status CheckChannelCount(const Shape& shape, int axis, int64_t count, int64_t settled_count);
@@ -38,8 +41,14 @@ struct Settings {
   // what to declare.
   absl::Status CheckServes(const Recipe& wanted) const;
 
-  // Equality, but for the recipe.
-  bool TracksLike(Settings other) const;
+  // Checks that a name with these settings may have `count` channels.
+  absl::Status CheckChannels(int64_t count) const;
+
+  // Checks that it can take a batch that names `batch_axis` as its own.
+  absl::Status CheckBatchAxis(std::optional<int> batch_axis) const;
+
+  // A conflict, unless `wanted` is equal but for the recipe.
+  absl::Status CheckTracksLike(Settings wanted) const;
 
   // All but the recipe, as "axis=1 window=last:8 histogram=tensor".
   std::string ToString() const;

@@ -22,15 +22,23 @@ target_include_directories(calibrant_types PUBLIC $<BUILD_INTERFACE:${root}>)
 target_compile_features(calibrant_types PUBLIC cxx_std_20)
 target_link_libraries(calibrant_types PUBLIC absl::status absl::statusor fmt::fmt)
 
-add_library(calibrant_kernels
+# What it takes to summarize beside the data.
+add_library(calibrant_cpu
   cpu/cpu_backend.cc
-  cpu/reference_backend.cc
   cpu/simd.cc
   cpu/summarizer.cc
+  ranges/conventions.cc
+  summary/encoding.cc
+  summary/summary.cc
+  tensor/selection.cc)
+target_include_directories(calibrant_cpu SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(calibrant_cpu PUBLIC calibrant_types hwy::hwy Threads::Threads)
+
+add_library(calibrant_kernels
+  cpu/reference_backend.cc
   cuda/queue_backend.cc
   ops/rearrange.cc
   ops/select.cc
-  ranges/conventions.cc
   ranges/distribution.cc
   ranges/entropy.cc
   ranges/least_loss.cc
@@ -39,12 +47,8 @@ add_library(calibrant_kernels
   self_check.cc
   summary/digest.cc
   summary/drift.cc
-  summary/encoding.cc
-  summary/summary.cc
-  summary/window.cc
-  tensor/selection.cc)
-target_include_directories(calibrant_kernels SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-target_link_libraries(calibrant_kernels PUBLIC calibrant_types hwy::hwy Threads::Threads)
+  summary/window.cc)
+target_link_libraries(calibrant_kernels PUBLIC calibrant_cpu)
 
 if(CMAKE_CUDA_COMPILER AND CALIBRANT_CUDA)
   find_package(CUDAToolkit REQUIRED)

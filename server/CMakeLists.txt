@@ -13,8 +13,10 @@ add_library(calibrant_core
   exports/safetensors_writer.cc
   ingest/held_tensor.cc
   ingest/incoming_batch.cc
+  ingest/incoming_merge.cc
   ingest/session.cc
   registry/batch.cc
+  registry/merge.cc
   registry/reading.cc
   registry/registry.cc
   registry/snapshots.cc

@@ -34,6 +34,7 @@ calibrant_test(core_test
   SOURCES
     common/name_test.cc
     server/device_test.cc
+    server/ingest/incoming_merge_test.cc
     server/ingest/session_test.cc
     server/registry/registry_test.cc
     server/store/sqlite_store_test.cc
@@ -43,6 +44,7 @@ calibrant_test(client_test
   SOURCES
     client/cpp/cases_test.cc
     client/cpp/client_test.cc
+    client/cpp/collector_test.cc
     client/cpp/compute_test.cc
     client/cpp/resend_test.cc
     client/cpp/snapshot_test.cc

@@ -1,6 +1,7 @@
 add_library(calibrant_client
   batch_stream.cc
   client.cc
+  collector.cc
   connection.cc
   ops.cc
   outgoing_batch.cc

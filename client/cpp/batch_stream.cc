@@ -37,6 +37,11 @@ bool IsWorthRetrying(const absl::Status& status) {
 
 }  // namespace
 
+std::string RandomId() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
+
 class BatchStream::CancellableContext : public grpc::ClientContext {
  public:
   explicit CancellableContext(BatchStream& stream) : stream_(stream) {
@@ -104,6 +109,12 @@ absl::Status BatchStream::Close() {
   absl::Status status = Flush();
   Stop(Closed());
   return status;
+}
+
+void BatchStream::WarnOfLate(const std::string& name) {
+  if (const Lock lock(mu_); !late_names_.insert(name).second) return;
+  options_.on_warning(TensorLabel(name) +
+                      ": a batch was older than the window's open steps, and was left out");
 }
 
 void BatchStream::Stop(const absl::Status& reason) {
@@ -349,11 +360,7 @@ absl::Status BatchStream::Receive(v1::StreamResponse& reply, std::optional<Answe
   }
   if (answer && !answer->values_open && answer->outliers.complete())
     Deliver(*std::exchange(answer, std::nullopt));
-  for (const std::string& name : reply.late_names()) {
-    if (!late_names_.insert(name).second) continue;
-    options_.on_warning(TensorLabel(name) +
-                        ": a batch was older than the window's open steps, and was left out");
-  }
+  for (const std::string& name : reply.late_names()) WarnOfLate(name);
   const Lock lock(mu_);
   NoteRefusals(reply.refusals());
   if (reply.durable_sequence() > durable_sequence_) {
@@ -448,8 +455,7 @@ void BatchStream::RequestFlush() {
 }
 
 void BatchStream::StartNewWriter() {
-  std::random_device random;
-  writer_.set_id(fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random()));
+  writer_.set_id(RandomId());
   writer_.set_epoch(0);
   last_sequence_ = ever_sent_sequence_ = durable_sequence_ = 0;
   for (const EntryPtr& entry : queue_) {

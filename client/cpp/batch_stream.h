@@ -22,6 +22,9 @@
 
 namespace calibrant {
 
+// 128 random bits, for a writer or a merge.
+std::string RandomId();
+
 // Batches wait in one queue, in order, until the server says that they are
 // durable. A thread of its own connects whenever the queue is not empty, asks
 // how far the server got, and sends the rest; another reads the replies.
@@ -44,6 +47,9 @@ class BatchStream {
 
   // Takes no more batches, flushes, and ends the connection.
   absl::Status Close();
+
+  // Warns that the name has left data out as late, the first time only.
+  void WarnOfLate(const std::string& name);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -113,8 +119,7 @@ class BatchStream {
 
   v1::Calibrant::Stub& stub_;
   const ClientOptions& options_;
-  v1::Writer writer_;                 // The sending thread's.
-  std::set<std::string> late_names_;  // The reading thread's.
+  v1::Writer writer_;  // The sending thread's.
 
   std::mutex mu_;                     // Guards all below.
   std::condition_variable progress_;  // For callers.
@@ -141,6 +146,7 @@ class BatchStream {
 
   std::vector<absl::Status> refusals_;  // The first few of `refusal_count_`.
   int64_t refusal_count_ = 0;
+  std::set<std::string> late_names_;
 
   std::thread sender_;
 };

@@ -59,6 +59,14 @@ absl::StatusOr<std::deque<Response>> CallStreaming(Connection& connection, const
   return replies;
 }
 
+template <typename Call, typename Request>
+void WriteAll(Call& call, const std::deque<Request>& requests) {
+  for (const Request& request : requests) {
+    if (!call.Write(request)) break;  // The server has answered already.
+  }
+  call.WritesDone();
+}
+
 template <typename Request, typename Response>
 absl::StatusOr<std::deque<Response>> CallWithTensors(
     Connection& connection,
@@ -67,10 +75,7 @@ absl::StatusOr<std::deque<Response>> CallWithTensors(
     const std::deque<Request>& requests) {
   return CallStreaming<Response>(connection, [&](Stub& stub, grpc::ClientContext& context) {
     auto call = (stub.*method)(&context);
-    for (const Request& request : requests) {
-      if (!call->Write(request)) break;  // The server has answered already.
-    }
-    call->WritesDone();
+    WriteAll(*call, requests);
     return call;
   });
 }

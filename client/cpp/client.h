@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/collector.h"
 #include "client/cpp/ops.h"
 #include "client/cpp/options.h"
 #include "client/cpp/results.h"
@@ -69,6 +70,10 @@ class Client {
   absl::StatusOr<Gradients> Gradient(std::string_view name, const TensorView& tensor,
                                      const TensorView& upstream,
                                      const GradientOptions& options = {}) const;
+
+  // Adds a collector's summaries to this scope: all or none, once, and durably.
+  // Returns false, and adds nothing, if the scope has had the key.
+  absl::StatusOr<bool> Merge(const Collector& collector, const MergeOptions& options = {}) const;
 
   Ops ops() const { return {connection_, scope_}; }
 

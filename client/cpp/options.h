@@ -51,6 +51,11 @@ struct QuantizeOptions {
   BatchOptions batch;
 };
 
+struct MergeOptions {
+  std::string key;              // A scope takes each key once, until it is deleted. Default none.
+  std::optional<int64_t> step;  // Default the step after each name's newest.
+};
+
 struct GradientOptions {
   std::optional<Recipe> recipe;  // Default the name's.
   std::optional<int> axis;       // The tensor's channel axis. Default the name's.

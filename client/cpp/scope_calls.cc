@@ -22,7 +22,50 @@ absl::StatusOr<Request> ForTag(const std::string& scope, const std::string& tag)
   return request;
 }
 
+// Packs small summaries together, and cuts large ones into chunks.
+void PutSummary(const Collector::Entry& entry, std::deque<v1::MergeRequest>& requests,
+                int64_t& packed_bytes) {
+  if (packed_bytes >= kChunkBytes) {
+    requests.emplace_back();
+    packed_bytes = 0;
+  }
+  const std::string data = entry.accumulator.Encoded();
+  v1::NamedSummary& named = *requests.back().add_summaries();
+  named.set_name(entry.name);
+  *named.mutable_settings() = ToProto(entry.settings);
+  named.set_data(data.substr(0, kChunkBytes));
+  named.set_more(data.size() > kChunkBytes);
+  packed_bytes += static_cast<int64_t>(named.ByteSizeLong());
+  for (size_t offset = kChunkBytes; offset < data.size(); offset += kChunkBytes) {
+    v1::Chunk& chunk = *requests.emplace_back().mutable_chunk();
+    chunk.set_data(data.substr(offset, kChunkBytes));
+    chunk.set_more(offset + kChunkBytes < data.size());
+  }
+}
+
 }  // namespace
+
+absl::StatusOr<bool> Client::Merge(const Collector& collector, const MergeOptions& options) const {
+  std::deque<v1::MergeRequest> requests(1);
+  v1::MergeRequest& first = requests.front();
+  ASSIGN_OR_RETURN(first, ForScope<v1::MergeRequest>(scope_));
+  if (!options.key.empty()) RETURN_IF_ERROR(Annotate(ValidateTag(options.key), "the merge's key"));
+  first.set_key(options.key);
+  if (options.step) first.set_step(*options.step);
+  first.set_request_id(RandomId());
+  first.set_summary_count(std::ssize(collector.entries()));
+  int64_t packed_bytes = 0;
+  for (const auto& [key, entry] : collector.entries()) PutSummary(entry, requests, packed_bytes);
+
+  v1::MergeResponse response;
+  RETURN_IF_ERROR(connection_->Call(Retry::kYes, [&](Stub& stub, grpc::ClientContext& context) {
+    const auto call = stub.Merge(&context, &response);
+    WriteAll(*call, requests);
+    return call->Finish();
+  }));
+  for (const std::string& name : response.late_names()) connection_->batches().WarnOfLate(name);
+  return response.merged();
+}
 
 absl::StatusOr<std::vector<Stats>> Client::List(const ListOptions& options) const {
   ASSIGN_OR_RETURN(auto request, ForScope<v1::ListRequest>(scope_));

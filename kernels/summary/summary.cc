@@ -1,6 +1,33 @@
 #include "kernels/summary/summary.h"
 
+#include <algorithm>
+#include <cmath>
+
 namespace calibrant {
+namespace {
+
+// More values than any process sees, and few enough that sums cannot overflow.
+constexpr double kMaxCount = 0x1p53;
+
+bool IsPossible(const Moments& moments) {
+  if (moments.count == 0) return true;
+  const double slack = 1e-6 * std::max(std::abs(moments.min), std::abs(moments.max));
+  const double width = double{moments.max} - moments.min + slack;
+  return moments.mean >= moments.min - slack && moments.mean <= moments.max + slack &&
+         moments.m2 >= 0 && moments.m2 <= width * width * static_cast<double>(moments.count);
+}
+
+bool Agree(const Histogram& histogram, const Moments& moments) {
+  double count = 0;
+  bool inside = true;
+  histogram.ForEachBin([&](int bin, int64_t in_bin) {
+    count += static_cast<double>(in_bin);
+    inside = inside && moments.count > 0 && bin >= BinOf(moments.min) && bin <= BinOf(moments.max);
+  });
+  return inside && count == static_cast<double>(moments.count);
+}
+
+}  // namespace
 
 Summary Summary::Empty(int64_t channel_count, HistogramMode mode) {
   return {std::vector<Moments>(channel_count),
@@ -20,6 +47,19 @@ Moments Summary::Total() const {
   Moments total;
   for (const Moments& channel : channels) total.Merge(channel);
   return total;
+}
+
+bool Summary::IsConsistent() const {
+  double all = 0;
+  for (const Moments& channel : channels) {
+    for (const int64_t count :
+         {channel.count, channel.nan_count, channel.inf_count, channel.excluded_count}) {
+      all += static_cast<double>(count);
+    }
+  }
+  if (all >= kMaxCount || !std::ranges::all_of(channels, IsPossible)) return false;
+  if (histograms.size() == 1) return Agree(histograms[0], Total());
+  return histograms.empty() || std::ranges::equal(histograms, channels, Agree);
 }
 
 }  // namespace calibrant

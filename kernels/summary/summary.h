@@ -34,6 +34,12 @@ struct Summary {
   // All channels as one.
   Moments Total() const;
 
+  // Whether any value has come, counted or not.
+  bool HasValues() const { return static_cast<Counts>(Total()) != Counts(); }
+
+  // Whether some tensor could have given it. For summaries from outside.
+  bool IsConsistent() const;
+
   bool operator==(const Summary&) const = default;
 };
 

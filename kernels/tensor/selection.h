@@ -28,6 +28,8 @@ class Selection {
     std::vector<int> mask_axes;    // The tensor axis of each mask axis. Default the leading ones.
     std::vector<int64_t> lengths;  // Each row's valid length, for [batch, time, ...].
     bool last_valid = false;       // Keep only each row's last valid position.
+
+    bool KeepsAll() const { return !mask && mask_axes.empty() && lengths.empty() && !last_valid; }
   };
 
   // A position is kept if both the mask and the lengths keep it. The mask must

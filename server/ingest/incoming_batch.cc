@@ -91,8 +91,7 @@ absl::Status IncomingBatch::AddMask(const std::string& data) {
     AppendNonZero(mask_->dtype(), std::as_bytes(std::span(data)), options.mask->keep);
   }
   if (mask_open_) return absl::OkStatus();
-  if (options.mask || !options.mask_axes.empty() || !options.lengths.empty() ||
-      options.last_valid) {
+  if (!options.KeepsAll()) {
     ASSIGN_OR_RETURN(selection_, Selection::Create(header_.shape, std::move(options)));
   }
   return AddValues(std::move(first_values_), tensor_open_);

@@ -8,9 +8,6 @@ namespace {
 // Leaves room to count on from any step.
 constexpr int64_t kMaxStep = int64_t{1} << 62;
 
-// Histograms of the usual size then fit the 1 GB that a store's row can hold.
-constexpr int64_t kMaxHistograms = 1 << 15;
-
 absl::StatusOr<Settings> SettingsFor(const BatchHeader& header, const TensorRecord* record) {
   if (record == nullptr) return header.settings.value_or(Settings{.axis = header.axis});
   return header.settings ? Redeclare(*record, *header.settings) : record->settings;
@@ -26,10 +23,13 @@ absl::StatusOr<ChannelLayout> LayoutFor(const Shape& shape, int axis, int64_t se
 
 }  // namespace
 
+absl::Status CheckStep(std::optional<int64_t> step) {
+  if (!step || (*step >= 0 && *step <= kMaxStep)) return absl::OkStatus();
+  return InvalidArgument("step must be 0 to 2^62, got {}", *step);
+}
+
 absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecord* record) {
-  if (header.step && (*header.step < 0 || *header.step > kMaxStep)) {
-    return InvalidArgument("step must be 0 to 2^62, got {}", *header.step);
-  }
+  RETURN_IF_ERROR(CheckStep(header.step));
   if (header.quantize && !IsFloat(header.dtype)) {
     return InvalidArgument("{} cannot be quantized; send a floating-point type",
                            NameOf(header.dtype));
@@ -40,10 +40,7 @@ absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecor
 
   const bool uses_name = header.observe || plan.recipe.method != Method::kFixed;
   if (record == nullptr && uses_name && !header.observe) return NoSuchName();
-  if (header.axis && uses_name && !plan.settings.axis) {
-    return InvalidArgument("the batch has axis {}, but the name was created without one",
-                           *header.axis);
-  }
+  if (uses_name) RETURN_IF_ERROR(plan.settings.CheckBatchAxis(header.axis));
   const std::optional<int> axis = header.axis ? header.axis : plan.settings.axis;
   const bool per_channel = header.quantize && plan.recipe.IsPerChannel();
   if (header.quantize)
@@ -55,10 +52,7 @@ absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecor
   const int64_t count = ElementCount(header.shape) > 0 ? plan.layout.channels
                         : record != nullptr            ? record->channel_count
                                                        : 0;
-  if (plan.settings.histogram == HistogramMode::kChannel && count > kMaxHistograms) {
-    return ResourceExhausted("it has {} channels; histogram=channel allows {}", count,
-                             kMaxHistograms);
-  }
+  RETURN_IF_ERROR(plan.settings.CheckChannels(count));
   RETURN_IF_ERROR(plan.recipe.CheckChannels(count));
   if (header.observe) RETURN_IF_ERROR(ChooseRecipe({}, plan.settings).CheckChannels(count));
   return plan;
@@ -73,9 +67,7 @@ bool GatherAlike(const BatchPlan& a, const BatchPlan& b) {
 }
 
 absl::StatusOr<Settings> Redeclare(const TensorRecord& record, const Settings& wanted) {
-  if (!record.settings.TracksLike(wanted)) {
-    return Conflict("it exists with {}, not {}", record.settings.ToString(), wanted.ToString());
-  }
+  RETURN_IF_ERROR(record.settings.CheckTracksLike(wanted));
   if (!wanted.recipe) return record.settings;
   RETURN_IF_ERROR(CheckRecipe(*wanted.recipe, record));
   return wanted;

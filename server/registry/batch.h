@@ -38,6 +38,8 @@ struct BatchPlan {
   ChannelLayout QuantizeLayout() const { return recipe.IsPerChannel() ? layout : ChannelLayout(); }
 };
 
+absl::Status CheckStep(std::optional<int64_t> step);
+
 // Checks a batch against its name, which is null if it does not exist. A new
 // name is NotFound only where the batch cannot do without it.
 absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecord* record);

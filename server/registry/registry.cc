@@ -99,13 +99,37 @@ absl::StatusOr<bool> Registry::Declare(const std::string& name, const Settings& 
   RETURN_IF_ERROR(Annotate(ValidateName(name), TensorLabel(name)));
   std::unique_lock lock(mu_);
   const absl::StatusOr<bool> created = tensors_.Declare(name, settings, reuse);
-  if (created.ok()) NoteChange();
-  const auto ticket = latest_;
-  lock.unlock();
-  RETURN_IF_ERROR(WithSuggestions(Annotate(created.status(), TensorLabel(name)), name));
-  Hurry();
-  RETURN_IF_ERROR(ticket->Wait());
+  if (!created.ok()) {
+    lock.unlock();
+    return WithSuggestions(Annotate(created.status(), TensorLabel(name)), name);
+  }
+  NoteChange();
+  RETURN_IF_ERROR(Sync(lock));
   return *created;
+}
+
+absl::StatusOr<MergeOutcome> Registry::Merge(MergePlan plan) {
+  std::unique_lock lock(mu_);
+  ASSIGN_OR_RETURN(const MergeRepeat repeat, FindMerge(plan.mark));
+  MergeOutcome outcome = {.merged = repeat != MergeRepeat::kKey};
+  if (repeat == MergeRepeat::kNone) {
+    ASSIGN_OR_RETURN(outcome.late_names, tensors_.Merge(plan.step, std::move(plan.parts)));
+    merges_.push_back(std::move(plan.mark));
+    NoteChange();
+  }
+  // A repeat waits too: the merge that it repeats may yet be lost.
+  RETURN_IF_ERROR(Sync(lock));
+  return outcome;
+}
+
+absl::StatusOr<MergeRepeat> Registry::FindMerge(const MergeMark& mark) {
+  for (const MergeMark& earlier : merges_) {
+    if (!mark.request_id.empty() && mark.request_id == earlier.request_id)
+      return MergeRepeat::kRequest;
+    if (!mark.key.empty() && mark.key == earlier.key && mark.prefix == earlier.prefix)
+      return MergeRepeat::kKey;
+  }
+  return store_->FindMerge(mark);
 }
 
 absl::StatusOr<int64_t> Registry::Delete(const std::string& name, bool recursive) {
@@ -143,10 +167,7 @@ absl::StatusOr<Registry::Resumed> Registry::Resume(const std::string& writer_id,
   std::unique_lock lock(mu_);
   ASSIGN_OR_RETURN(WriterRecord writer, writers_.Resume(writer_id, last_epoch, options_.clock()));
   NoteChange();
-  const auto ticket = latest_;
-  lock.unlock();
-  Hurry();
-  RETURN_IF_ERROR(ticket->Wait());
+  RETURN_IF_ERROR(Sync(lock));
   ASSIGN_OR_RETURN(auto refusals, store_->ListRefusals(writer_id, acknowledged, max_refusals));
   return Resumed{std::move(writer), std::move(refusals)};
 }
@@ -220,6 +241,10 @@ absl::Status Registry::WithSuggestions(const absl::Status& status, const std::st
 
 absl::Status Registry::Sync() {
   std::unique_lock lock(mu_);
+  return Sync(lock);
+}
+
+absl::Status Registry::Sync(std::unique_lock<std::mutex>& lock) {
   const auto ticket = latest_;
   lock.unlock();
   Hurry();
@@ -249,11 +274,9 @@ absl::Status Registry::CommitOpenGroup(std::unique_lock<std::mutex>* lock) {
   if (!std::exchange(group_open_, false)) return absl::OkStatus();
   hurry_ = false;
   const auto ticket = latest_;
-  CommitGroup group = {tensors_.TakeChanges(), writers_.TakeChanges()};
-  if (const Time now = options_.clock(); now >= next_expiry_) {
-    group.expire_writers_before = now - kWriterLifetime;
-    next_expiry_ = now + std::chrono::hours(1);
-  }
+  CommitGroup group = {tensors_.TakeChanges(), writers_.TakeChanges(), merges_, options_.clock()};
+  group.expire = group.time >= next_expiry_;
+  if (group.expire) next_expiry_ = group.time + std::chrono::hours(1);
 
   if (lock != nullptr) lock->unlock();
   const auto start = std::chrono::steady_clock::now();
@@ -261,6 +284,7 @@ absl::Status Registry::CommitOpenGroup(std::unique_lock<std::mutex>* lock) {
   if (options_.on_commit) options_.on_commit(status, std::chrono::steady_clock::now() - start);
   if (lock != nullptr) lock->lock();
 
+  merges_.erase(merges_.begin(), merges_.begin() + std::ssize(group.merges));
   if (!status.ok()) status = DropUncommitted(status);
   writers_.ForgetCommitted();
   ticket->Resolve(status);
@@ -272,6 +296,7 @@ absl::Status Registry::DropUncommitted(const absl::Status& cause) {
   absl::Status status = Unavailable("the store could not commit: {}", MessageOf(cause));
   tensors_.ForgetIf([](std::string_view /*key*/) { return true; });
   writers_.ForgetAll();
+  merges_.clear();
   ++generation_;
   hurry_ = false;
   if (std::exchange(group_open_, false)) latest_->Resolve(status);

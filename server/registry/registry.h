@@ -78,6 +78,7 @@ class Registry {
   // These are durable when they return.
   absl::StatusOr<bool> Declare(const std::string& name, const Settings& settings,
                                std::optional<bool> reuse = std::nullopt);
+  absl::StatusOr<MergeOutcome> Merge(MergePlan plan);
   absl::StatusOr<int64_t> Delete(const std::string& name, bool recursive);
   absl::StatusOr<Resumed> Resume(const std::string& writer_id, int64_t last_epoch,
                                  int64_t acknowledged, int max_refusals);
@@ -113,12 +114,16 @@ class Registry {
   // Waits until every change so far is committed.
   absl::Status Sync();
 
+  // Likewise, for a caller that holds `mu_`. Releases it.
+  absl::Status Sync(std::unique_lock<std::mutex>& lock);
+
   void CommitLoop();
 
   // These need `mu_`. CommitOpenGroup needs `commit_mu_` too, and releases `mu_`
   // meanwhile if it is given the lock.
   absl::StatusOr<Receipt> Conclude(const Position& position, bool repeat,
                                    absl::StatusOr<Effect> effect);
+  absl::StatusOr<MergeRepeat> FindMerge(const MergeMark& mark);
   void NoteChange();
   absl::Status CommitOpenGroup(std::unique_lock<std::mutex>* lock);
   absl::Status DropUncommitted(const absl::Status& cause);
@@ -131,6 +136,7 @@ class Registry {
   std::condition_variable wake_committer_;
   TensorTable tensors_;
   WriterTable writers_;
+  std::vector<MergeMark> merges_;   // Those not yet committed, oldest first.
   std::shared_ptr<Ticket> latest_;  // Of the newest change. Never null.
   bool group_open_ = false;         // Whether `latest_` still takes changes.
   bool hurry_ = false;

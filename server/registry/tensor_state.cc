@@ -5,13 +5,6 @@
 #include "kernels/base/status.h"
 
 namespace calibrant {
-namespace {
-
-bool HasNoValues(const Summary& summary) {
-  return static_cast<Counts>(summary.Total()) == Counts();
-}
-
-}  // namespace
 
 TensorState::TensorState(TensorRecord record)
     : record_(std::move(record)), window_(record_.settings.window) {}
@@ -28,7 +21,7 @@ absl::StatusOr<TensorState> TensorState::Load(TensorRecord record,
 }
 
 bool TensorState::Observe(std::optional<int64_t> step, Observation observation) {
-  if (HasNoValues(observation.summary)) return false;
+  if (!observation.summary.HasValues()) return false;
   const int64_t at = StepFor(step);
   if (window_.IsLate(at)) {
     ++record_.late_count;
@@ -39,14 +32,14 @@ bool TensorState::Observe(std::optional<int64_t> step, Observation observation) 
   memo_ = std::make_shared<RangeMemo>();
   if (at >= record_.last_step.value_or(0)) {
     record_.last_step = at;
-    kept_ = std::move(observation.kept);
+    if (observation.kept) kept_ = std::move(observation.kept);
   }
   return false;
 }
 
 bool TensorState::WouldHaveData(std::optional<int64_t> step, const Summary& summary) const {
   const int64_t at = StepFor(step);
-  if (window_.IsLate(at) || HasNoValues(summary)) return window_.Read(false).total.count > 0;
+  if (window_.IsLate(at) || !summary.HasValues()) return window_.Read(false).total.count > 0;
   if (summary.Total().count > 0) return true;
   // A step of nothing but NaN may push the last good one out.
   Window trial = window_;

@@ -94,6 +94,35 @@ absl::StatusOr<Effect> TensorTable::Apply(const BatchHeader& header, const Admis
   return effect;
 }
 
+absl::StatusOr<std::vector<std::string>> TensorTable::Merge(std::optional<int64_t> step,
+                                                            std::vector<MergePart> parts) {
+  // All that can fail comes first.
+  struct Target {
+    TensorState* state;
+    int64_t new_id;
+  };
+  std::vector<Target> targets;
+  for (MergePart& part : parts) {
+    const std::string label = TensorLabel(part.name);
+    ASSIGN_OR_RETURN(TensorState* const state, Annotate(Find(part.name), label));
+    ASSIGN_OR_RETURN(part.settings, Annotate(PlanMergePart(part, RecordOf(state)), label));
+    ASSIGN_OR_RETURN(const int64_t id, state == nullptr ? NextId() : 0);
+    targets.push_back({state, id});
+  }
+
+  std::vector<std::string> late_names;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    MergePart& part = parts[i];
+    TensorState* state = targets[i].state;
+    if (state == nullptr)
+      state = &Insert(kCurrent, TensorState({targets[i].new_id, part.name, part.settings}));
+    state->set_recipe(part.settings.recipe);
+    if (state->Observe(step, {std::move(part.summary)})) late_names.push_back(part.name);
+    changed_.insert(state);
+  }
+  return late_names;
+}
+
 std::vector<CommitGroup::TensorChange> TensorTable::TakeChanges() {
   std::vector<CommitGroup::TensorChange> changes;
   for (TensorState* state : std::exchange(changed_, {})) changes.push_back(state->TakeChanges());

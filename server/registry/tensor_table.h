@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "server/registry/batch.h"
+#include "server/registry/merge.h"
 #include "server/registry/tensor_state.h"
 #include "server/store/store.h"
 
@@ -50,6 +51,10 @@ class TensorTable {
   // it. Without an observation it only reads.
   absl::StatusOr<Effect> Apply(const BatchHeader& header, const Admission& admission,
                                std::optional<Observation> observation);
+
+  // Adds all the parts, or none. Its errors do name the tensor. Returns the late names.
+  absl::StatusOr<std::vector<std::string>> Merge(std::optional<int64_t> step,
+                                                 std::vector<MergePart> parts);
 
   std::vector<CommitGroup::TensorChange> TakeChanges();
 

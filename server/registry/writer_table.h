@@ -13,8 +13,6 @@
 
 namespace calibrant {
 
-inline constexpr std::chrono::days kWriterLifetime(7);
-
 // Where a batch stands in its writer's stream.
 struct Position {
   std::string writer_id;  // Empty for a stream without a writer.

@@ -11,6 +11,7 @@
 
 #include "common/assembler.h"
 #include "common/grpc.h"
+#include "server/ingest/incoming_merge.h"
 #include "server/rpc/tensor_handlers.h"
 
 namespace calibrant {
@@ -70,6 +71,34 @@ class TensorCallReactor final
   TensorCall<Request> call_;
   std::optional<Request> continuation_;
   TensorAssembler assembler_;
+  Run run_;
+};
+
+// Reads a merge to its end, and hands it to `run`, which must not block and must
+// see to it that Finish is called.
+class MergeReactor final : public grpc::ServerReadReactor<v1::MergeRequest> {
+ public:
+  using Run = std::function<void(MergeReactor*, absl::StatusOr<IncomingMerge>*)>;
+
+  MergeReactor(int64_t max_bytes, Run run)
+      : merge_(IncomingMerge(max_bytes)), run_(std::move(run)) {
+    StartRead(&request_);
+  }
+
+  void OnReadDone(bool ok) override {
+    if (ok) {
+      const absl::Status status = merge_->Add(std::exchange(request_, {}));
+      if (status.ok()) return StartRead(&request_);
+      merge_ = status;
+    }
+    run_(this, &merge_);
+  }
+
+  void OnDone() override { delete this; }
+
+ private:
+  v1::MergeRequest request_;
+  absl::StatusOr<IncomingMerge> merge_;
   Run run_;
 };
 

@@ -72,6 +72,16 @@ absl::StatusOr<v1::DeclareResponse> Handle(Registry& registry, const v1::Declare
   return response;
 }
 
+absl::StatusOr<v1::MergeResponse> Handle(Registry& registry, IncomingMerge merge) {
+  ASSIGN_OR_RETURN(MergePlan plan, std::move(merge).Finish());
+  ASSIGN_OR_RETURN(MergeOutcome outcome, registry.Merge(std::move(plan)));
+  v1::MergeResponse response;
+  response.set_merged(outcome.merged);
+  outcome.late_names.resize(std::min<size_t>(outcome.late_names.size(), kMaxPageSize));
+  response.mutable_late_names()->Add(outcome.late_names.begin(), outcome.late_names.end());
+  return response;
+}
+
 absl::StatusOr<v1::Stats> Handle(Registry& registry, const v1::GetRequest& request) {
   ASSIGN_OR_RETURN(const auto recipe, Annotate(RecipeIn(request), TensorLabel(request.name())));
   const auto stats =

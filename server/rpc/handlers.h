@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "calibrant/v1/calibrant.pb.h"
+#include "server/ingest/incoming_merge.h"
 #include "server/registry/registry.h"
 
 namespace calibrant {
@@ -13,6 +14,7 @@ namespace calibrant {
 absl::StatusOr<v1::ResumeWriterResponse> Handle(Registry& registry,
                                                 const v1::ResumeWriterRequest& request);
 absl::StatusOr<v1::DeclareResponse> Handle(Registry& registry, const v1::DeclareRequest& request);
+absl::StatusOr<v1::MergeResponse> Handle(Registry& registry, IncomingMerge merge);
 absl::StatusOr<v1::Stats> Handle(Registry& registry, const v1::GetRequest& request);
 absl::StatusOr<v1::ListResponse> Handle(Registry& registry, const v1::ListRequest& request);
 absl::StatusOr<std::deque<v1::ValueResponse>> Handle(Registry& registry,

@@ -32,15 +32,25 @@ using CallbackMethods =
          Api::WithCallbackMethod_ResumeWriter, Api::WithCallbackMethod_Declare,
          Api::WithCallbackMethod_Get, Api::WithCallbackMethod_List, Api::WithCallbackMethod_Value,
          Api::WithCallbackMethod_Delete, Api::WithCallbackMethod_Gradient,
-         Api::WithCallbackMethod_RunOp, Api::WithCallbackMethod_CreateSnapshot,
-         Api::WithCallbackMethod_ListSnapshots, Api::WithCallbackMethod_DeleteSnapshot,
-         Api::WithCallbackMethod_Restore, Api::WithCallbackMethod_Compare,
-         Api::WithCallbackMethod_Export>::Type;
+         Api::WithCallbackMethod_RunOp, Api::WithCallbackMethod_Merge,
+         Api::WithCallbackMethod_CreateSnapshot, Api::WithCallbackMethod_ListSnapshots,
+         Api::WithCallbackMethod_DeleteSnapshot, Api::WithCallbackMethod_Restore,
+         Api::WithCallbackMethod_Compare, Api::WithCallbackMethod_Export>::Type;
 using Context = grpc::CallbackServerContext;
 using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
 // These threads mostly wait for commits, and all that wait share one.
 constexpr int kCallThreads = 16;
+
+// Ends a call that has one reply.
+template <typename Reactor, typename Response>
+std::function<void(absl::StatusOr<Response>)> Finisher(Reactor* reactor, Response* response) {
+  return [=](absl::StatusOr<Response> result) {
+    const grpc::Status status = ToGrpc(result.status());
+    if (result.ok()) *response = *std::move(result);
+    reactor->Finish(status);
+  };
+}
 
 }  // namespace
 
@@ -124,6 +134,17 @@ class Service::Methods final : public CallbackMethods {
     return Compute<v1::RunOpRequest, v1::RunOpResponse>("RunOp");
   }
 
+  grpc::ServerReadReactor<v1::MergeRequest>* Merge(Context* /*context*/,
+                                                   v1::MergeResponse* response) override {
+    return new MergeReactor(context_.max_tensor_bytes, [=, this](auto* reactor, auto* merge) {
+      const auto handle = [=, this]() -> absl::StatusOr<v1::MergeResponse> {
+        RETURN_IF_ERROR(merge->status());
+        return Handle(context_.registry, *std::move(*merge));
+      };
+      Run("Merge", handle, Finisher(reactor, response));
+    });
+  }
+
   void Drain() {
     std::unique_lock lock(mu_);
     draining_ = true;
@@ -171,11 +192,7 @@ class Service::Methods final : public CallbackMethods {
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
     Run(
         name, [=, this] { return Handle(context_.registry, *request); },
-        [=](absl::StatusOr<Response> result) {
-          const grpc::Status status = ToGrpc(result.status());
-          if (result.ok()) *response = *std::move(result);
-          reactor->Finish(status);
-        });
+        Finisher(reactor, response));
     return reactor;
   }
 

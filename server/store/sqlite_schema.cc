@@ -38,6 +38,13 @@ constexpr std::string_view kSchema = R"sql(
   CREATE TRIGGER empty_snapshot AFTER DELETE ON snapshots BEGIN
     DELETE FROM tensors WHERE snapshot_id = old.id;
   END;
+  CREATE TABLE merge_keys (
+    prefix TEXT NOT NULL,
+    key TEXT NOT NULL,
+    PRIMARY KEY (prefix, key)) WITHOUT ROWID;
+  CREATE TABLE merge_requests (
+    id TEXT PRIMARY KEY,
+    time INTEGER NOT NULL) WITHOUT ROWID;  -- Seconds since 1970.
   CREATE TABLE writers (
     id TEXT PRIMARY KEY,
     epoch INTEGER NOT NULL,

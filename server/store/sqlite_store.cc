@@ -68,6 +68,20 @@ absl::Status Write(SqliteConnection& db, const CommitGroup::WriterChange& change
                 {record.id, change.acknowledged});
 }
 
+absl::Status Write(SqliteConnection& db, const MergeMark& mark, Time now) {
+  if (!mark.key.empty())
+    RETURN_IF_ERROR(db.Run("INSERT INTO merge_keys VALUES (?, ?)", {mark.prefix, mark.key}));
+  if (mark.request_id.empty()) return absl::OkStatus();
+  return db.Run("INSERT INTO merge_requests VALUES (?, ?)", {mark.request_id, Seconds(now)});
+}
+
+absl::Status Expire(SqliteConnection& db, Time now) {
+  RETURN_IF_ERROR(
+      db.Run("DELETE FROM writers WHERE last_seen < ?", {Seconds(now - kWriterLifetime)}));
+  return db.Run("DELETE FROM merge_requests WHERE time < ?",
+                {Seconds(now - kMergeRequestLifetime)});
+}
+
 // Copies the names that begin with `prefix` between snapshots, and counts them.
 absl::StatusOr<int64_t> CopyNames(SqliteConnection& db, int64_t from, int64_t to,
                                   std::string_view prefix) {
@@ -112,9 +126,8 @@ class SqliteStore final : public Store {
     return writer_->InTransaction([&] {
       for (const auto& change : group.tensors) RETURN_IF_ERROR(Write(*writer_, change));
       for (const auto& change : group.writers) RETURN_IF_ERROR(Write(*writer_, change));
-      if (!group.expire_writers_before) return absl::OkStatus();
-      return writer_->Run("DELETE FROM writers WHERE last_seen < ?",
-                          {Seconds(*group.expire_writers_before)});
+      for (const auto& mark : group.merges) RETURN_IF_ERROR(Write(*writer_, mark, group.time));
+      return group.expire ? Expire(*writer_, group.time) : absl::OkStatus();
     });
   }
 
@@ -122,13 +135,17 @@ class SqliteStore final : public Store {
     return Transact<int64_t>([&](SqliteConnection& db) -> absl::StatusOr<int64_t> {
       RETURN_IF_ERROR(db.Run("DELETE FROM tensors WHERE snapshot_id = 0 AND key = ?", {key}));
       int64_t count = db.changes();
+      int64_t others = 0;
       if (!prefix.empty()) {
         ASSIGN_OR_RETURN(const int64_t inside, DeleteNames(db, prefix));
         count += inside;
-        RETURN_IF_ERROR(db.Run("DELETE FROM snapshots WHERE prefix >= ? AND prefix < ?",
-                               {prefix, EndOf(prefix)}));
+        for (const char* sql : {"DELETE FROM snapshots WHERE prefix >= ? AND prefix < ?",
+                                "DELETE FROM merge_keys WHERE prefix >= ? AND prefix < ?"}) {
+          RETURN_IF_ERROR(db.Run(sql, {prefix, EndOf(prefix)}));
+          others += db.changes();
+        }
       }
-      if (count == 0 && db.changes() == 0) return NoSuchName();
+      if (count + others == 0) return NoSuchName();
       return count;
     });
   }
@@ -250,6 +267,15 @@ class SqliteStore final : public Store {
              {snapshot_id, std::max(prefix, after), after, EndOf(prefix), limit},
              [&](const Row& row) { keys.emplace_back(row.Bytes(0)); }));
     return keys;
+  }
+
+  absl::StatusOr<MergeRepeat> FindMerge(const MergeMark& mark) override {
+    MergeRepeat repeat = MergeRepeat::kNone;
+    RETURN_IF_ERROR(Read("SELECT 1 FROM merge_keys WHERE prefix = ? AND key = ?",
+                         {mark.prefix, mark.key}, [&](const Row&) { repeat = MergeRepeat::kKey; }));
+    RETURN_IF_ERROR(Read("SELECT 1 FROM merge_requests WHERE id = ?", {mark.request_id},
+                         [&](const Row&) { repeat = MergeRepeat::kRequest; }));
+    return repeat;
   }
 
   absl::StatusOr<std::optional<WriterRecord>> FindWriter(std::string_view id) override {

@@ -39,6 +39,8 @@ struct SnapshotRecord {
   Snapshot snapshot;
 };
 
+inline constexpr std::chrono::days kWriterLifetime(7);
+
 // A client stream that numbers its batches.
 struct WriterRecord {
   std::string id;
@@ -51,6 +53,18 @@ struct RefusedBatch {
   int64_t sequence = 0;
   absl::Status status;
 };
+
+// What is remembered of a merge, so that it counts once.
+struct MergeMark {
+  std::string prefix;      // Its scope and a slash, or nothing.
+  std::string key;         // Kept until the scope is deleted. May be empty.
+  std::string request_id;  // Kept for kMergeRequestLifetime at least. May be empty.
+};
+
+inline constexpr std::chrono::hours kMergeRequestLifetime(1);
+
+// Which part of a mark has been seen before. The request comes first.
+enum class MergeRepeat { kNone, kKey, kRequest };
 
 // All that one transaction stores.
 struct CommitGroup {
@@ -69,7 +83,9 @@ struct CommitGroup {
 
   std::vector<TensorChange> tensors;
   std::vector<WriterChange> writers;
-  std::optional<Time> expire_writers_before;
+  std::vector<MergeMark> merges;
+  Time time;
+  bool expire = false;  // Also forget the writers and merge requests that have had their time.
 };
 
 // Thread-safe. Reads see every finished commit, and never wait for one that is
@@ -87,8 +103,8 @@ class Store {
 
   // The next four are atomic and durable. Those that copy names give them new ids.
 
-  // Deletes the name with `key`, and if `prefix` is not empty the names and the
-  // scopes' snapshots that begin with it. Returns how many names there were, or
+  // Deletes the name with `key`, and if `prefix` is not empty the names, and the
+  // scopes' snapshots and merge keys, that begin with it. Returns how many names there were, or
   // NotFound if there was nothing.
   virtual absl::StatusOr<int64_t> Delete(std::string_view key, std::string_view prefix) = 0;
 
@@ -121,6 +137,8 @@ class Store {
   virtual absl::StatusOr<std::vector<std::string>> ListKeys(int64_t snapshot_id,
                                                             std::string_view prefix,
                                                             std::string_view after, int limit) = 0;
+
+  virtual absl::StatusOr<MergeRepeat> FindMerge(const MergeMark& mark) = 0;
 
   virtual absl::StatusOr<std::optional<WriterRecord>> FindWriter(std::string_view id) = 0;
 

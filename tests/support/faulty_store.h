@@ -66,6 +66,9 @@ class FaultyStore final : public Store {
                                                     std::string_view after, int limit) override {
     return store_->ListKeys(snapshot, prefix, after, limit);
   }
+  absl::StatusOr<MergeRepeat> FindMerge(const MergeMark& mark) override {
+    return store_->FindMerge(mark);
+  }
   absl::StatusOr<std::optional<WriterRecord>> FindWriter(std::string_view id) override {
     return store_->FindWriter(id);
   }

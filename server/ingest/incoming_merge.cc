@@ -1,0 +1,73 @@
+#include "server/ingest/incoming_merge.h"
+
+#include <set>
+#include <utility>
+
+#include "common/chunks.h"
+#include "common/name.h"
+#include "common/protos.h"
+#include "kernels/base/status.h"
+#include "kernels/summary/encoding.h"
+#include "server/registry/batch.h"
+
+namespace calibrant {
+namespace {
+
+constexpr size_t kMaxRequestIdBytes = 128;
+
+absl::StatusOr<MergePart> PartOf(const std::string& name, const v1::NamedSummary& named) {
+  MergePart part = {name};
+  RETURN_IF_ERROR(ValidateName(name));
+  if (named.more()) return InvalidArgument("the merge went on or ended before its last chunk");
+  ASSIGN_OR_RETURN(part.settings, FromProto(named.settings()));
+  if (named.data().empty()) return part;
+  absl::StatusOr<Summary> summary = DecodeSummary(named.data());
+  // The damage is the client's, and says nothing of the store.
+  if (absl::IsDataLoss(summary.status())) return InvalidArgument("{}", MessageOf(summary.status()));
+  ASSIGN_OR_RETURN(part.summary, std::move(summary));
+  if (!part.summary.IsConsistent()) return InvalidArgument("the summary contradicts itself");
+  return part;
+}
+
+}  // namespace
+
+absl::Status IncomingMerge::Add(v1::MergeRequest request) {
+  bytes_ += static_cast<int64_t>(request.ByteSizeLong());
+  RETURN_IF_ERROR(CheckHoldable("the merge", bytes_, max_bytes_));
+  if (request.has_chunk()) {
+    if (!unfinished()) return InvalidArgument("a chunk came, but no summary had `more` set");
+    summaries_.back().mutable_data()->append(request.chunk().data());
+    summaries_.back().set_more(request.chunk().more());
+  }
+  std::ranges::move(*request.mutable_summaries(), std::back_inserter(summaries_));
+  request.clear_summaries();
+  if (!std::exchange(started_, true)) head_ = std::move(request);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<MergePlan> IncomingMerge::Finish() && {
+  if (head_.summary_count() != 0 && head_.summary_count() != std::ssize(summaries_)) {
+    return InvalidArgument("the merge announced {} summaries, and {} came", head_.summary_count(),
+                           summaries_.size());
+  }
+  MergePlan plan = {{.key = head_.key(), .request_id = head_.request_id()}};
+  ASSIGN_OR_RETURN(plan.mark.prefix, PrefixOf(head_.scope()));
+  if (!head_.key().empty()) RETURN_IF_ERROR(Annotate(ValidateTag(head_.key()), "the merge's key"));
+  if (head_.request_id().size() > kMaxRequestIdBytes)
+    return InvalidArgument("a request_id may have {} bytes at most", kMaxRequestIdBytes);
+  if (head_.has_step()) plan.step = head_.step();
+  RETURN_IF_ERROR(CheckStep(plan.step));
+
+  std::set<std::string> keys;
+  for (v1::NamedSummary& named : summaries_) {
+    const std::string name = plan.mark.prefix + named.name();
+    const std::string label = TensorLabel(name);
+    if (!keys.emplace(KeyOf(name)).second)
+      return InvalidArgument("{}: the merge holds it twice", label);
+    ASSIGN_OR_RETURN(plan.parts.emplace_back(),
+                     Annotate(PartOf(name, std::exchange(named, {})), label));
+  }
+  return plan;
+}
+
+}  // namespace calibrant

@@ -1,0 +1,39 @@
+// A merge as the registry sees it, and the rules for accepting one.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/settings.h"
+#include "kernels/summary/summary.h"
+#include "server/store/store.h"
+
+namespace calibrant {
+
+// One name's share. The name and the settings are each valid in themselves.
+struct MergePart {
+  std::string name;  // In full.
+  Settings settings;
+  Summary summary;  // Without channels if the part only declares the name.
+};
+
+// Summaries that clients made, to be added all together or not at all.
+struct MergePlan {
+  MergeMark mark;
+  std::optional<int64_t> step;
+  std::vector<MergePart> parts;
+};
+
+struct MergeOutcome {
+  bool merged = false;
+  std::vector<std::string> late_names;
+};
+
+// Checks a part against its name, which is null if it does not exist. Returns
+// the settings that the name has afterwards.
+absl::StatusOr<Settings> PlanMergePart(const MergePart& part, const TensorRecord* record);
+
+}  // namespace calibrant
