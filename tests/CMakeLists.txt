@@ -50,3 +50,9 @@ calibrant_test(client_test
     client/cpp/snapshot_test.cc
     support/cutting_proxy.cc
   LIBRARIES calibrant_client calibrant_serving)
+
+find_package(spdlog REQUIRED)
+add_executable(faulty_server support/cutting_proxy.cc support/faulty_server.cc)
+target_compile_options(faulty_server PRIVATE -O0)
+target_link_libraries(faulty_server PRIVATE calibrant_serving GTest::gtest spdlog::spdlog)
+set_target_properties(faulty_server PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

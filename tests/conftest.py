@@ -1,17 +1,23 @@
 """Real programs on free loopback ports, driven as a user would drive them."""
 
+import dataclasses
 import json
 import os
 import re
 import signal
 import subprocess
+import sys
+import textwrap
 import urllib.request
+import uuid
 from pathlib import Path
 
+import calibrant as cb
+import ml_dtypes
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 ANY_PORTS = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
 
 
@@ -87,6 +93,25 @@ def server(build, tmp_path, monkeypatch):
     server.stop()
 
 
+@pytest.fixture(scope="session")
+def shared_server(build, tmp_path_factory):
+    server = Server(build, tmp_path_factory.mktemp("shared") / "calibrant.db")
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def client(shared_server):
+    with cb.Client(shared_server.grpc) as client:
+        yield client
+
+
+@pytest.fixture
+def net(client):
+    """An empty scope."""
+    return client.scope(f"test-{uuid.uuid4().hex[:8]}")
+
+
 @pytest.fixture
 def unsanitized(build):
     if re.search("CALIBRANT_SANITIZE:STRING=.", (build / "CMakeCache.txt").read_text()):
@@ -97,9 +122,24 @@ def assert_describes(stats, values, axis=None):
     """Compares statistics with NumPy's, of the values rounded to float32."""
     values = np.asarray(values).astype(np.float32).astype(np.float64)
     others = None if axis is None else tuple(np.delete(np.arange(values.ndim), axis))
+    stats = stats if isinstance(stats, dict) else dataclasses.asdict(stats)
     stats = stats if axis is None else stats["channels"]
     np.testing.assert_array_equal(stats["count"], np.ones_like(values).sum(others))
     np.testing.assert_array_equal(stats["min"], values.min(others))
     np.testing.assert_array_equal(stats["max"], values.max(others))
     np.testing.assert_allclose(stats["mean"], values.mean(others), rtol=1e-9, atol=1e-12)
     np.testing.assert_allclose(stats["std"], values.std(others), rtol=1e-9)
+
+
+def assert_histogram(stats, values):
+    """Compares a histogram with NumPy's count of the values' nearest bfloat16."""
+    rounded = np.asarray(values).astype(np.float32).astype(ml_dtypes.bfloat16).astype(np.float32)
+    bins, counts = np.unique(rounded, return_counts=True)
+    np.testing.assert_array_equal(stats.histogram.values, bins)
+    np.testing.assert_array_equal(stats.histogram.counts, counts)
+
+
+def run_python(source, *arguments, **options):
+    """The result of a program in a process of its own."""
+    command = [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)

@@ -1,0 +1,44 @@
+# What the wheel holds beside its sources: the native module, and the messages of calibrant.v1.
+# pyproject.toml configures this directory on its own.
+cmake_minimum_required(VERSION 3.25)
+project(CalibrantPython LANGUAGES CXX)
+
+file(REAL_PATH ${PROJECT_SOURCE_DIR}/../.. root)
+set(CALIBRANT_CUDA OFF CACHE BOOL "")
+include(${root}/cmake/Toolchain.cmake)
+
+find_package(absl QUIET)
+find_package(fmt QUIET)
+find_package(hwy QUIET)
+find_path(XXHASH_INCLUDE_DIR xxhash.h)
+find_program(PROTOC protoc)
+find_package(Python COMPONENTS Interpreter Development.Module)
+if(NOT (absl_FOUND AND fmt_FOUND AND hwy_FOUND AND XXHASH_INCLUDE_DIR AND PROTOC AND Python_FOUND))
+  message(FATAL_ERROR "Building calibrant from source needs these, or the likes of them:\n"
+          "  apt-get install g++ libabsl-dev libfmt-dev libhwy-dev libxxhash-dev "
+          "protobuf-compiler python3-dev")
+endif()
+find_package(nanobind CONFIG REQUIRED)
+add_subdirectory(${root}/kernels kernels EXCLUDE_FROM_ALL)
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE
+  native/conversions.cc
+  native/module.cc
+  ${root}/common/accumulator.cc
+  ${root}/common/name.cc
+  ${root}/common/settings.cc)
+target_link_libraries(_native PRIVATE calibrant_cpu)
+# The frameworks bring C++ libraries of their own, and must not meet ours.
+target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
+install(TARGETS _native LIBRARY DESTINATION calibrant)
+
+file(GLOB protos CONFIGURE_DEPENDS ${root}/protos/calibrant/v1/*.proto)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+add_custom_command(
+  OUTPUT ${generated}/calibrant/v1/__init__.py
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${generated}
+  COMMAND ${PROTOC} -I${root}/protos --python_out=${generated} --pyi_out=${generated} ${protos}
+  COMMAND ${CMAKE_COMMAND} -E touch ${generated}/calibrant/v1/__init__.py
+  DEPENDS ${protos})
+add_custom_target(messages ALL DEPENDS ${generated}/calibrant/v1/__init__.py)
+install(DIRECTORY ${generated}/calibrant DESTINATION .)

@@ -1,0 +1,98 @@
+"""Quantization ranges for a whole fleet.
+
+    import calibrant as cb
+
+    with cb.Client() as client:
+        net = client.scope("resnet/run7")
+        net.observe("conv1", x)
+        print(net.get("conv1", cb.Recipe(method="mse")).range)
+
+`cb.torch`, `cb.onnx` and `cb.tf` import their framework when they are first used.
+"""
+
+import importlib
+import importlib.metadata
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from calibrant.client import Client
+from calibrant.collector import Collector
+from calibrant.errors import (
+    CalibrantWarning,
+    Conflict,
+    DataLoss,
+    Error,
+    InvalidArgument,
+    NoData,
+    NotFound,
+    PermissionDenied,
+    ResourceExhausted,
+    Unavailable,
+)
+from calibrant.ops import Ops
+from calibrant.options import Tls
+from calibrant.recipe import Recipe
+from calibrant.results import (
+    ChannelStats,
+    Comparison,
+    Gradients,
+    Histogram,
+    Quantized,
+    Range,
+    Snapshot,
+    SparseTensor,
+    Stats,
+    TopValues,
+)
+from calibrant.scope import Scope
+from calibrant.settings import Settings, Window, decay, last
+
+if TYPE_CHECKING:
+    from calibrant import onnx as onnx
+    from calibrant import tf as tf
+    from calibrant import torch as torch
+
+__version__ = importlib.metadata.version(__name__)
+
+__all__ = [
+    "CalibrantWarning",
+    "ChannelStats",
+    "Client",
+    "Collector",
+    "Comparison",
+    "Conflict",
+    "DataLoss",
+    "Error",
+    "Gradients",
+    "Histogram",
+    "InvalidArgument",
+    "NoData",
+    "NotFound",
+    "Ops",
+    "PermissionDenied",
+    "Quantized",
+    "Range",
+    "Recipe",
+    "ResourceExhausted",
+    "Scope",
+    "Settings",
+    "Snapshot",
+    "SparseTensor",
+    "Stats",
+    "Tls",
+    "TopValues",
+    "Unavailable",
+    "Window",
+    "decay",
+    "last",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in ("onnx", "tf", "torch"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        return importlib.import_module(f"{__name__}.{name}")
+    except ModuleNotFoundError as error:
+        error.add_note(f"cb.{name} needs the packages of the extra calibrant[{name}]")
+        raise

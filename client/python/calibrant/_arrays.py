@@ -1,0 +1,100 @@
+"""Any framework's tensor as a NumPy array, and back. It imports no framework."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from calibrant import _native
+from calibrant.errors import InvalidArgument
+
+Array: TypeAlias = NDArray[Any]
+
+# A NumPy array, a PyTorch, TensorFlow or JAX tensor, or nested lists of numbers.
+Tensor: TypeAlias = Any
+
+MAX_RANK = 8
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+# By their numbers on the wire.
+DTYPES: dict[int, np.dtype[Any]] = dict(
+    enumerate(
+        map(np.dtype, ["f4", "f2", BFLOAT16, "f8", *"i1 u1 i2 u2 i4 u4 i8 u8".split(), "?"]),
+        start=1,
+    )
+)
+_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
+
+
+def _is_a(x: object, module: str, *classes: str) -> bool:
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(x, tuple(getattr(loaded, c, ()) for c in classes))
+
+
+def _from_torch(x: Any) -> Array:
+    torch = sys.modules["torch"]
+    if hasattr(x, "to_local"):
+        raise InvalidArgument("it is a DTensor; pass its to_local() or its full_tensor()")
+    if x.layout != torch.strided or x.is_nested or x.is_quantized or x.is_meta:
+        raise InvalidArgument("it is a sparse, nested, quantized or meta tensor; pass a dense one")
+    x = x.detach().resolve_neg().cpu()
+    array: Array = x.view(torch.int16).numpy().view(BFLOAT16) if x.dtype == torch.bfloat16 else x.numpy()
+    return array
+
+
+def to_numpy(x: Tensor) -> Array:
+    """An array of a type that the service takes. It shares the memory of a tensor on the host."""
+    if type(x) is not np.ndarray:
+        if _is_a(x, "numpy.ma", "MaskedArray"):
+            raise InvalidArgument("it is a masked array; pass its data, with mask=~x.mask")
+        try:
+            x = _from_torch(x) if _is_a(x, "torch", "Tensor") else np.asarray(x)
+        except (RuntimeError, TypeError) as error:
+            raise InvalidArgument(f"its values cannot be read: {error}") from error
+    array: Array = x
+    if not (array.dtype.isnative and array.flags.aligned):
+        array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype not in _NUMBERS:
+        raise InvalidArgument(f"dtype {array.dtype} is not supported; cast it to float32")
+    if array.ndim > MAX_RANK:
+        raise InvalidArgument(f"it has {array.ndim} axes; at most {MAX_RANK} are allowed")
+    return array
+
+
+def like(original: Tensor, array: Array) -> Tensor:
+    """`array` as a tensor of the same framework and device as `original`."""
+    if _is_a(original, "torch", "Tensor"):
+        torch = sys.modules["torch"]
+        if array.dtype == BFLOAT16:
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(original.device)
+        return torch.from_numpy(array).to(original.device)
+    if _is_a(original, "tensorflow", "Tensor", "Variable"):
+        tf = sys.modules["tensorflow"]
+        with tf.device(original.device):
+            return tf.convert_to_tensor(array)
+    if _is_a(original, "jax", "Array"):
+        alike = array.shape == original.shape or len(original.devices()) == 1
+        return sys.modules["jax"].device_put(array, original.sharding if alike else None)
+    return array
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """A tensor as the native module takes it."""
+
+    elements: Array
+    dtype: int
+
+    @classmethod
+    def of(cls, x: Tensor) -> Self:
+        array = to_numpy(x)
+        return cls(array.view(f"u{array.itemsize}"), _NUMBERS[array.dtype])
+
+    def read(self, offset: int, size: int, prefix: bytes = b"") -> bytes:
+        """`prefix`, and then a copy of `size` bytes from `offset`, in row-major order."""
+        width = self.elements.itemsize
+        return _native.read(self.elements, self.dtype, offset // width, size // width, prefix)

@@ -1,0 +1,71 @@
+"""One batch on its way out, as the bytes of its messages."""
+
+import operator
+from collections.abc import Iterable
+
+from calibrant._arrays import Tensor, View
+from calibrant._chunks import CHUNK_BYTES, chunks_of, field_header, put_head, varint
+from calibrant._protos import settings_message
+from calibrant._selection import Selection
+from calibrant.errors import InvalidArgument
+from calibrant.settings import Settings
+from calibrant.v1.stream_pb2 import Batch, QuantizeOptions, StreamRequest
+
+# What a queued batch takes beside its encoded bytes.
+_OVERHEAD_BYTES = 1024
+
+_SEQUENCE_TAG = varint(Batch.SEQUENCE_FIELD_NUMBER << 3)
+
+
+def numbered(head: bytes, sequence: int) -> bytes:
+    """A StreamRequest of one encoded batch. Several of these, joined, are one of them all."""
+    number = _SEQUENCE_TAG + varint(sequence)
+    header = field_header(StreamRequest.BATCHES_FIELD_NUMBER, len(number) + len(head))
+    return header + number + head
+
+
+class OutgoingBatch:
+    """Until `copy` is called, the chunks of a large tensor are read from the caller's memory."""
+
+    def __init__(
+        self,
+        name: str,
+        x: Tensor,
+        step: int | None,
+        selection: Selection,
+        settings: Settings | None = None,
+        quantize: QuantizeOptions | None = None,
+    ) -> None:
+        batch = Batch(
+            name=name,
+            step=None if step is None else operator.index(step),
+            axis=selection.axis,
+            mask_axes=selection.mask_axes,
+            lengths=selection.lengths,
+            last_valid=selection.last_valid,
+            settings=None if settings is None else settings_message(settings),
+            quantize=quantize,
+        )
+        self._views: list[View] = []
+        for view, head in ((selection.mask, batch.mask), (View.of(x), batch.tensor)):
+            if view is not None:
+                put_head(view, head)
+                if head.more:
+                    self._views.append(view)
+        self._copies: list[bytes] = []
+
+        self.head: bytes = batch.SerializeToString()
+        if len(self.head) > 2 * CHUNK_BYTES:
+            raise InvalidArgument(
+                f"its lengths and recipe take {len(self.head)} bytes, too many for one message"
+            )
+        self.has_chunks = bool(self._views)
+        self.size = _OVERHEAD_BYTES + len(self.head) + sum(v.elements.nbytes for v in self._views)
+
+    def copy(self) -> None:
+        if self._views:
+            self._copies = list(self.chunks())
+            self._views = []
+
+    def chunks(self) -> Iterable[bytes]:
+        return self._copies or chunks_of(self._views, StreamRequest.CHUNK_FIELD_NUMBER)

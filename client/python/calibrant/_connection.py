@@ -1,0 +1,136 @@
+"""What all the scopes of one client share."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from calibrant import _process
+from calibrant._ledger import Ledger
+from calibrant._stream import RETRY_SECONDS, BatchStream
+from calibrant._transport import Reply, Transport
+from calibrant.errors import DataLoss, Error, Unavailable
+from calibrant.options import Options
+
+T = TypeVar("T")
+
+
+class Connection:
+    """Connects when it is first used. A copy from a pickle is a new one. Thread-safe.
+
+    Each call first waits until the batches before it are durable.
+    """
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.ledger = Ledger()
+        self._lock = threading.Lock()
+        self._stream: BatchStream | None = None
+        self._closed = False
+        self._close_error: Error | None = None
+
+    def __reduce__(self) -> tuple[type["Connection"], tuple[Options]]:
+        return Connection, (self.options,)
+
+    def __deepcopy__(self, memo: object) -> "Connection":
+        return self
+
+    @property
+    def stream(self) -> BatchStream:
+        _process.check_not_forked()
+        if self._closed:
+            raise Error("the client is closed")
+        if self._stream is None:
+            with self._lock:
+                if self._stream is None:
+                    self._stream = BatchStream(Transport(self.options), self.options, self.ledger)
+                    _process.track(self._stream)
+        return self._stream
+
+    def call(self, method: str, request: Message, reply: type[Reply]) -> Reply:
+        """For a call that may safely be made twice."""
+        return self.retry(lambda transport: transport.call(method, request, reply))
+
+    def call_once(self, method: str, request: Message, reply: type[Reply]) -> Reply:
+        """For a call whose second try could fail because the first had worked."""
+        self.retry(Transport.ping)
+        try:
+            return self.stream.transport.call(method, request, reply)
+        except Unavailable as error:
+            raise Unavailable(f"{error}; the call may or may not have taken effect") from None
+
+    def call_paged(self, method: str, request: Any, reply: type[Reply]) -> Iterator[Reply]:
+        while True:
+            page: Any = self.call(method, request, reply)
+            yield page
+            request.page_token = page.next_page_token
+            if not request.page_token:
+                return
+
+    def call_streaming(
+        self,
+        method: str,
+        first: Message,
+        reply: type[Reply],
+        read: Callable[[Reply, Iterator[Reply]], T],
+        rest: Callable[[], Iterable[bytes]] = tuple,
+        patience: float | None = None,
+    ) -> T:
+        """Sends `first` and `rest`, and has `read` take the first reply and the others."""
+
+        def attempt(transport: Transport) -> T:
+            requests = itertools.chain([first.SerializeToString()], rest())
+            call = transport.stream(method, requests, reply)
+            try:
+                replies = iter(call)
+                if (head := next(replies, None)) is None:
+                    raise DataLoss("the server sent no reply")
+                return read(head, replies)
+            finally:
+                call.cancel()
+
+        return self.retry(attempt, patience)
+
+    def retry(self, attempt: Callable[[Transport], T], patience: float | None = None) -> T:
+        stream = self.stream
+        stream.drain(patience)
+        self.ledger.give_warnings()
+        first_failure = None
+        while True:
+            try:
+                return attempt(self.stream.transport)
+            except Unavailable as error:
+                now = time.monotonic()
+                first_failure = first_failure or now
+                if now - first_failure >= (stream.transport.patience if patience is None else patience):
+                    raise Unavailable(f"no server answers at {self.options.address}: {error}") from None
+            time.sleep(RETRY_SECONDS)
+
+    def flush(self) -> None:
+        if self._stream is not None or self._closed:
+            self.stream.drain()
+        self._report()
+
+    def close(self, patience: float | None = None) -> None:
+        """Closing again raises again if batches were lost."""
+        if _process.has_forked():
+            return
+        with self._lock:
+            was_closed, self._closed = self._closed, True
+            if self._stream is not None and not was_closed:
+                _process.untrack(self._stream)
+                try:
+                    self._stream.close(patience)
+                except Error as error:
+                    self._close_error = error
+        if self._close_error:
+            raise self._close_error
+        self._report()
+
+    def _report(self) -> None:
+        self.ledger.give_warnings()
+        if refusals := self.ledger.take_refusals():
+            raise refusals

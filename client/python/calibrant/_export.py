@@ -1,0 +1,34 @@
+"""The Export call."""
+
+from collections.abc import Mapping
+
+from calibrant import _protos
+from calibrant._connection import Connection
+from calibrant._names import checked_tag, full_name
+from calibrant.recipe import Recipe
+from calibrant.v1.scope_pb2 import ExportRequest, ExportResponse
+
+
+def export(
+    connection: Connection,
+    scope: str,
+    format: str,
+    recipe: Recipe | None,
+    snapshot: str | None,
+    rename: Mapping[str, str],
+    missing: str,
+) -> tuple[bytes, list[str]]:
+    """The file, and the names that it leaves out."""
+    request = ExportRequest(
+        scope=scope,
+        format=_protos.export_format(format),
+        recipe=_protos.recipe_message(recipe),
+        snapshot=checked_tag(snapshot),
+        rename={full_name("", old): full_name("", new) for old, new in rename.items()},
+        missing=_protos.export_missing(missing),
+    )
+    replies = connection.call_streaming(
+        "Export", request, ExportResponse, lambda head, others: [head, *others]
+    )
+    skipped = [name for reply in replies for name in reply.skipped_names]
+    return b"".join(reply.data for reply in replies), skipped

@@ -1,0 +1,61 @@
+"""What becomes of open streams when the process ends or forks."""
+
+import ctypes
+import multiprocessing.util
+import os
+import weakref
+
+from calibrant._stream import BatchStream
+from calibrant.errors import Error, warn
+
+_streams: weakref.WeakSet[BatchStream] = weakref.WeakSet()
+_owner: int | None = None  # The process that first connected.
+
+
+def has_forked() -> bool:
+    """Whether this is a forked copy of a process that had connected."""
+    return _owner is not None and _owner != os.getpid()
+
+
+def check_not_forked() -> None:
+    if has_forked():
+        raise Error(
+            "this process was forked from one that had connected to the server, and gRPC does not "
+            "survive a fork. Start workers with spawn or forkserver, as in "
+            "DataLoader(multiprocessing_context='spawn'), or give each a cb.Collector and merge "
+            "those in the parent"
+        )
+
+
+def track(stream: BatchStream) -> None:
+    global _owner
+    if _owner is None:
+        _owner = os.getpid()
+        # Unlike atexit, this also runs at the end of a multiprocessing worker.
+        multiprocessing.util.Finalize(None, _close_all, exitpriority=10)
+    _streams.add(stream)
+
+
+def untrack(stream: BatchStream) -> None:
+    _streams.discard(stream)
+
+
+def _close_all() -> None:
+    for stream in list(_streams):
+        try:
+            stream.close()
+            stream.ledger.give_warnings()
+            if refusals := stream.ledger.take_refusals():
+                raise refusals
+        except Error as error:
+            warn(f"closing a client at exit: {error}")
+
+
+def _abandon_all() -> None:
+    """A child must never destroy its parent's channels, which would wait for absent threads."""
+    for stream in list(_streams):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(stream))
+    _streams.clear()
+
+
+os.register_at_fork(after_in_child=_abandon_all)

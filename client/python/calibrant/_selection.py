@@ -1,0 +1,59 @@
+"""Which values of a batch count, and where its channels lie."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypedDict
+
+from calibrant._arrays import Tensor, View, to_numpy
+from calibrant._names import Blame
+from calibrant.errors import InvalidArgument
+
+
+class SelectionArguments(TypedDict, total=False):
+    axis: int | None
+    """This batch's channel axis. Default the name's."""
+    mask: Tensor | None
+    """Non-zero keeps. Its shape must equal the tensor's on `mask_axes`."""
+    mask_axes: Sequence[int] | None
+    """The tensor axis of each axis of the mask. Default the leading ones."""
+    lengths: Tensor | None
+    """Each row's valid length, for a right-padded [batch, time, ...]."""
+    last_valid: bool
+    """With `lengths`: count only each row's last valid position."""
+
+
+@dataclass(slots=True)
+class Selection:
+    axis: int | None
+    mask: View | None
+    mask_axes: list[int]
+    lengths: list[int]
+    last_valid: bool
+
+
+def selection(
+    *,
+    axis: int | None = None,
+    mask: Tensor | None = None,
+    mask_axes: Sequence[int] | None = None,
+    lengths: Tensor | None = None,
+    last_valid: bool = False,
+) -> Selection:
+    if mask is not None:
+        with Blame("mask", "its"):
+            mask = View.of(to_numpy(mask).astype(bool, copy=False))
+    return Selection(
+        None if axis is None else operator.index(axis),
+        mask,
+        [] if mask_axes is None else _integers("mask_axes", mask_axes),
+        [] if lengths is None else _integers("lengths", lengths),
+        bool(last_valid),
+    )
+
+
+def _integers(what: str, given: Tensor) -> list[int]:
+    array = to_numpy(given)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise InvalidArgument(f"{what} must be a vector of integers, not {array.dtype} {array.shape}")
+    return list(array.tolist())

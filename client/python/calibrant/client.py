@@ -1,0 +1,88 @@
+"""A connection to the service."""
+
+import os
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Literal, Self
+
+from calibrant._connection import Connection
+from calibrant.errors import Error, Unavailable, warn
+from calibrant.options import Options, Tls
+from calibrant.scope import Scope
+
+# How long leaving a `with` block waits for a server that the program has given up on.
+_LAST_TRY_SECONDS = 2
+
+
+class Client(Scope):
+    """The outermost scope, which owns the connection. It connects when it is first used.
+
+    A copy from a pickle has a connection of its own. A process that was forked after its parent had
+    connected cannot connect, and its calls raise an Error that says what to do.
+
+    Args:
+        address: HOST:PORT. Default $CALIBRANT_ADDRESS, else 127.0.0.1:7807.
+        token: A bearer token to send with each call. Default $CALIBRANT_TOKEN.
+        tls: True for TLS with the usual roots, or the files to use.
+        labels: Who is sending, over job, host and rank from the environment.
+        on_full: What `observe` does while the queue is full. "block" waits, and raises Unavailable
+            once the server has been lost for the timeout. "drop" leaves the batch out, and adds to
+            `dropped_count`.
+        connect_timeout: Seconds that a call waits for a server that has never answered.
+        reconnect_timeout: Seconds that a call waits for any server. Queued batches outlast it, and
+            a later `flush` sends them.
+        resend_buffer_bytes: The size of the queue, which holds batches until they are durable. A
+            larger tensor is sent from where it is, and its call lasts until it is durable.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        tls: bool | Tls = False,
+        labels: Mapping[str, object] | None = None,
+        on_full: Literal["block", "drop"] = "block",
+        connect_timeout: float = 10,
+        reconnect_timeout: float = 60,
+        resend_buffer_bytes: int = 256 << 20,
+    ) -> None:
+        options = Options(
+            address=address or os.environ.get("CALIBRANT_ADDRESS") or "127.0.0.1:7807",
+            token=token or os.environ.get("CALIBRANT_TOKEN"),
+            tls=tls if isinstance(tls, Tls) else Tls() if tls else None,
+            labels={key: str(value) for key, value in (labels or {}).items()},
+            on_full=on_full,
+            connect_timeout=connect_timeout,
+            reconnect_timeout=reconnect_timeout,
+            resend_buffer_bytes=resend_buffer_bytes,
+        )
+        super().__init__(Connection(options), "")
+
+    @property
+    def address(self) -> str:
+        return self._connection.options.address
+
+    def close(self) -> None:
+        """Flushes, and ends the connection for all its scopes.
+
+        A client that is still open when the program ends is closed then, and can only warn.
+        """
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, _: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if error is None:
+            return self.close()
+        try:
+            given_up = isinstance(error, Unavailable | KeyboardInterrupt)
+            self._connection.close(_LAST_TRY_SECONDS if given_up else None)
+        except Error as failure:  # It must not hide the block's own.
+            warn(f"closing the client: {failure}")
+
+    def __repr__(self) -> str:
+        return f"Client({self.address!r})"

@@ -1,0 +1,77 @@
+"""What the SDK raises, and what it warns with."""
+
+import sys
+import warnings
+from types import FrameType
+
+
+class Error(Exception):
+    """The base of all of them. A message names the tensor or scope, and the cause."""
+
+
+class InvalidArgument(Error, ValueError):
+    """A wrong name, shape, type, mask, setting or recipe."""
+
+
+class NotFound(Error):
+    """There is no such name, scope or snapshot."""
+
+
+class Conflict(Error):
+    """The name exists with other settings, or the tag is taken."""
+
+
+class NoData(Error):
+    """The name has no values to answer from."""
+
+
+class Unavailable(Error):
+    """The server could not be reached in time."""
+
+
+class PermissionDenied(Error):
+    """The server does not accept this client, or not for this scope."""
+
+
+class ResourceExhausted(Error):
+    """The call is past one of the server's limits."""
+
+
+class DataLoss(Error):
+    """Stored or pickled state is damaged, or the fate of some batches cannot be known."""
+
+
+class CalibrantWarning(UserWarning):
+    """Some data did not count, or not as it was meant to, and no call fails for it."""
+
+
+# By the number of the gRPC status code.
+_ERRORS: dict[int, type[Error]] = {
+    1: Unavailable,  # CANCELLED
+    2: Unavailable,  # UNKNOWN and INTERNAL are how a broken connection can look.
+    3: InvalidArgument,
+    4: Unavailable,  # DEADLINE_EXCEEDED
+    5: NotFound,
+    6: Conflict,  # ALREADY_EXISTS
+    7: PermissionDenied,
+    8: ResourceExhausted,
+    9: NoData,  # FAILED_PRECONDITION
+    10: Unavailable,  # ABORTED
+    13: Unavailable,
+    14: Unavailable,
+    15: DataLoss,
+    16: PermissionDenied,  # UNAUTHENTICATED
+}
+
+
+def from_status(code: int, message: str) -> Error:
+    return _ERRORS.get(code, Error)(message)
+
+
+def warn(message: str) -> None:
+    """Warns at the nearest line that is not the SDK's own."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "calibrant":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, CalibrantWarning, stacklevel=level)

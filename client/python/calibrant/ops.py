@@ -1,0 +1,74 @@
+"""Tensor ops that the server runs."""
+
+from typing import Any
+
+from calibrant._arrays import Array, Tensor, View, like
+from calibrant._chunks import Assembler, chunks_of, put_head
+from calibrant._connection import Connection
+from calibrant._names import Blame, full_name
+from calibrant.results import SparseTensor, TopValues
+from calibrant.v1.ops_pb2 import Op, RunOpRequest, RunOpResponse
+
+
+class Ops:
+    """An operand is a tensor, or the name of a kept batch. Results are of the first one's kind.
+
+    Each raises InvalidArgument for operands that do not fit, and NotFound or NoData for a name
+    without a kept batch.
+    """
+
+    def __init__(self, connection: Connection, scope: str) -> None:
+        self._connection, self._scope = connection, scope
+
+    def repeat(self, x: Tensor, repeats: int, axis: int | None = None) -> Tensor:
+        """As numpy.repeat with one count."""
+        return like(x, *self._run("repeat", x, repeats=repeats, axis=axis))
+
+    def flatten3d(self, x: Tensor) -> Tensor:
+        """[a, b, ...] becomes [a, b, product of the rest]."""
+        return like(x, *self._run("flatten3d", x))
+
+    def dense_to_sparse(self, x: Tensor, mask: Tensor | None = None) -> SparseTensor[Tensor]:
+        """The non-zero values, or those where `mask` is non-zero."""
+        operands = [x] if mask is None else [x, mask]
+        indices, values, shape = self._run("dense_to_sparse", *operands)
+        return SparseTensor(like(x, indices), like(x, values), tuple(shape.tolist()))
+
+    def smooth_l1_loss(self, predicted: Tensor, expected: Tensor) -> Tensor:
+        """For each element, with d = |predicted - expected|: d * d / 2 if d < 1, else d - 0.5."""
+        return like(predicted, *self._run("smooth_l1_loss", predicted, expected))
+
+    def last_valid_features(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """x[i, lengths[i] - 1] of [batch, time, features]."""
+        return like(x, *self._run("last_valid_features", x, lengths))
+
+    def argwhere(self, x: Tensor) -> Tensor:
+        """As numpy.argwhere."""
+        return like(x, *self._run("argwhere", x))
+
+    def top_k(self, x: Tensor, k: int) -> TopValues[Tensor]:
+        """Over the last axis, largest first. The lower index wins a tie."""
+        values, indices = self._run("top_k", x, k=k)
+        return TopValues(like(x, values), like(x, indices))
+
+    def convert_layout(self, x: Tensor, source: str, target: str) -> Tensor:
+        """Reorders axes by their letters, as from "NCHW" to "NHWC"."""
+        return like(x, *self._run("convert_layout", x, source=source, target=target))
+
+    def _run(self, op: str, *operands: Tensor, **arguments: Any) -> list[Array]:
+        views = []
+        with Blame(op, "op"):
+            request = RunOpRequest(op=Op(**{op: arguments}))
+            for operand in operands:
+                if isinstance(operand, str):
+                    request.operands.add(name=full_name(self._scope, operand))
+                else:
+                    views.append(View.of(operand))
+                    put_head(views[-1], request.operands.add().tensor)
+        return self._connection.call_streaming(
+            "RunOp",
+            request,
+            RunOpResponse,
+            lambda head, others: Assembler(head.results).finish(others),
+            lambda: chunks_of(views, RunOpRequest.CHUNK_FIELD_NUMBER),
+        )

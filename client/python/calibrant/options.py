@@ -1,0 +1,62 @@
+"""How a client connects."""
+
+import os
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from calibrant.errors import InvalidArgument
+
+_Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tls:
+    """PEM files. Without `ca` the usual roots are trusted; `cert` and `key` are for mutual TLS."""
+
+    ca: _Path | None = None
+    cert: _Path | None = None
+    key: _Path | None = None
+
+    def __post_init__(self) -> None:
+        if (self.cert is None) != (self.key is None):
+            raise InvalidArgument("mutual TLS needs both cert and key")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The arguments of Client, which describes them."""
+
+    address: str
+    token: str | None = field(repr=False)
+    tls: Tls | None
+    labels: Mapping[str, str]
+    on_full: Literal["block", "drop"]
+    connect_timeout: float
+    reconnect_timeout: float
+    resend_buffer_bytes: int
+
+    def __post_init__(self) -> None:
+        if self.on_full not in ("block", "drop"):
+            raise InvalidArgument(f"on_full {self.on_full!r} is none of block, drop")
+        if self.token and not (self.token.isascii() and self.token.isprintable()):
+            raise InvalidArgument("a token must be printable ASCII, without a line break")
+        for name in ("connect_timeout", "reconnect_timeout", "resend_buffer_bytes"):
+            value = getattr(self, name)
+            if not (isinstance(value, int | float) and value >= 0):
+                raise InvalidArgument(f"{name} must be a number from 0 up, not {value!r}")
+
+    def source(self) -> dict[str, str]:
+        """The labels, over those that this process's environment suggests."""
+
+        def first_of(*variables: str) -> str:
+            return next(filter(None, map(os.environ.get, variables)), "")
+
+        labels = {
+            "job": first_of("CALIBRANT_JOB", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "RAY_JOB_ID"),
+            "host": socket.gethostname(),
+            "rank": first_of("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"),
+            **self.labels,
+        }
+        return {key: value for key, value in labels.items() if value}

@@ -1,0 +1,134 @@
+"""What calls return."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calibrant._record import Record
+from calibrant.recipe import Recipe
+from calibrant.settings import Settings
+
+# The type of the tensor that the call was given.
+T = TypeVar("T", covariant=True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Range(Record):
+    """Numbers, or arrays with an entry for each channel.
+
+    Given `min` and `max`, the convention's own op produces the same output as the service.
+    """
+
+    min: float | NDArray[np.float32]
+    max: float | NDArray[np.float32]
+    scale: float | NDArray[np.float32]
+    zero_point: int | NDArray[np.int32]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ChannelStats(Record):
+    """The fields of Stats of the same names, with an entry for each channel."""
+
+    count: NDArray[np.int64]
+    mean: NDArray[np.float64]
+    std: NDArray[np.float64]
+    min: NDArray[np.float32]
+    max: NDArray[np.float32]
+    nan_count: NDArray[np.int64]
+    inf_count: NDArray[np.int64]
+    excluded_count: NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Histogram(Record):
+    """The non-empty bins: each one's bfloat16 value, ascending, and its count."""
+
+    values: NDArray[np.float32]
+    counts: NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Stats(Record):
+    """The statistics of one name's window, and what a recipe makes of them."""
+
+    name: str
+    """In full, spelled as when it was created."""
+    count: int
+    """Of the values that are finite, unmasked and valid. While it is 0 the next four are NaN."""
+    mean: float
+    std: float
+    min: float
+    max: float
+    nan_count: int = 0
+    inf_count: int = 0
+    excluded_count: int = 0
+    """Of the finite values outside `valid_range`."""
+    late_count: int = 0
+    """Of the batches that were older than the window's open steps."""
+    last_step: int | None = None
+    range: Range | None = None
+    """None until there is data."""
+    sqnr_db: float | None = None
+    """What the recipe would cost, like the next. Only `get` and `list` estimate it."""
+    clipped_fraction: float | None = None
+    channels: ChannelStats | None = field(default=None, repr=False)
+    histogram: Histogram | None = field(default=None, repr=False)
+    """When it was asked for."""
+    settings: Settings = field(repr=False)
+    recipe: Recipe = field(repr=False)
+    """The one that gave `range`."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SparseTensor(Record, Generic[T]):
+    """Some elements of a dense tensor, in row-major order."""
+
+    indices: T
+    """Integers, shaped [n, rank]."""
+    values: T
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Quantized(Record, Generic[T]):
+    values: T
+    """In the input's type, shape and dtype, and on its device."""
+    range: Range | None
+    """None only for an empty tensor of a name that has no data."""
+    stats: Stats = field(repr=False)
+    outliers: SparseTensor[T] | None = None
+    """The values that were clipped, when they were asked for."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gradients(Record, Generic[T]):
+    """Of the input, and of the two ends of the range: numbers, or an array of channels."""
+
+    inputs: T
+    min: float | NDArray[np.float32]
+    max: float | NDArray[np.float32]
+    range: Range | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TopValues(Record, Generic[T]):
+    values: T
+    indices: T
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    scope: str
+    tag: str
+    create_time: datetime
+    tensor_count: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    drift: float | None
+    """The Kolmogorov-Smirnov distance, from 0 to 1. None where either side has no data."""

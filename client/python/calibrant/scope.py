@@ -1,0 +1,273 @@
+"""The service's verbs."""
+
+import builtins
+from collections.abc import Mapping
+from typing import Literal, TypeVar, Unpack
+
+from calibrant import _export, _merge, _native, _protos
+from calibrant._arrays import Array, Tensor, View, like
+from calibrant._batch import OutgoingBatch
+from calibrant._chunks import Assembler, chunks_of, put_head
+from calibrant._connection import Connection
+from calibrant._names import Blame, checked_tag, full_name, join, some_of
+from calibrant._selection import SelectionArguments, selection
+from calibrant.collector import Collector
+from calibrant.errors import warn
+from calibrant.ops import Ops
+from calibrant.recipe import Recipe
+from calibrant.results import Comparison, Gradients, Quantized, Snapshot, SparseTensor, Stats
+from calibrant.settings import Settings, SettingsArguments
+from calibrant.v1 import calibrant_pb2, ops_pb2, scope_pb2, stats_pb2, stream_pb2
+
+T = TypeVar("T")
+
+ExportFormat = Literal["json", "onnxruntime", "pytorch", "tensorrt", "compressed-tensors"]
+
+
+class Scope:
+    """A client's calls, with names relative to `path`. Thread-safe and picklable.
+
+    Each batch counts exactly once, through broken connections and restarts of the server. A call
+    sees all the writes that its client made before it. Beside what its description says, any call
+    raises InvalidArgument for a wrong argument, and Unavailable once the server has been lost for
+    the client's timeout. Without a recipe, a call uses the name's, or else `Recipe()`.
+    """
+
+    def __init__(self, connection: Connection, path: str) -> None:
+        _native.check_scope(path)
+        self._connection = connection
+        self.path = path
+
+    def __repr__(self) -> str:
+        return f"<Scope {self.path!r} at {self._connection.options.address}>"
+
+    def scope(self, path: str) -> "Scope":
+        """A scope inside this one, on the same connection."""
+        return Scope(self._connection, join(self.path, path))
+
+    @property
+    def ops(self) -> Ops:
+        return Ops(self._connection, self.path)
+
+    @property
+    def dropped_count(self) -> int:
+        """How many batches the client has given up on, under `on_full="drop"`."""
+        return self._connection.ledger.dropped_count
+
+    def declare(
+        self, name: str, *, reuse: bool | None = None, **settings: Unpack[SettingsArguments]
+    ) -> None:
+        """Creates a name, or checks that it has these settings; otherwise raises Conflict.
+
+        With `reuse=True` it must exist, or NotFound is raised; with False it must not.
+        """
+        name = full_name(self.path, name)
+        with Blame(name):
+            message = _protos.settings_message(Settings(**settings))
+            request = calibrant_pb2.DeclareRequest(name=name, settings=message, reuse=reuse)
+        call = self._connection.call_once if reuse is False else self._connection.call
+        call("Declare", request, calibrant_pb2.DeclareResponse)
+
+    def observe(
+        self,
+        name: str,
+        x: Tensor,
+        *,
+        step: int | None = None,
+        settings: Settings | None = None,
+        **where: Unpack[SelectionArguments],
+    ) -> None:
+        """Copies `x` into the queue and returns, unless that is full. `x` may then be overwritten.
+
+        `step` is by default the one after the name's newest. `settings` declares the name together
+        with the batch. If the server refuses the batch, `flush` raises.
+        """
+        name = full_name(self.path, name)
+        with Blame(name):
+            batch = OutgoingBatch(name, x, step, selection(**where), settings)
+            self._connection.stream.observe(batch)
+        self._connection.ledger.give_warnings()
+
+    def quantize(
+        self,
+        name: str,
+        x: T,
+        recipe: Recipe | None = None,
+        *,
+        update: bool = True,
+        snapshot: str | None = None,
+        outliers: bool = False,
+        step: int | None = None,
+        settings: Settings | None = None,
+        **where: Unpack[SelectionArguments],
+    ) -> Quantized[T]:
+        """Observes `x` as `observe` does, and fake-quantizes it by the range that results.
+
+        With `update=False` or a `snapshot` it observes nothing, and raises NotFound or NoData if
+        there is no range. The values that come back carry no gradient.
+        """
+        name = full_name(self.path, name)
+        with Blame(name):
+            options = stream_pb2.QuantizeOptions(
+                recipe=_protos.recipe_message(recipe),
+                update=update and snapshot is None,
+                snapshot=checked_tag(snapshot),
+                outliers=outliers,
+            )
+            batch = OutgoingBatch(name, x, step, selection(**where), settings, options)
+            answer = self._connection.stream.quantize(batch)
+        self._connection.ledger.give_warnings()
+        stats = _protos.stats_of(answer.stats)
+        values, *sparse = (like(x, array) for array in answer.arrays)
+        clipped = SparseTensor(sparse[0], sparse[1], answer.arrays[0].shape) if sparse else None
+        return Quantized(values, stats.range, stats, clipped)
+
+    def gradient(
+        self,
+        name: str,
+        x: T,
+        upstream: Tensor,
+        recipe: Recipe | None = None,
+        *,
+        axis: int | None = None,
+        snapshot: str | None = None,
+    ) -> Gradients[T]:
+        """The gradients of quantizing `x`. Observes nothing; raises NotFound or NoData."""
+        name = full_name(self.path, name)
+        with Blame(name):
+            request = ops_pb2.GradientRequest(
+                name=name,
+                recipe=_protos.recipe_message(recipe),
+                axis=axis,
+                snapshot=checked_tag(snapshot),
+            )
+            views = View.of(x), View.of(upstream)
+            put_head(views[0], request.tensor)
+            put_head(views[1], request.upstream)
+        reply, (inputs,) = self._connection.call_streaming(
+            "Gradient",
+            request,
+            ops_pb2.GradientResponse,
+            lambda head, others: (head, Assembler([head.inputs]).finish(others)),
+            lambda: chunks_of(views, ops_pb2.GradientRequest.CHUNK_FIELD_NUMBER),
+        )
+        low, high = (
+            _protos.per_channel(ends or [0.0], reply.range.per_channel)
+            for ends in (reply.min, reply.max)
+        )
+        return Gradients(like(x, inputs), low, high, _protos.range_of(reply.range))
+
+    def merge(self, collector: Collector, key: str | None = None, step: int | None = None) -> bool:
+        """Adds a collector's summaries: all or none, once, and durably. It keeps them.
+
+        Returns False, and adds nothing, if the scope has had `key`. Raises Conflict where a name
+        exists with another histogram or valid_range, or with an axis on one side only.
+        """
+        return _merge.merge(self._connection, self.path, collector, key, step)
+
+    def flush(self) -> None:
+        """Waits until the client's batches survive power loss.
+
+        Then raises for those that were refused since the last flush, as the first one's error.
+        """
+        self._connection.flush()
+
+    def get(
+        self,
+        name: str,
+        recipe: Recipe | None = None,
+        *,
+        snapshot: str | None = None,
+        histogram: bool = False,
+    ) -> Stats:
+        """A name's statistics and range. Raises NotFound, with the nearest names."""
+        name = full_name(self.path, name)
+        with Blame(name):
+            request = calibrant_pb2.GetRequest(
+                name=name,
+                recipe=_protos.recipe_message(recipe),
+                snapshot=checked_tag(snapshot),
+                include_histogram=histogram,
+            )
+        return _protos.stats_of(self._connection.call("Get", request, stats_pb2.Stats))
+
+    def list(self, recipe: Recipe | None = None, *, snapshot: str | None = None) -> list[Stats]:
+        """The statistics of every name in the scope, in the byte order of their full names."""
+        request = calibrant_pb2.ListRequest(
+            scope=self.path, recipe=_protos.recipe_message(recipe), snapshot=checked_tag(snapshot)
+        )
+        pages = self._connection.call_paged("List", request, calibrant_pb2.ListResponse)
+        return [_protos.stats_of(stats) for page in pages for stats in page.tensors]
+
+    def value(self, name: str, *, snapshot: str | None = None) -> Array:
+        """The newest batch of a name that has `keep_last`. Raises NotFound or NoData."""
+        return self._connection.call_streaming(
+            "Value",
+            calibrant_pb2.ValueRequest(
+                name=full_name(self.path, name), snapshot=checked_tag(snapshot)
+            ),
+            calibrant_pb2.ValueResponse,
+            lambda head, others: Assembler([head.tensor]).finish(others)[0],
+        )
+
+    def delete(self, name: str, *, recursive: bool = False) -> int:
+        """Returns how many names were deleted, and raises NotFound if there was nothing.
+
+        With `recursive` the names under `name` go too, and those scopes' snapshots and merge keys.
+        """
+        name = self.scope(name).path if recursive else full_name(self.path, name)
+        request = calibrant_pb2.DeleteRequest(name=name, recursive=recursive)
+        reply = self._connection.call_once("Delete", request, calibrant_pb2.DeleteResponse)
+        return reply.deleted_count
+
+    def snapshot(self, tag: str) -> Snapshot:
+        """Copies the scope's state. Raises Conflict if the tag is taken, NotFound if it is empty."""
+        request = scope_pb2.CreateSnapshotRequest(scope=self.path, tag=checked_tag(tag))
+        reply = self._connection.call_once("CreateSnapshot", request, scope_pb2.Snapshot)
+        return _protos.snapshot_of(reply)
+
+    def snapshots(self) -> builtins.list[Snapshot]:
+        """Oldest first."""
+        request = scope_pb2.ListSnapshotsRequest(scope=self.path)
+        pages = self._connection.call_paged("ListSnapshots", request, scope_pb2.ListSnapshotsResponse)
+        return [_protos.snapshot_of(snapshot) for page in pages for snapshot in page.snapshots]
+
+    def delete_snapshot(self, tag: str) -> None:
+        """Raises NotFound if the scope has no such snapshot, like the next two."""
+        request = scope_pb2.DeleteSnapshotRequest(scope=self.path, tag=checked_tag(tag))
+        self._connection.call_once("DeleteSnapshot", request, scope_pb2.DeleteSnapshotResponse)
+
+    def restore(self, tag: str) -> int:
+        """Rolls the scope back to a snapshot, and returns how many names it then holds."""
+        request = scope_pb2.RestoreRequest(scope=self.path, tag=checked_tag(tag))
+        return self._connection.call_once("Restore", request, scope_pb2.RestoreResponse).tensor_count
+
+    def compare(self, tag: str) -> builtins.list[Comparison]:
+        """Each name's drift since a snapshot."""
+        request = scope_pb2.CompareRequest(scope=self.path, tag=checked_tag(tag))
+        return [
+            Comparison(each.name, each.drift if each.HasField("drift") else None)
+            for page in self._connection.call_paged("Compare", request, scope_pb2.CompareResponse)
+            for each in page.comparisons
+        ]
+
+    def export(
+        self,
+        format: ExportFormat,
+        recipe: Recipe | None = None,
+        *,
+        snapshot: str | None = None,
+        rename: Mapping[str, str] | None = None,
+        missing: Literal["error", "skip"] = "error",
+    ) -> bytes:
+        """The scope's ranges as another tool's file. It needs a recipe, given or declared.
+
+        Raises NoData or InvalidArgument for a name without data, or that the format cannot express.
+        `missing="skip"` leaves those out with a warning.
+        """
+        data, skipped = _export.export(
+            self._connection, self.path, format, recipe, snapshot, rename or {}, missing
+        )
+        if skipped:
+            warn(f"the export left out {some_of(skipped)}")
+        return data

@@ -1,0 +1,71 @@
+"""What is tracked for a name."""
+
+import operator
+from dataclasses import dataclass
+from typing import Literal, TypedDict
+
+from calibrant import _native
+from calibrant._record import Record
+from calibrant.errors import InvalidArgument
+from calibrant.recipe import Recipe, checked_recipe
+
+HistogramMode = Literal["tensor", "channel", "none"]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Which steps the statistics cover. Made by `last` and `decay`."""
+
+    kind: Literal["last", "decay"]
+    value: float
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.value})"
+
+    def __str__(self) -> str:
+        """As the command spells it."""
+        return f"{self.kind}:{self.value}"
+
+
+def last(steps: int) -> Window:
+    """The newest so many distinct steps."""
+    return Window("last", operator.index(steps))
+
+
+def decay(factor: float) -> Window:
+    """Step s weighs factor ** (newest - s)."""
+    return Window("decay", float(factor))
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Settings(Record):
+    """Fixed when a name is created, except for `recipe`. Wrong ones raise InvalidArgument."""
+
+    axis: int | None = None
+    """The channel axis; negative counts from the end."""
+    window: Window | None = None
+    """Default everything seen."""
+    histogram: HistogramMode = "tensor"
+    valid_range: tuple[float, float] | None = None
+    """Finite values outside it count as excluded."""
+    keep_last: bool = False
+    """Keep the newest batch itself, up to 64 MiB."""
+    recipe: Recipe | None = None
+    """For requests that bring none."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.window, Window | None):
+            raise InvalidArgument(f"window must be cb.last(n) or cb.decay(d), not {self.window!r}")
+        checked_recipe(self.recipe)
+        _native.check_settings(self)
+
+
+class SettingsArguments(TypedDict, total=False):
+    """The fields of Settings, as keyword arguments."""
+
+    axis: int | None
+    window: Window | None
+    histogram: HistogramMode
+    valid_range: tuple[float, float] | None
+    keep_last: bool
+    recipe: Recipe | None

@@ -1,0 +1,80 @@
+"""Fake quantization in TensorFlow, by the service's ranges."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from calibrant._arrays import Array, Tensor
+from calibrant._names import Blame, full_name
+from calibrant.errors import InvalidArgument
+from calibrant.recipe import Recipe, checked_recipe
+from calibrant.scope import Scope
+
+__all__ = ["fake_quant"]
+
+
+def fake_quant(
+    x: Tensor,
+    scope: Scope,
+    name: str,
+    recipe: Recipe | None = None,
+    *,
+    update: bool = True,
+    snapshot: str | None = None,
+    step: Tensor | None = None,
+    axis: int | None = None,
+) -> Any:
+    """Observes `x`, and applies TensorFlow's own op, with its gradient, to the range that results.
+
+    Inside `tf.function` the service is asked on every run, and its errors surface as TensorFlow's.
+    Such a function cannot be compiled by XLA or saved, since it calls into Python.
+
+    Args:
+        recipe: Integers in the "tensorflow" convention. The op's grid is fixed when the function is
+            traced, so the default is `Recipe()`, mean ± 3σ, whatever the name's own.
+        update, snapshot: As in `Scope.quantize`.
+        step: A number, or a tensor or variable that is read on each run.
+        axis: The channel axis of `x`. For a recipe per channel, default the last.
+    """
+    with Blame(full_name(scope.path, name)):
+        chosen = checked_recipe(recipe) or Recipe()
+        if (chosen.format, chosen.convention) != ("int", "tensorflow"):
+            raise InvalidArgument(f"TensorFlow's op has no grid for {chosen}")
+        x = tf.convert_to_tensor(x)
+        if not x.dtype.is_floating:
+            raise InvalidArgument(f"{x.dtype.name} cannot be quantized")
+    if chosen.is_per_channel and axis is None:
+        axis = -1
+
+    def find_range(values: Array, at: Array | None = None) -> tuple[Array, Array]:
+        found = scope.quantize(
+            name,
+            values,
+            chosen,
+            update=update,
+            snapshot=snapshot,
+            step=None if at is None else int(at),
+            axis=axis,
+        ).range
+        if found is None:  # There are no values, so any will do.
+            zeros = np.zeros(values.shape[axis or 0] if chosen.is_per_channel else (), np.float32)
+            return zeros, zeros
+        return np.asarray(found.min, np.float32), np.asarray(found.max, np.float32)
+
+    wide = tf.cast(x, tf.float32)
+    arguments = [tf.stop_gradient(wide), *([] if step is None else [tf.cast(step, tf.int64)])]
+    low, high = tf.numpy_function(find_range, arguments, [tf.float32] * 2, stateful=True)
+
+    grid = {"num_bits": chosen.bits, "narrow_range": chosen.narrow_range}
+    if chosen.is_per_channel:
+        low, high = tf.ensure_shape(low, [None]), tf.ensure_shape(high, [None])
+        swap = tf.experimental.numpy.swapaxes
+        op = tf.quantization.fake_quant_with_min_max_vars_per_channel
+        y = swap(op(swap(wide, axis, -1), low, high, **grid), axis, -1)
+    else:
+        low, high = tf.ensure_shape(low, []), tf.ensure_shape(high, [])
+        y = tf.quantization.fake_quant_with_min_max_vars(wide, low, high, **grid)
+    if x.dtype.size < 4:  # A level may lie past the type's largest number.
+        y = tf.clip_by_value(y, float(x.dtype.min), float(x.dtype.max))
+    return tf.ensure_shape(tf.cast(y, x.dtype), x.shape)

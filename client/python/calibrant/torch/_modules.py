@@ -1,0 +1,43 @@
+"""A model's modules as its author named them, and what state a forward pass is in."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+# Attributes by which torch.compile, FSDP and checkpoint_wrapper hold the module that they wrap.
+_WRAPPED = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
+
+
+class Place(NamedTuple):
+    path: str
+    module: nn.Module
+    is_wrapper: bool
+
+
+def _wraps(module: nn.Module, child: str) -> bool:
+    parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
+    return child in _WRAPPED or (parallel and child == "module")
+
+
+def places(model: nn.Module) -> Iterator[Place]:
+    """Each module once, parents first, by its path without the segments that wrappers add."""
+    seen = set()
+
+    def walk(path: str, module: nn.Module) -> Iterator[Place]:
+        if module in seen:
+            return
+        seen.add(module)
+        children = list(module.named_children())
+        yield Place(path, module, any(_wraps(module, name) for name, _ in children))
+        for name, child in children:
+            inner = path if _wraps(module, name) else f"{path}.{name}" if path else name
+            yield from walk(inner, child)
+
+    return walk("", model)
+
+
+def is_recomputing() -> bool:
+    """Whether gradient checkpointing is running this forward pass for the second time."""
+    return torch._C._current_graph_task_id() != -1  # Only a backward pass has one.

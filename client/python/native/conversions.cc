@@ -1,0 +1,97 @@
+#include "client/python/native/conversions.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "kernels/base/status.h"
+
+namespace calibrant::python {
+namespace {
+
+template <typename T>
+void Read(nb::handle object, const char* field, T& out) {
+  const nb::object value = object.attr(field);
+  if (!nb::try_cast(value, out))
+    Check(InvalidArgument("{} cannot be {}", field, nb::repr(value).c_str()));
+}
+
+template <typename Enum>
+void ReadName(nb::handle object, const char* field, Enum& out) {
+  const nb::object value = object.attr(field);
+  std::string choices;
+  for (const auto& [known, name] : EnumNames<Enum>::kAll) {
+    out = known;
+    if (value.equal(nb::cast(name))) return;
+    choices += fmt::format("{}{}", choices.empty() ? "" : ", ", name);
+  }
+  Check(InvalidArgument("{} {} is none of {}", field, nb::repr(value).c_str(), choices));
+}
+
+// A number, a tuple of them, or None.
+void ReadEnds(nb::handle recipe, const char* field, std::vector<float>& out) {
+  const nb::object value = recipe.attr(field);
+  if (value.is_none()) return;
+  const auto ends = nb::isinstance<nb::tuple>(value) ? nb::cast<std::vector<double>>(value)
+                                                     : std::vector{nb::cast<double>(value)};
+  out.assign(ends.begin(), ends.end());
+}
+
+}  // namespace
+
+void Check(const absl::Status& status) {
+  if (status.ok()) return;
+  const nb::object error = nb::module_::import_("calibrant.errors")
+                               .attr("from_status")(status.raw_code(), MessageOf(status));
+  PyErr_SetObject(error.type().ptr(), error.ptr());
+  throw nb::python_error();
+}
+
+TensorView ViewOf(const Elements& elements, int dtype) {
+  if (dtype < static_cast<int>(DType::kFloat32) || dtype > static_cast<int>(DType::kBool) ||
+      SizeOf(static_cast<DType>(dtype)) != static_cast<int64_t>(elements.itemsize())) {
+    Check(Internal("elements of {} bytes cannot be of type {}", elements.itemsize(), dtype));
+  }
+  const size_t rank = elements.ndim();
+  return {static_cast<DType>(dtype),
+          elements.data(),
+          {elements.shape_ptr(), elements.shape_ptr() + rank},
+          {elements.stride_ptr(), elements.stride_ptr() + rank}};
+}
+
+Recipe RecipeOf(nb::handle recipe) {
+  Recipe out;
+  if (!recipe.attr("method").is_none()) ReadName(recipe, "method", out.method);
+  Read(recipe, "k", out.k);
+  Read(recipe, "percentile", out.percentile);
+  ReadEnds(recipe, "min", out.min);
+  ReadEnds(recipe, "max", out.max);
+  ReadName(recipe, "format", out.format);
+  Read(recipe, "bits", out.bits);
+  Read(recipe, "narrow_range", out.narrow_range);
+  Read(recipe, "symmetric", out.symmetric);
+  ReadName(recipe, "convention", out.convention);
+  Read(recipe, "per_channel", out.per_channel);
+  Read(recipe, "decimals", out.decimals);
+  Check(out.Validate());
+  return out;
+}
+
+Settings SettingsOf(nb::handle settings) {
+  Settings out;
+  Read(settings, "axis", out.axis);
+  if (const nb::object window = settings.attr("window"); !window.is_none())
+    out.window = ValueOf(WindowSpec::Parse(nb::str(window).c_str()));
+  ReadName(settings, "histogram", out.histogram);
+  std::optional<std::pair<double, double>> valid;
+  Read(settings, "valid_range", valid);
+  if (valid) out.valid_range = {static_cast<float>(valid->first), static_cast<float>(valid->second)};
+  Read(settings, "keep_last", out.keep_last);
+  if (const nb::object recipe = settings.attr("recipe"); !recipe.is_none())
+    out.recipe = RecipeOf(recipe);
+  Check(out.Validate());
+  return out;
+}
+
+}  // namespace calibrant::python

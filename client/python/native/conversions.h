@@ -1,0 +1,36 @@
+// The package's objects as the kernels' types, and their errors as its exceptions.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "common/settings.h"
+#include "kernels/tensor/tensor.h"
+
+namespace calibrant::python {
+
+namespace nb = nanobind;
+
+// Its own type gives only the size of an element, since bfloat16 has no buffer format.
+using Elements = nb::ndarray<nb::ro, nb::device::cpu>;
+
+// Raises the calibrant.Error of the status, if it is one. Needs the GIL.
+void Check(const absl::Status& status);
+
+template <typename T>
+T ValueOf(absl::StatusOr<T> result) {
+  Check(result.status());
+  return *std::move(result);
+}
+
+// `dtype` is the wire's number for the type.
+TensorView ViewOf(const Elements& elements, int dtype);
+
+// From a calibrant.Recipe and a calibrant.Settings. They raise unless it is valid.
+Recipe RecipeOf(nb::handle recipe);
+Settings SettingsOf(nb::handle settings);
+
+}  // namespace calibrant::python

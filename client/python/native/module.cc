@@ -1,0 +1,118 @@
+// calibrant._native: the CPU kernels, and the rules that the server applies too.
+// calibrant/_native.pyi describes each function.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "client/python/native/conversions.h"
+#include "common/accumulator.h"
+#include "common/name.h"
+#include "kernels/base/status.h"
+#include "kernels/ranges/conventions.h"
+#include "kernels/summary/encoding.h"
+
+namespace calibrant::python {
+namespace {
+
+// Less work than this takes less time than getting the GIL back can.
+constexpr int64_t kLeastBytesWithoutGil = 32 << 10;
+
+template <typename Work>
+auto WithoutGil(int64_t bytes, const Work& work) {
+  std::optional<nb::gil_scoped_release> released;
+  if (bytes >= kLeastBytesWithoutGil) released.emplace();
+  return work();
+}
+
+std::string_view TextOf(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+// Lone surrogates come through, for the checks to refuse.
+std::string TextOf(const nb::str& text) {
+  PyObject* bytes = PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogatepass");
+  if (bytes == nullptr) throw nb::python_error();
+  return std::string(TextOf(nb::steal<nb::bytes>(bytes)));
+}
+
+nb::bytes ReadElements(const Elements& elements, int dtype, int64_t first, int64_t count,
+                       const nb::bytes& prefix) {
+  const TensorView view = ViewOf(elements, dtype);
+  if (first < 0 || count < 0 || count > static_cast<int64_t>(elements.size()) - first)
+    throw nb::index_error("the elements lie outside the array");
+  const int64_t size = count * SizeOf(view.dtype);
+  PyObject* bytes = PyBytes_FromStringAndSize(nullptr, size + std::ssize(TextOf(prefix)));
+  if (bytes == nullptr) throw nb::python_error();
+  char* out = PyBytes_AsString(bytes);
+  std::memcpy(out, prefix.data(), prefix.size());
+  out += prefix.size();
+  WithoutGil(size, [&] { view.CopyTo(first, count, out); });
+  return nb::steal<nb::bytes>(bytes);
+}
+
+Summary Summarize(const Accumulator& accumulator, const Elements& elements, int dtype,
+                  std::optional<int> axis, const std::optional<Elements>& mask,
+                  std::vector<int> mask_axes, std::vector<int64_t> lengths, bool last_valid) {
+  Accumulator::Batch batch = {
+      ViewOf(elements, dtype),
+      axis,
+      mask ? std::optional(ViewOf(*mask, static_cast<int>(DType::kBool))) : std::nullopt,
+      {.mask_axes = std::move(mask_axes), .lengths = std::move(lengths), .last_valid = last_valid}};
+  return ValueOf(WithoutGil(static_cast<int64_t>(elements.nbytes()),
+                            [&] { return accumulator.Summarize(std::move(batch)); }));
+}
+
+std::vector<std::tuple<float, float, float, float>> Grids(
+    nb::handle recipe, const std::vector<std::tuple<float, float>>& ranges) {
+  const Recipe chosen = RecipeOf(recipe);
+  std::vector<std::tuple<float, float, float, float>> grids;
+  for (const auto& [min, max] : ranges) {
+    const Grid grid = QuantizerOf(chosen, {min, max}).grid;
+    grids.emplace_back(grid.lo, grid.hi, grid.scale, grid.extra);
+  }
+  return grids;
+}
+
+void DefineChecks(nb::module_& module) {
+  module.def("printable", [](const nb::str& text) { return Printable(TextOf(text)); });
+  module.def("check_name", [](const nb::str& name) { Check(ValidateName(TextOf(name))); });
+  module.def("check_scope", [](const nb::str& scope) { Check(PrefixOf(TextOf(scope)).status()); });
+  module.def("check_tag", [](const nb::str& tag) { Check(ValidateTag(TextOf(tag))); });
+  module.def("check_recipe", [](nb::handle recipe) { RecipeOf(recipe); });
+  module.def("check_settings", [](nb::handle settings) { SettingsOf(settings); });
+  module.def("check_tracks_like", [](nb::handle existing, nb::handle wanted) {
+    Check(SettingsOf(existing).CheckTracksLike(SettingsOf(wanted)));
+  });
+}
+
+void DefineSummaries(nb::module_& module) {
+  nb::class_<Summary>(module, "Summary").def_static("decode", [](const nb::bytes& data) {
+    return data.size() == 0 ? Summary() : ValueOf(DecodeSummary(TextOf(data)));
+  });
+  nb::class_<Accumulator>(module, "Accumulator")
+      .def("__init__",
+           [](Accumulator* self, nb::handle settings) { new (self) Accumulator(SettingsOf(settings)); })
+      .def("summarize", Summarize, nb::arg("elements"), nb::arg("dtype"), nb::arg("axis").none(),
+           nb::arg("mask").none(), nb::arg("mask_axes"), nb::arg("lengths"), nb::arg("last_valid"))
+      .def("add", [](Accumulator& self, const Summary& summary) { Check(self.Add(summary)); })
+      .def("summary", [](const Accumulator& self) { return self.summary(); })
+      .def("count", [](const Accumulator& self) { return self.summary().Total().count; })
+      .def("encoded", [](const Accumulator& self) {
+        const std::string data = self.Encoded();
+        return nb::bytes(data.data(), data.size());
+      });
+}
+
+}  // namespace
+}  // namespace calibrant::python
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  namespace python = calibrant::python;
+  // A daemon thread may hold objects when the interpreter ends.
+  nanobind::set_leak_warnings(false);
+  python::DefineChecks(module);
+  python::DefineSummaries(module);
+  module.def("read", python::ReadElements);
+  module.def("grids", python::Grids);
+}
