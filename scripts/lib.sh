@@ -3,6 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/build/venv
+frameworks=$root/build/frameworks
 
 die() {
   echo "$(basename "$0"): $*" >&2
@@ -39,4 +40,35 @@ need_python_tools() {
   python3 -m venv "$venv"
   "$venv/bin/pip" install --quiet --requirement "$wanted"
   cp "$wanted" "$venv/installed.txt"
+}
+
+# Makes $frameworks hold PyTorch, TensorFlow and the rest. PyPI's PyTorch brings several GB of
+# CUDA libraries, so where there is micromamba, conda-forge's build for CPUs is taken instead.
+need_frameworks() {
+  local wanted=$root/tests/frameworks/requirements.txt
+  cmp -s "$wanted" "$frameworks/installed.txt" && return
+  need_python_tools
+  echo "Installing the frameworks into $frameworks" >&2
+  if [[ -d $frameworks ]]; then
+    : # Only the packages have changed.
+  elif command -v micromamba >/dev/null; then
+    local version
+    version=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_python_version())')
+    micromamba create --yes --quiet --prefix "$frameworks" --channel conda-forge \
+      "python=$version" pip pytorch-cpu torchvision
+  else
+    "$venv/bin/python" -m venv "$frameworks"
+  fi
+  "$frameworks/bin/pip" install --quiet --root-user-action ignore --requirement "$wanted"
+  cp "$wanted" "$frameworks/installed.txt"
+}
+
+# Builds the Python SDK, and installs it into each of the named environments.
+need_sdk() {
+  local wheel environment
+  wheel=$("$root/scripts/wheel" | tail -n 1)
+  for environment in "$@"; do
+    "$environment/bin/pip" install --quiet --root-user-action ignore --no-deps --force-reinstall \
+      "$wheel"
+  done
 }

@@ -12,10 +12,11 @@ import urllib.request
 import uuid
 from pathlib import Path
 
-import calibrant as cb
 import ml_dtypes
 import numpy as np
 import pytest
+
+import calibrant as cb
 
 ROOT = Path(__file__).parents[1]
 ANY_PORTS = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]

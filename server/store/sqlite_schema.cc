@@ -37,11 +37,13 @@ constexpr std::string_view kSchema = R"sql(
     UNIQUE (tag, prefix));
   CREATE TRIGGER empty_snapshot AFTER DELETE ON snapshots BEGIN
     DELETE FROM tensors WHERE snapshot_id = old.id;
+    DELETE FROM merge_keys WHERE snapshot_id = old.id;
   END;
   CREATE TABLE merge_keys (
+    snapshot_id INTEGER NOT NULL,
     prefix TEXT NOT NULL,
     key TEXT NOT NULL,
-    PRIMARY KEY (prefix, key)) WITHOUT ROWID;
+    PRIMARY KEY (snapshot_id, prefix, key)) WITHOUT ROWID;
   CREATE TABLE merge_requests (
     id TEXT PRIMARY KEY,
     time INTEGER NOT NULL) WITHOUT ROWID;  -- Seconds since 1970.

@@ -17,6 +17,9 @@ namespace {
 
 using Row = SqliteConnection::Row;
 
+constexpr const char* kDeleteMergeKeys =
+    "DELETE FROM merge_keys WHERE snapshot_id = 0 AND prefix >= ? AND prefix < ?";
+
 SqliteConnection::Blob AsBlob(std::string_view bytes) { return std::as_bytes(std::span(bytes)); }
 
 int64_t Seconds(Time time) { return std::chrono::system_clock::to_time_t(time); }
@@ -70,7 +73,7 @@ absl::Status Write(SqliteConnection& db, const CommitGroup::WriterChange& change
 
 absl::Status Write(SqliteConnection& db, const MergeMark& mark, Time now) {
   if (!mark.key.empty())
-    RETURN_IF_ERROR(db.Run("INSERT INTO merge_keys VALUES (?, ?)", {mark.prefix, mark.key}));
+    RETURN_IF_ERROR(db.Run("INSERT INTO merge_keys VALUES (0, ?, ?)", {mark.prefix, mark.key}));
   if (mark.request_id.empty()) return absl::OkStatus();
   return db.Run("INSERT INTO merge_requests VALUES (?, ?)", {mark.request_id, Seconds(now)});
 }
@@ -82,7 +85,7 @@ absl::Status Expire(SqliteConnection& db, Time now) {
                 {Seconds(now - kMergeRequestLifetime)});
 }
 
-// Copies the names that begin with `prefix` between snapshots, and counts them.
+// Copies the names and merge keys under `prefix` between snapshots, and counts the names.
 absl::StatusOr<int64_t> CopyNames(SqliteConnection& db, int64_t from, int64_t to,
                                   std::string_view prefix) {
   const std::string end = EndOf(prefix);
@@ -97,7 +100,9 @@ absl::StatusOr<int64_t> CopyNames(SqliteConnection& db, int64_t from, int64_t to
   "WHERE source.snapshot_id = ?1 AND copy.snapshot_id = ?2 AND key >= ?3 AND key < ?4"
   for (const char* sql :
        {"INSERT INTO summaries SELECT copy.id, step, data FROM summaries" OF_EACH_COPY,
-        "INSERT INTO kept_batches SELECT copy.id, head, data FROM kept_batches" OF_EACH_COPY}) {
+        "INSERT INTO kept_batches SELECT copy.id, head, data FROM kept_batches" OF_EACH_COPY,
+        "INSERT INTO merge_keys SELECT ?2, prefix, key FROM merge_keys "
+        "WHERE snapshot_id = ?1 AND prefix >= ?3 AND prefix < ?4"}) {
     RETURN_IF_ERROR(db.Run(sql, {from, to, prefix, end}));
   }
 #undef OF_EACH_COPY
@@ -139,8 +144,8 @@ class SqliteStore final : public Store {
       if (!prefix.empty()) {
         ASSIGN_OR_RETURN(const int64_t inside, DeleteNames(db, prefix));
         count += inside;
-        for (const char* sql : {"DELETE FROM snapshots WHERE prefix >= ? AND prefix < ?",
-                                "DELETE FROM merge_keys WHERE prefix >= ? AND prefix < ?"}) {
+        for (const char* sql :
+             {"DELETE FROM snapshots WHERE prefix >= ? AND prefix < ?", kDeleteMergeKeys}) {
           RETURN_IF_ERROR(db.Run(sql, {prefix, EndOf(prefix)}));
           others += db.changes();
         }
@@ -180,6 +185,7 @@ class SqliteStore final : public Store {
   absl::StatusOr<int64_t> Restore(int64_t snapshot_id, std::string_view prefix) override {
     return Transact<int64_t>([&](SqliteConnection& db) -> absl::StatusOr<int64_t> {
       RETURN_IF_ERROR(DeleteNames(db, prefix).status());
+      RETURN_IF_ERROR(db.Run(kDeleteMergeKeys, {prefix, EndOf(prefix)}));
       ASSIGN_OR_RETURN(const int64_t count, CopyNames(db, snapshot_id, kCurrent, prefix));
       if (count == 0) return NotFound("the snapshot holds none of its tensors");
       return count;
@@ -271,8 +277,9 @@ class SqliteStore final : public Store {
 
   absl::StatusOr<MergeRepeat> FindMerge(const MergeMark& mark) override {
     MergeRepeat repeat = MergeRepeat::kNone;
-    RETURN_IF_ERROR(Read("SELECT 1 FROM merge_keys WHERE prefix = ? AND key = ?",
-                         {mark.prefix, mark.key}, [&](const Row&) { repeat = MergeRepeat::kKey; }));
+    RETURN_IF_ERROR(
+        Read("SELECT 1 FROM merge_keys WHERE snapshot_id = 0 AND prefix = ? AND key = ?",
+             {mark.prefix, mark.key}, [&](const Row&) { repeat = MergeRepeat::kKey; }));
     RETURN_IF_ERROR(Read("SELECT 1 FROM merge_requests WHERE id = ?", {mark.request_id},
                          [&](const Row&) { repeat = MergeRepeat::kRequest; }));
     return repeat;

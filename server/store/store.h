@@ -57,7 +57,7 @@ struct RefusedBatch {
 // What is remembered of a merge, so that it counts once.
 struct MergeMark {
   std::string prefix;      // Its scope and a slash, or nothing.
-  std::string key;         // Kept until the scope is deleted. May be empty.
+  std::string key;         // Copied, restored and deleted with the scope. May be empty.
   std::string request_id;  // Kept for kMergeRequestLifetime at least. May be empty.
 };
 

@@ -1,8 +1,9 @@
-import calibrant as cb
 import numpy as np
 import onnx
 import pytest
 from conftest import assert_describes, run_python
+
+import calibrant as cb
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.integers(-3, 4, (4, 4)).astype(np.float32)
@@ -42,8 +43,16 @@ def test_inputs_and_intermediate_tensors_with_changing_shapes(net, model, local)
 def test_a_file_with_external_weights_and_a_choice_of_tensors(net, model, tmp_path):
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     feeds = [{"x": np.eye(4, dtype=np.float32), "axes": [1]}]
-    assert cb.onnx.calibrate(tmp_path / "m.onnx", feeds, net, include="/fc/*", axis=1) == ["/fc/out"]
+    assert cb.onnx.calibrate(tmp_path / "m.onnx", feeds, net, include="/fc/*", axis=1) == [
+        "/fc/out"
+    ]
     assert_describes(net.get("/fc/out"), WEIGHTS, axis=1)
+
+
+def test_a_models_bytes_and_inputs_by_position(net, model):
+    batch = (np.eye(4, dtype=np.float32), np.array([1]), np.array([7]))  # With a label.
+    cb.onnx.calibrate(model.SerializeToString(), [batch], net)
+    assert_describes(net.get("/fc/out"), WEIGHTS)
 
 
 def test_mistakes_are_named(net, model):

@@ -1,6 +1,5 @@
 """Each framework's tensors go in, and the same kind comes back."""
 
-import calibrant as cb
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
@@ -8,6 +7,8 @@ import pytest
 import tensorflow as tf
 import torch
 from conftest import assert_describes, assert_histogram, run_python
+
+import calibrant as cb
 
 X = np.random.default_rng(0).normal(0, 40, (4, 3, 5, 6)).astype(np.float32)
 
@@ -66,7 +67,9 @@ def test_a_tensor_without_plain_values_is_refused_by_name(net, x):
         net.observe("x", x)
 
 
-@pytest.mark.parametrize("imports", ["calibrant, tensorflow, torch", "torch, tensorflow, calibrant"])
+@pytest.mark.parametrize(
+    "imports", ["calibrant, tensorflow, torch", "torch, tensorflow, calibrant"]
+)
 def test_it_works_beside_the_frameworks_protobuf_and_grpc(shared_server, net, imports):
     program = f"""
         import sys, {imports}

@@ -1,7 +1,8 @@
-import calibrant as cb
 import numpy as np
 import pytest
 import tensorflow as tf
+
+import calibrant as cb
 
 RANDOM = np.random.default_rng(0)
 

@@ -2,7 +2,6 @@
 
 import copy
 
-import calibrant as cb
 import pytest
 import torch
 import torch.distributed as dist
@@ -11,6 +10,8 @@ from conftest import assert_describes
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.utils.checkpoint import checkpoint
+
+import calibrant as cb
 
 X = torch.randn(5, 4, generator=torch.Generator().manual_seed(0))
 
@@ -168,12 +169,54 @@ def test_a_mask_covers_the_tensors_that_it_fits(net, local):
     assert net.get("1").count == 24
 
 
-def test_a_copy_of_an_attached_model_observes_nothing(net):
+def test_names_that_were_declared_keep_their_settings(net, local):
+    net.declare("0", axis=0, window=cb.last(1))
+    model = nn.Sequential(nn.Identity())
+    with cb.torch.attach(model, net, local=local):
+        model(X * 100)
+        model(X)
+    assert_describes(net.get("0"), X.numpy(), axis=0)
+
+
+def test_calling_forward_directly_is_reported(net):
+    model = Twice()
+    with pytest.warns(cb.CalibrantWarning, match=r"not model.forward\(x\): act"):  # noqa: SIM117
+        with cb.torch.attach(model, net):
+            model.forward(X)
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_attention_parametrized_layers_and_nested_tensors_are_seen(net):
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    encoder, padding = nn.TransformerEncoder(layer, 1).eval(), torch.arange(5)[None] >= 3
+    with cb.torch.attach(encoder, net.scope("encoder")), torch.no_grad():
+        encoder(X[None], src_key_padding_mask=padding)
+    assert net.get("encoder/layers.0.self_attn").count == 12
+
+    model = nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(4, 2)))
+    with cb.torch.attach(model, net.scope("normed")):
+        model(X)
+    assert counts(net.scope("normed")) == {"0": 10}
+
+
+def test_compiling_resumes_whichever_attachment_ends_last(net):
+    model = mlp()
+    handles = [cb.torch.attach(model, net.scope(name)) for name in "ab"]
+    model(X)
+    is_compiled = torch.compile(lambda x: x + torch.compiler.is_compiling(), backend="eager")
+    for handle in handles:
+        assert not is_compiled(torch.zeros(()))
+        handle.detach()
+    assert is_compiled(torch.zeros(()))
+
+
+def test_a_replica_of_an_attached_model_observes_and_a_copy_does_not(net):
     model = mlp()
     with cb.torch.attach(model, net, include="2"):
         copy.deepcopy(model)(X)
         model(X)
-    assert counts(net) == {"2": 10}
+        model._replicate_for_data_parallel()(X)
+    assert counts(net) == {"2": 20}
 
 
 def test_a_choice_that_fits_nothing_is_an_error(net):
@@ -200,8 +243,12 @@ def test_a_job_that_drops_outlives_its_server(server, local):
 CONFIGS = {
     "transformer.h.{}.attn": transformers.GPT2Config(n_layer=2, n_embd=16, n_head=2, vocab_size=50),
     "model.layers.{}.self_attn": transformers.LlamaConfig(
-        num_hidden_layers=2, hidden_size=16, num_attention_heads=4, num_key_value_heads=2,
-        intermediate_size=16, vocab_size=50,
+        num_hidden_layers=2,
+        hidden_size=16,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        intermediate_size=16,
+        vocab_size=50,
     ),
 }
 
@@ -221,4 +268,6 @@ def test_the_kv_cache_is_seen_as_it_is_written_and_without_padding(net, local, p
     assert len(net.list()) == 4
     for i, layer in enumerate(cache.layers):
         for role, held in (("k", layer.keys), ("v", layer.values)):
-            assert_describes(net.get(f"{path.format(i)}.{role}"), held.transpose(1, 2)[mask == 1].numpy())
+            assert_describes(
+                net.get(f"{path.format(i)}.{role}"), held.transpose(1, 2)[mask == 1].numpy()
+            )

@@ -3,7 +3,6 @@
 import copy
 import pickle
 
-import calibrant as cb
 import numpy as np
 import pytest
 import torch
@@ -11,6 +10,8 @@ from conftest import assert_describes
 from torch import nn
 from torch.ao import quantization as ao
 from torch.utils.checkpoint import checkpoint
+
+import calibrant as cb
 
 X = torch.randn(200, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([1, 5, 20]) + 1
 
@@ -69,7 +70,9 @@ def test_sync_sends_each_value_once_as_its_step_and_keeps_only_a_named_snapshot(
 
 def test_the_range_survives_state_dicts_copies_and_casts(net):
     def make():
-        return cb.torch.FakeQuantize(net, "x", cb.Recipe("mse", per_channel=True), axis=1, histogram="channel")
+        return cb.torch.FakeQuantize(
+            net, "x", cb.Recipe("mse", per_channel=True), axis=1, histogram="channel"
+        )
 
     trained, fresh, loaded = make(), make(), make()
     trained(X)
@@ -77,7 +80,12 @@ def test_the_range_survives_state_dicts_copies_and_casts(net):
     fresh.load_state_dict(trained.state_dict())
     assert cb.torch.load(loaded, net) == [""]
     expected = net.quantize("x", X, update=False).values
-    for twin in (fresh, loaded, copy.deepcopy(trained).bfloat16(), pickle.loads(pickle.dumps(trained))):
+    for twin in (
+        fresh,
+        loaded,
+        copy.deepcopy(trained).bfloat16(),
+        pickle.loads(pickle.dumps(trained)),
+    ):
         assert twin.eval()(X).equal(expected)
     assert torch.compile(trained, backend="eager")(X).equal(expected)
     with pytest.raises(cb.InvalidArgument, match="3 channels on axis 1"):
@@ -93,8 +101,14 @@ THEIRS = [
     ({"symmetric": True}, {"qscheme": torch.per_tensor_symmetric}),
     (
         {"symmetric": True, "narrow_range": True, "per_channel": True},
-        {"observer": ao.PerChannelMinMaxObserver, "ch_axis": 1, "dtype": torch.qint8, "quant_min": -127,
-         "quant_max": 127, "qscheme": torch.per_channel_symmetric},
+        {
+            "observer": ao.PerChannelMinMaxObserver,
+            "ch_axis": 1,
+            "dtype": torch.qint8,
+            "quant_min": -127,
+            "quant_max": 127,
+            "qscheme": torch.per_channel_symmetric,
+        },
     ),
 ]
 
@@ -117,6 +131,28 @@ def test_load_gives_what_pytorchs_observer_finds(net, tmp_path, grid, arguments)
         model(X * 100)  # It no longer observes.
         assert model(X).equal(expected)
         assert model[0].zero_point.equal(observed[0].zero_point)
+
+
+@pytest.mark.parametrize("narrow", [False, True])
+def test_load_holds_in_a_fused_quantizer(net, narrow):
+    grid = {"dtype": torch.qint8, "quant_min": narrow - 128, "quant_max": 127}
+    model = nn.Sequential(
+        ao.FusedMovingAvgObsFakeQuantize(qscheme=torch.per_tensor_symmetric, **grid)
+    )
+    net.observe("0", X)
+    cb.torch.load(model, net, cb.Recipe("minmax", symmetric=True, narrow_range=narrow))
+    model(X * 100)
+    assert model[0].scale.item() == pytest.approx(
+        X.abs().max() / (127 if narrow else 127.5), rel=3e-7
+    )
+    assert model[0].zero_point == 0
+
+
+def test_a_copy_does_not_send_the_originals_values(net):
+    quantizer = cb.torch.FakeQuantize(net, "x")
+    quantizer(X)
+    cb.torch.sync(nn.Sequential(quantizer, copy.deepcopy(quantizer)))
+    assert net.get("x").count == X.numel()
 
 
 def test_load_fits_a_model_that_pytorch_has_prepared(net):

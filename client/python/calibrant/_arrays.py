@@ -21,12 +21,22 @@ MAX_RANK = 8
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 # By their numbers on the wire.
-DTYPES: dict[int, np.dtype[Any]] = dict(
-    enumerate(
-        map(np.dtype, ["f4", "f2", BFLOAT16, "f8", *"i1 u1 i2 u2 i4 u4 i8 u8".split(), "?"]),
-        start=1,
-    )
-)
+_CODES: list[Any] = [
+    "f4",
+    "f2",
+    BFLOAT16,
+    "f8",
+    "i1",
+    "u1",
+    "i2",
+    "u2",
+    "i4",
+    "u4",
+    "i8",
+    "u8",
+    "?",
+]
+DTYPES = {number: np.dtype(code) for number, code in enumerate(_CODES, start=1)}
 _NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 
 
@@ -42,7 +52,9 @@ def _from_torch(x: Any) -> Array:
     if x.layout != torch.strided or x.is_nested or x.is_quantized or x.is_meta:
         raise InvalidArgument("it is a sparse, nested, quantized or meta tensor; pass a dense one")
     x = x.detach().resolve_neg().cpu()
-    array: Array = x.view(torch.int16).numpy().view(BFLOAT16) if x.dtype == torch.bfloat16 else x.numpy()
+    array: Array = (
+        x.view(torch.int16).numpy().view(BFLOAT16) if x.dtype == torch.bfloat16 else x.numpy()
+    )
     return array
 
 

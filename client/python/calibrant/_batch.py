@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable
 
-from calibrant._arrays import Tensor, View
+from calibrant._arrays import View
 from calibrant._chunks import CHUNK_BYTES, chunks_of, field_header, put_head, varint
 from calibrant._protos import settings_message
 from calibrant._selection import Selection
@@ -30,7 +30,6 @@ class OutgoingBatch:
     def __init__(
         self,
         name: str,
-        x: Tensor,
         step: int | None,
         selection: Selection,
         settings: Settings | None = None,
@@ -47,7 +46,7 @@ class OutgoingBatch:
             quantize=quantize,
         )
         self._views: list[View] = []
-        for view, head in ((selection.mask, batch.mask), (View.of(x), batch.tensor)):
+        for view, head in ((selection.mask, batch.mask), (selection.values, batch.tensor)):
             if view is not None:
                 put_head(view, head)
                 if head.more:

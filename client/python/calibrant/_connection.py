@@ -3,12 +3,14 @@
 import itertools
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
 from calibrant import _process
+from calibrant._batch import OutgoingBatch
 from calibrant._ledger import Ledger
 from calibrant._stream import RETRY_SECONDS, BatchStream
 from calibrant._transport import Reply, Transport
@@ -48,11 +50,19 @@ class Connection:
                 if self._stream is None:
                     self._stream = BatchStream(Transport(self.options), self.options, self.ledger)
                     _process.track(self._stream)
+                    weakref.finalize(self, self._stream.retire).atexit = False
         return self._stream
 
-    def call(self, method: str, request: Message, reply: type[Reply]) -> Reply:
+    def observe(self, batch: OutgoingBatch) -> None:
+        self.stream.observe(batch)
+        if _process.ends_without_notice() and self.options.on_full == "block":
+            self.flush()
+
+    def call(
+        self, method: str, request: Message, reply: type[Reply], patience: float | None = None
+    ) -> Reply:
         """For a call that may safely be made twice."""
-        return self.retry(lambda transport: transport.call(method, request, reply))
+        return self.retry(lambda transport: transport.call(method, request, reply), patience)
 
     def call_once(self, method: str, request: Message, reply: type[Reply]) -> Reply:
         """For a call whose second try could fail because the first had worked."""
@@ -105,8 +115,12 @@ class Connection:
             except Unavailable as error:
                 now = time.monotonic()
                 first_failure = first_failure or now
-                if now - first_failure >= (stream.transport.patience if patience is None else patience):
-                    raise Unavailable(f"no server answers at {self.options.address}: {error}") from None
+                if now - first_failure >= (
+                    stream.transport.patience if patience is None else patience
+                ):
+                    raise Unavailable(
+                        f"no server answers at {self.options.address}: {error}"
+                    ) from None
             time.sleep(RETRY_SECONDS)
 
     def flush(self) -> None:

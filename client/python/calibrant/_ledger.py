@@ -56,7 +56,11 @@ class Ledger:
             self._refusals, self._refusal_count = [], 0
         if count <= 1:
             return shown[0] if shown else None
-        lines = [f"{count} batches were refused:", *map(str, shown), *["..."] * (count > len(shown))]
+        lines = [
+            f"{count} batches were refused:",
+            *map(str, shown),
+            *["..."] * (count > len(shown)),
+        ]
         return type(shown[0])("\n  ".join(lines))
 
     def __del__(self) -> None:

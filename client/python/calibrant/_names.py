@@ -53,7 +53,10 @@ class Blame:
         pass
 
     def __exit__(
-        self, _: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+        self,
+        _: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
     ) -> None:
         if not isinstance(error, Error | TypeError | ValueError | OverflowError):
             return

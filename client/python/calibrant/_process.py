@@ -27,6 +27,11 @@ def check_not_forked() -> None:
         )
 
 
+def ends_without_notice() -> bool:
+    """A multiprocessing.Pool kills its workers as soon as it has their results."""
+    return "PoolWorker" in multiprocessing.current_process().name
+
+
 def track(stream: BatchStream) -> None:
     global _owner
     if _owner is None:

@@ -39,7 +39,8 @@ _CONVENTIONS = _names(recipe_pb2.Recipe.Convention)
 _HISTOGRAMS = _names(stats_pb2.Settings.HistogramMode)
 _MISSING = _names(scope_pb2.ExportRequest.Missing)
 _EXPORTS = {
-    name.replace("_", "-"): number for name, number in _names(scope_pb2.ExportRequest.Format).items()
+    name.replace("_", "-"): number
+    for name, number in _names(scope_pb2.ExportRequest.Format).items()
 }
 
 

@@ -25,6 +25,9 @@ class SelectionArguments(TypedDict, total=False):
 
 @dataclass(slots=True)
 class Selection:
+    """A tensor, and the arguments that go with it."""
+
+    values: View
     axis: int | None
     mask: View | None
     mask_axes: list[int]
@@ -33,6 +36,7 @@ class Selection:
 
 
 def selection(
+    x: Tensor,
     *,
     axis: int | None = None,
     mask: Tensor | None = None,
@@ -43,7 +47,11 @@ def selection(
     if mask is not None:
         with Blame("mask", "its"):
             mask = View.of(to_numpy(mask).astype(bool, copy=False))
+    values = View.of(x)
+    if lengths is not None and len(lengths) == 0 and values.elements.size:
+        raise InvalidArgument("lengths is empty, and needs one for each row")
     return Selection(
+        values,
         None if axis is None else operator.index(axis),
         mask,
         [] if mask_axes is None else _integers("mask_axes", mask_axes),
@@ -55,5 +63,7 @@ def selection(
 def _integers(what: str, given: Tensor) -> list[int]:
     array = to_numpy(given)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise InvalidArgument(f"{what} must be a vector of integers, not {array.dtype} {array.shape}")
+        raise InvalidArgument(
+            f"{what} must be a vector of integers, not {array.dtype} {array.shape}"
+        )
     return list(array.tolist())

@@ -1,4 +1,4 @@
-"""The SDK's side of the exactly-once protocol: numbering, pipelining, reconnecting and resending."""
+"""The SDK's side of the exactly-once protocol: numbering, pipelining and resending."""
 
 import secrets
 import threading
@@ -19,8 +19,8 @@ from calibrant.v1 import stream_pb2 as pb
 
 RETRY_SECONDS = 0.05
 
-# A stream and its threads end after this, so that a client that nobody holds can be collected.
-_IDLE_SECONDS = 60
+# A stream ends after this, so that no batch goes out under a writer that has expired meanwhile.
+_IDLE_SECONDS = 3600
 
 # How long an idle stream gets to end with OK, before it is cancelled.
 _GOODBYE_SECONDS = 1
@@ -47,7 +47,9 @@ class _Entry:
     settled: bool = False
 
     def has_outcome(self) -> bool:
-        return self.settled or self.answer is not None or self.failure is not None
+        """A batch that was not copied may be read again until it is settled."""
+        is_answered = self.answer is not None and self.buffered_bytes > 0
+        return self.settled or is_answered or self.failure is not None
 
 
 @dataclass
@@ -90,7 +92,11 @@ class BatchStream:
         self._outage: _Outage | None = None
         self._stopped: Error | None = None
         self._closing = False
+        self._retired = False
         self._thread: threading.Thread | None = None
+        self._last_sequence = 0
+        self._ever_sent_sequence = 0  # On any stream of this writer.
+        self._durable_sequence = 0
         self._start_new_writer()
 
     # On callers' threads.
@@ -136,6 +142,13 @@ class BatchStream:
             if thread and not self._queue:
                 thread.join(_GOODBYE_SECONDS)
             self.transport.close()
+
+    def retire(self) -> None:
+        """Lets the threads end once the queue is empty. It never waits, for finalizers."""
+        self._retired = True
+        if self._work.acquire(blocking=False):
+            self._work.notify_all()
+            self._work.release()
 
     def _submit(self, batch: OutgoingBatch, wants_answer: bool, impatient: bool = False) -> _Entry:
         copied = batch.size <= self._options.resend_buffer_bytes
@@ -251,7 +264,9 @@ class BatchStream:
         refusals: list[pb.Refusal] = []
         while True:
             acknowledged = refusals[-1].sequence if refusals else self._durable_sequence
-            request = pb.ResumeWriterRequest(writer=self._writer, acknowledged_sequence=acknowledged)
+            request = pb.ResumeWriterRequest(
+                writer=self._writer, acknowledged_sequence=acknowledged
+            )
             try:
                 reply = self.transport.call("ResumeWriter", request, pb.ResumeWriterResponse)
             except NotFound as error:
@@ -267,7 +282,9 @@ class BatchStream:
 
         with self._work:
             if reply.durable_sequence < self._durable_sequence:
-                raise DataLoss("the server has lost batches that it had stored; was its store replaced?")
+                raise DataLoss(
+                    "the server has lost batches that it had stored; was its store replaced?"
+                )
             self._durable_sequence = reply.durable_sequence
             for entry in self._queue:
                 if entry.sequence > self._durable_sequence:
@@ -300,7 +317,9 @@ class BatchStream:
                 self._outage = None
             self._settle()
 
-    def _receive_answer(self, quantized: pb.Quantized, replies: Iterator[pb.StreamResponse]) -> None:
+    def _receive_answer(
+        self, quantized: pb.Quantized, replies: Iterator[pb.StreamResponse]
+    ) -> None:
         heads = [quantized.values]
         if quantized.HasField("outliers"):
             heads += [quantized.outliers.indices, quantized.outliers.values]
@@ -327,7 +346,10 @@ class BatchStream:
         while turn := self._next_turn(attempt):
             entries, trailer = turn
             batches = [entry.batch for entry in entries]
-            pack = [numbered(b.head if b else b"", e.sequence) for e, b in zip(entries, batches, strict=True)]
+            pack = [
+                numbered(b.head if b else b"", e.sequence)
+                for e, b in zip(entries, batches, strict=True)
+            ]
             if batches and (last := batches[-1]) and last.has_chunks:
                 yield b"".join(pack)
                 pack = []
@@ -354,14 +376,17 @@ class BatchStream:
         def has_unsent() -> bool:
             return attempt.sent_sequence < self._last_sequence
 
+        def is_done() -> bool:
+            return self._stopped is not None or (self._retired and not self._queue)
+
         with self._work:
             due = self._work.wait_for(
-                lambda: has_unsent() or self._flush_wanted or attempt.over or self._stopped,
+                lambda: has_unsent() or self._flush_wanted or attempt.over or is_done(),
                 _IDLE_SECONDS,
             )
             if attempt.over:
                 return None
-            if not due or self._stopped:
+            if not due or is_done():
                 attempt.ended_by_us = True
                 return None
 
@@ -384,7 +409,9 @@ class BatchStream:
                 flush, self._flush_wanted = True, False
             if flush:
                 attempt.unflushed_bytes = 0
-            return entries, pb.StreamRequest(flush=flush, acknowledged_sequence=self._durable_sequence)
+            return entries, pb.StreamRequest(
+                flush=flush, acknowledged_sequence=self._durable_sequence
+            )
 
     # These need the lock.
 
@@ -423,6 +450,8 @@ class BatchStream:
                 self.ledger.note_refusal(entry.refusal)
             self._outage = None
         self._progress.notify_all()
+        if self._retired:
+            self._work.notify_all()
 
     def _request_flush(self) -> None:
         self._flush_wanted = True

@@ -1,8 +1,7 @@
 """The channel to the server. The only module that knows gRPC."""
 
 import contextlib
-import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -67,8 +66,11 @@ class Transport:
         arguments = list(_CHANNEL_ARGUMENTS)
         if options.address.startswith(("127.", "localhost:", "[::1]")):
             arguments.append(("grpc.enable_http_proxy", 0))
+        self._channel: Any
         if options.tls:
-            self._channel = grpc.secure_channel(options.address, _credentials(options.tls), arguments)
+            self._channel = grpc.secure_channel(
+                options.address, _credentials(options.tls), arguments
+            )
         else:
             self._channel = grpc.insecure_channel(options.address, arguments)
 
@@ -91,18 +93,20 @@ class Transport:
 
     def stream(self, method: str, requests: Iterable[bytes], reply: type[Reply]) -> Replies[Reply]:
         """Any other call: on the wire they are all alike. Another thread reads `requests`."""
-        start = self._channel.stream_stream(_path(method), response_deserializer=self._parser(reply))
+        start = self._channel.stream_stream(
+            _path(method), response_deserializer=self._parser(reply)
+        )
         return Replies(start(iter(requests), metadata=self._metadata))
 
     def close(self) -> None:
         self._channel.close()
 
-    def _parser(self, reply: type[Reply]) -> "functools.partial[Reply]":
-        return functools.partial(self._parse, reply)
+    def _parser(self, reply: type[Reply]) -> Callable[[bytes], Reply]:
+        def parse(data: bytes) -> Reply:
+            self.has_answered = True
+            return reply.FromString(data)
 
-    def _parse(self, reply: type[Reply], data: bytes) -> Reply:
-        self.has_answered = True
-        return reply.FromString(data)
+        return parse
 
 
 def _path(method: str) -> str:

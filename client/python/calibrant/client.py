@@ -74,7 +74,10 @@ class Client(Scope):
         return self
 
     def __exit__(
-        self, _: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+        self,
+        _: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
     ) -> None:
         if error is None:
             return self.close()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Unpack
 
 from calibrant import _native
-from calibrant._arrays import Tensor, View
+from calibrant._arrays import Tensor
 from calibrant._names import Blame, full_name, key_of
 from calibrant._selection import SelectionArguments, selection
 from calibrant.errors import InvalidArgument
@@ -61,11 +61,11 @@ class Collector:
         with Blame(name):
             if "step" in where:
                 raise InvalidArgument("a collector is one step; give the step to merge")
-            view, chosen = View.of(x), selection(**where)
+            chosen = selection(x, **where)
             entry = self._entries.get(key) or _declared(None, name, Settings(axis=chosen.axis))
             summary = entry.accumulator.summarize(
-                view.elements,
-                view.dtype,
+                chosen.values.elements,
+                chosen.values.dtype,
                 chosen.axis,
                 chosen.mask.elements if chosen.mask else None,
                 chosen.mask_axes,
@@ -90,7 +90,9 @@ class Collector:
     def clear(self) -> None:
         """Forgets the values, and keeps the names and their settings."""
         with self._lock:
-            self._entries = {k: _declared(None, e.name, e.settings) for k, e in self._entries.items()}
+            self._entries = {
+                k: _declared(None, e.name, e.settings) for k, e in self._entries.items()
+            }
 
     def __iter__(self) -> Iterator[str]:
         """The names, in the order in which they came."""

@@ -21,7 +21,7 @@ __all__ = ["calibrate"]
 
 _FLOATS = {"tensor(float)", "tensor(float16)", "tensor(double)"}
 
-Model = onnx.ModelProto | str | os.PathLike[str]
+Model = onnx.ModelProto | bytes | str | os.PathLike[str]
 
 
 def calibrate(
@@ -40,9 +40,9 @@ def calibrate(
     holds one batch's tensors at a time, and shapes may change from one batch to the next.
 
     Args:
-        model: A model or its file. It is not changed.
-        batches: Each maps the inputs' names to tensors, or is the only input's tensor. ONNX
-            Runtime's CalibrationDataReader will do.
+        model: A model, its bytes or its file. It is not changed.
+        batches: Each maps the inputs' names to tensors, or lists the tensors in their order, or is
+            the only input's. A DataLoader will do, and so will a CalibrationDataReader.
         include: Patterns such as "/layer1/*", or a test of the name. Default all.
         local: Summarize in this process and merge, or else send the tensors.
         **settings: For each name, as in `Scope.declare`.
@@ -79,7 +79,8 @@ def calibrate(
 
 def _feed(batch: Mapping[str, Tensor] | Tensor, required: list[str]) -> dict[str, Tensor]:
     if not isinstance(batch, Mapping):
-        batch = dict.fromkeys(required[:1], batch)
+        is_several = isinstance(batch, tuple | list) and all(hasattr(x, "shape") for x in batch)
+        batch = dict(zip(required, batch if is_several else [batch], strict=False))
     if missing := [name for name in required if name not in batch]:
         raise InvalidArgument(f"it must map each input to a tensor, and lacks {some_of(missing)}")
     # ONNX Runtime takes NumPy's arrays, of strings too, and lists.
@@ -100,11 +101,14 @@ def _session_with_outputs(
     if isinstance(model, onnx.ModelProto):
         exposed = onnx.ModelProto()
         exposed.CopyFrom(model)
+    elif isinstance(model, bytes):
+        exposed = onnx.load_from_string(model)
     else:
         # Weights in files of their own stay there, so a model may be over 2 GiB.
         exposed = onnx.load(model, load_external_data=False)
         options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", str(Path(model).absolute().parent)
+            "session.model_external_initializers_file_folder_path",
+            str(Path(model).absolute().parent),
         )
     graph = exposed.graph
     present = {"", *(output.name for output in graph.output)}

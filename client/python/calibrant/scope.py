@@ -12,7 +12,7 @@ from calibrant._connection import Connection
 from calibrant._names import Blame, checked_tag, full_name, join, some_of
 from calibrant._selection import SelectionArguments, selection
 from calibrant.collector import Collector
-from calibrant.errors import warn
+from calibrant.errors import NotFound, warn
 from calibrant.ops import Ops
 from calibrant.recipe import Recipe
 from calibrant.results import Comparison, Gradients, Quantized, Snapshot, SparseTensor, Stats
@@ -64,7 +64,9 @@ class Scope:
         name = full_name(self.path, name)
         with Blame(name):
             message = _protos.settings_message(Settings(**settings))
-            request = calibrant_pb2.DeclareRequest(name=name, settings=message, reuse=reuse)
+            request = calibrant_pb2.DeclareRequest(name=name, settings=message)
+            if reuse is not None:
+                request.reuse = reuse
         call = self._connection.call_once if reuse is False else self._connection.call
         call("Declare", request, calibrant_pb2.DeclareResponse)
 
@@ -84,8 +86,8 @@ class Scope:
         """
         name = full_name(self.path, name)
         with Blame(name):
-            batch = OutgoingBatch(name, x, step, selection(**where), settings)
-            self._connection.stream.observe(batch)
+            batch = OutgoingBatch(name, step, selection(x, **where), settings)
+            self._connection.observe(batch)
         self._connection.ledger.give_warnings()
 
     def quantize(
@@ -114,7 +116,7 @@ class Scope:
                 snapshot=checked_tag(snapshot),
                 outliers=outliers,
             )
-            batch = OutgoingBatch(name, x, step, selection(**where), settings, options)
+            batch = OutgoingBatch(name, step, selection(x, **where), settings, options)
             answer = self._connection.stream.quantize(batch)
         self._connection.ledger.give_warnings()
         stats = _protos.stats_of(answer.stats)
@@ -211,17 +213,23 @@ class Scope:
         )
 
     def delete(self, name: str, *, recursive: bool = False) -> int:
-        """Returns how many names were deleted, and raises NotFound if there was nothing.
+        """Returns how many names were deleted, and raises NotFound if there is no such name.
 
-        With `recursive` the names under `name` go too, and those scopes' snapshots and merge keys.
+        With `recursive` there need be none. The names under `name` then go too, and those scopes'
+        snapshots and merge keys.
         """
         name = self.scope(name).path if recursive else full_name(self.path, name)
         request = calibrant_pb2.DeleteRequest(name=name, recursive=recursive)
-        reply = self._connection.call_once("Delete", request, calibrant_pb2.DeleteResponse)
+        try:
+            reply = self._connection.call_once("Delete", request, calibrant_pb2.DeleteResponse)
+        except NotFound:
+            if recursive:
+                return 0
+            raise
         return reply.deleted_count
 
     def snapshot(self, tag: str) -> Snapshot:
-        """Copies the scope's state. Raises Conflict if the tag is taken, NotFound if it is empty."""
+        """Copies the scope's state. Raises Conflict for a taken tag, NotFound for no names."""
         request = scope_pb2.CreateSnapshotRequest(scope=self.path, tag=checked_tag(tag))
         reply = self._connection.call_once("CreateSnapshot", request, scope_pb2.Snapshot)
         return _protos.snapshot_of(reply)
@@ -229,7 +237,9 @@ class Scope:
     def snapshots(self) -> builtins.list[Snapshot]:
         """Oldest first."""
         request = scope_pb2.ListSnapshotsRequest(scope=self.path)
-        pages = self._connection.call_paged("ListSnapshots", request, scope_pb2.ListSnapshotsResponse)
+        pages = self._connection.call_paged(
+            "ListSnapshots", request, scope_pb2.ListSnapshotsResponse
+        )
         return [_protos.snapshot_of(snapshot) for page in pages for snapshot in page.snapshots]
 
     def delete_snapshot(self, tag: str) -> None:
@@ -240,7 +250,9 @@ class Scope:
     def restore(self, tag: str) -> int:
         """Rolls the scope back to a snapshot, and returns how many names it then holds."""
         request = scope_pb2.RestoreRequest(scope=self.path, tag=checked_tag(tag))
-        return self._connection.call_once("Restore", request, scope_pb2.RestoreResponse).tensor_count
+        return self._connection.call_once(
+            "Restore", request, scope_pb2.RestoreResponse
+        ).tensor_count
 
     def compare(self, tag: str) -> builtins.list[Comparison]:
         """Each name's drift since a snapshot."""

@@ -60,12 +60,15 @@ class Settings(Record):
         _native.check_settings(self)
 
 
-class SettingsArguments(TypedDict, total=False):
-    """The fields of Settings, as keyword arguments."""
+class TrackingArguments(TypedDict, total=False):
+    """The fields of Settings but for the recipe, as keyword arguments."""
 
     axis: int | None
     window: Window | None
     histogram: HistogramMode
     valid_range: tuple[float, float] | None
     keep_last: bool
+
+
+class SettingsArguments(TrackingArguments, total=False):
     recipe: Recipe | None

@@ -86,7 +86,8 @@ Settings SettingsOf(nb::handle settings) {
   ReadName(settings, "histogram", out.histogram);
   std::optional<std::pair<double, double>> valid;
   Read(settings, "valid_range", valid);
-  if (valid) out.valid_range = {static_cast<float>(valid->first), static_cast<float>(valid->second)};
+  if (valid)
+    out.valid_range = {static_cast<float>(valid->first), static_cast<float>(valid->second)};
   Read(settings, "keep_last", out.keep_last);
   if (const nb::object recipe = settings.attr("recipe"); !recipe.is_none())
     out.recipe = RecipeOf(recipe);

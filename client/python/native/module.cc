@@ -91,8 +91,8 @@ void DefineSummaries(nb::module_& module) {
     return data.size() == 0 ? Summary() : ValueOf(DecodeSummary(TextOf(data)));
   });
   nb::class_<Accumulator>(module, "Accumulator")
-      .def("__init__",
-           [](Accumulator* self, nb::handle settings) { new (self) Accumulator(SettingsOf(settings)); })
+      .def("__init__", [](Accumulator* self,
+                          nb::handle settings) { new (self) Accumulator(SettingsOf(settings)); })
       .def("summarize", Summarize, nb::arg("elements"), nb::arg("dtype"), nb::arg("axis").none(),
            nb::arg("mask").none(), nb::arg("mask_axes"), nb::arg("lengths"), nb::arg("last_valid"))
       .def("add", [](Accumulator& self, const Summary& summary) { Check(self.Add(summary)); })

@@ -6,11 +6,12 @@ import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
-import calibrant as cb
 import ml_dtypes
 import numpy as np
 import pytest
 from conftest import assert_describes, assert_histogram
+
+import calibrant as cb
 
 MINMAX = cb.Recipe("minmax")
 RANDOM = np.random.default_rng(0)
@@ -96,8 +97,14 @@ def test_masks_and_lengths(net):
     keep = RANDOM.random(BLOCK.shape) < 0.5
     cases = {
         "whole": ({"mask": keep}, BLOCK[keep]),
-        "axes": ({"mask": keep[:, 0, :, 0] * 7, "mask_axes": (0, 2)}, BLOCK.swapaxes(1, 2)[keep[:, 0, :, 0]]),
-        "last": ({"lengths": np.array([1, 2, 3, 4, 5, 1]), "last_valid": True}, BLOCK[range(6), [0, 1, 2, 3, 4, 0]]),
+        "axes": (
+            {"mask": keep[:, 0, :, 0] * 7, "mask_axes": (0, 2)},
+            BLOCK.swapaxes(1, 2)[keep[:, 0, :, 0]],
+        ),
+        "last": (
+            {"lengths": np.array([1, 2, 3, 4, 5, 1]), "last_valid": True},
+            BLOCK[range(6), [0, 1, 2, 3, 4, 0]],
+        ),
     }
     collector = cb.Collector()
     for name, (where, _) in cases.items():
@@ -197,6 +204,7 @@ def test_snapshots_exports_and_deletes(client, net):
     assert net.delete("idle") == 1
     assert client.delete(net.path, recursive=True) == 1
     assert net.list() == net.snapshots() == []
+    assert client.delete(net.path, recursive=True) == 0
 
 
 def test_lists_are_whole_and_threads_share_a_client(net):
@@ -240,6 +248,7 @@ def test_a_refusal_raises_at_flush_once_and_the_rest_counts(net):
         ({"x": [1], "step": 1 << 70}, "range"),
         ({"x": [1], "mask": ["yes"]}, "its mask: dtype"),
         ({"x": [[1]], "lengths": [0.5]}, "lengths must be a vector of integers"),
+        ({"x": [[1]], "lengths": []}, "lengths is empty"),
         ({"x": [1], "maks": [1]}, "maks"),
     ],
 )
@@ -279,7 +288,8 @@ def test_reprs_are_short_and_hide_the_token(net):
     assert repr(cb.Settings(axis=1, window=cb.last(8))) == "Settings(axis=1, window=last(8))"
     q = net.quantize("x", np.float32([[0, 255]]), MINMAX)
     assert repr(q) == (
-        "Quantized(values=<float32 [1, 2]>, range=Range(min=0.0, max=255.0, scale=1.0, zero_point=0))"
+        "Quantized(values=<float32 [1, 2]>, "
+        "range=Range(min=0.0, max=255.0, scale=1.0, zero_point=0))"
     )
     assert repr(q.stats).startswith(f"Stats(name='{net.path}/x', count=2, mean=127.5, std=127.5,")
     assert repr(cb.Client("127.0.0.1:1", token="secret")) == "Client('127.0.0.1:1')"
@@ -293,7 +303,9 @@ def test_scopes_and_results_can_be_pickled_and_copied(net):
         assert twin.get("x").count == BLOCK.size
 
 
-def test_the_address_comes_from_the_environment_and_a_closed_client_says_so(shared_server, monkeypatch):
+def test_the_address_comes_from_the_environment_and_a_closed_client_says_so(
+    shared_server, monkeypatch
+):
     monkeypatch.setenv("CALIBRANT_ADDRESS", shared_server.grpc)
     with cb.Client() as client:
         assert client.scope("nothing").list() == []

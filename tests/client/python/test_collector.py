@@ -4,10 +4,11 @@ import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
-import calibrant as cb
 import numpy as np
 import pytest
 from conftest import assert_describes, assert_histogram
+
+import calibrant as cb
 
 
 def collector_of(name, x, **settings):
@@ -44,6 +45,16 @@ def test_a_key_counts_once_in_its_scope_until_that_is_deleted(client, net):
     assert net.get("x").count == 1
     client.delete(net.path, recursive=True)
     assert net.merge(collector, key="k")
+
+
+def test_keys_roll_back_with_their_data(net):
+    collector = collector_of("x", [1.0])
+    net.merge(collector, key="before")
+    net.snapshot("v1")
+    net.merge(collector, key="after")
+    net.restore("v1")
+    assert [net.merge(collector, key=key) for key in ("before", "after")] == [False, True]
+    assert net.get("x").count == 2
 
 
 def test_a_merge_need_not_repeat_the_window_and_is_one_step(net):

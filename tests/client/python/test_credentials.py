@@ -3,16 +3,19 @@
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import calibrant as cb
 import grpc
 import pytest
+
+import calibrant as cb
 from calibrant.v1 import scope_pb2
 
 
 @pytest.fixture
 def guarded(tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
+    request = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
+    )
     files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert]
     subprocess.run([*request.split(), *files], check=True, capture_output=True)
     labels = {}

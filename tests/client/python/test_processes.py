@@ -66,6 +66,29 @@ def test_workers_forked_before_connecting_all_count_without_a_flush(run, net):
     assert net.get("x").count == 2
 
 
+def test_a_pool_that_kills_its_workers_loses_nothing(run, net):
+    run("""
+        def work(value):
+            net.observe("x", [value])
+
+        with fork.Pool(2) as pool:
+            pool.map(work, range(8))
+    """)
+    assert net.get("x").count == 8
+
+
+def test_clients_that_nobody_holds_finish_and_leave_no_threads(run, net):
+    run("""
+        import pickle, threading
+        for _ in range(20):
+            pickle.loads(pickle.dumps(net)).observe("x", [1.0])
+        for thread in threading.enumerate():
+            if thread.name == "calibrant":
+                thread.join()
+    """)
+    assert net.get("x").count == 20
+
+
 def test_forked_workers_can_return_collectors(run, net):
     run("""
         def work(value):

@@ -6,9 +6,10 @@ import signal
 import subprocess
 import threading
 
-import calibrant as cb
 import numpy as np
 import pytest
+
+import calibrant as cb
 from calibrant._arrays import View
 
 WHOLE_NUMBERS = cb.Recipe("fixed", min=0, max=255)
@@ -125,6 +126,15 @@ def test_many_refusals_around_a_doubtful_commit(faulty):
         with pytest.raises(cb.InvalidArgument, match="1200 batches"):
             client.flush()
     assert faulty.histogram() == {1: 1}
+
+
+def test_a_tensor_larger_than_the_queue_may_be_overwritten_after_quantize(faulty):
+    with cb.Client(faulty.address, resend_buffer_bytes=1 << 16) as client:
+        faulty.ask("lose 2")
+        x = np.ones(1 << 18, np.float32)
+        client.quantize("x", x)
+        x[:] = 7
+    assert faulty.histogram() == {1: x.size}
 
 
 def test_a_lost_server_times_out_and_copied_batches_wait(faulty):

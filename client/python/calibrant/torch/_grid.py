@@ -37,7 +37,7 @@ class _StraightThrough(torch.autograd.Function):
             levels = clamped.to(_FP8[rule]).float()
         else:
             levels = clamped + 0.0  # An integer has no -0.
-        y = levels * scale
+        y: torch.Tensor = levels * scale
         if x.element_size() < 4:  # A level may lie past the type's largest number.
             y = y.clamp(torch.finfo(x.dtype).min, torch.finfo(x.dtype).max)
         return y.to(x.dtype)

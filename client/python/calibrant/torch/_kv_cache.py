@@ -38,7 +38,9 @@ def watching(
     """
 
     def watched(update: Callable[..., Any]) -> Callable[..., Any]:
-        def spy(key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        def spy(
+            key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any
+        ) -> Any:
             take(key_states, value_states)
             return update(key_states, value_states, *args, **kwargs)
 

@@ -1,5 +1,7 @@
 """A model's modules as its author named them, and what state a forward pass is in."""
 
+import contextlib
+import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -36,6 +38,37 @@ def places(model: nn.Module) -> Iterator[Place]:
             yield from walk(inner, child)
 
     return walk("", model)
+
+
+def is_callable(module: nn.Module) -> bool:
+    """A ModuleList or a ModuleDict is not."""
+    return type(module).forward is not nn.Module.forward
+
+
+class _Eagerness:
+    """Turns torch.compile off while it has a user. Its users may leave in any order."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._stance = contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if self._users == 0:
+                self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if self._users == 0:
+                    self._stance.close()
+
+
+running_eagerly = _Eagerness()
 
 
 def is_recomputing() -> bool:

@@ -14,7 +14,7 @@ from calibrant.collector import Collector
 from calibrant.errors import InvalidArgument
 from calibrant.recipe import Recipe, checked_recipe
 from calibrant.scope import Scope
-from calibrant.settings import Settings, SettingsArguments
+from calibrant.settings import Settings, TrackingArguments
 from calibrant.torch import _grid
 from calibrant.torch._modules import is_recomputing
 
@@ -43,17 +43,16 @@ class FakeQuantize(nn.Module):
         scope: Scope,
         name: str,
         recipe: Recipe | None = None,
-        **settings: Unpack[SettingsArguments],  # type: ignore[misc]
+        **settings: Unpack[TrackingArguments],
     ) -> None:
         super().__init__()
         self.scope, self.name = scope, name
         self.full_name = full_name(scope.path, name)
         with Blame(self.full_name):
             self.recipe = checked_recipe(recipe) or Recipe()
-            self.settings = Settings(**{**settings, "recipe": self.recipe})
+            self.settings = Settings(recipe=self.recipe, **settings)
         self.observing = True
-        self.collector = Collector()
-        self.collector.declare(name, **vars(self.settings))
+        self.collector = self._new_collector()
         self.register_buffer("min", torch.empty(0, dtype=torch.float32))
         self.register_buffer("max", torch.empty(0, dtype=torch.float32))
         self.register_buffer("grid", torch.empty(4, 0, dtype=torch.float32), persistent=False)
@@ -84,19 +83,33 @@ class FakeQuantize(nn.Module):
             torch.as_tensor(end, dtype=torch.float32).to(device, copy=True).reshape(-1)
             for end in (min, max)
         )
-        grids = _native.grids(self.recipe, list(zip(self.min.tolist(), self.max.tolist(), strict=True)))
-        self.grid = torch.tensor(grids, dtype=torch.float32, device=device).view(-1, 4).T.contiguous()
+        grids = _native.grids(
+            self.recipe, list(zip(self.min.tolist(), self.max.tolist(), strict=True))
+        )
+        self.grid = (
+            torch.tensor(grids, dtype=torch.float32, device=device).view(-1, 4).T.contiguous()
+        )
 
     def extra_repr(self) -> str:
         return f"{self.full_name!r}, {self.recipe}"
 
-    @torch.compiler.disable
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts without the values that wait for `sync`, or they would count twice."""
+        state = super().__getstate__()  # type: ignore[no-untyped-call]
+        return {**state, "collector": self._new_collector()}
+
+    def _new_collector(self) -> Collector:
+        collector = Collector()
+        collector.declare(self.name, **vars(self.settings))
+        return collector
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _observe(self, x: torch.Tensor, mask: Tensor | None) -> None:
         if not is_recomputing():
             self.collector.observe(self.name, x, mask=mask)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        """Follows the model to another device, but not to another type: `half()` would move the grid."""
+        """Follows the model to a device, but not to a type: `half()` would move the levels."""
         device = fn(self.min).device
         self.min, self.max, self.grid = (
             torch.empty_like(x, device=device) if x.is_meta else x.to(device)

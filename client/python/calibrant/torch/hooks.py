@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 import torch
@@ -19,7 +19,7 @@ from calibrant.scope import Scope
 from calibrant.settings import SettingsArguments
 from calibrant.torch import _kv_cache
 from calibrant.torch._choice import Capture, Include, choose
-from calibrant.torch._modules import Place, is_recomputing, places
+from calibrant.torch._modules import Place, is_callable, is_recomputing, places, running_eagerly
 
 
 def attach(
@@ -57,7 +57,9 @@ def attach(
         raise InvalidArgument(f"every must be 1 or more, not {every!r}")
     everywhere = list(places(model))
     chosen = choose(everywhere, include, capture)
-    return Attachment(everywhere, chosen, Sink(scope, local, settings), capture, every, pool_calls, eager)
+    return Attachment(
+        everywhere, chosen, Sink(scope, local, settings), capture, every, pool_calls, eager
+    )
 
 
 def _flatten(value: Any) -> Iterator[Any]:
@@ -68,6 +70,17 @@ def _flatten(value: Any) -> Iterator[Any]:
             yield from _flatten(item)
     else:
         yield value
+
+
+def _hook(method: Callable[..., None], module: nn.Module) -> Any:
+    """A function and not a method, which copy.deepcopy(model) would try to copy."""
+
+    def hook(caller: nn.Module, *arguments: Any) -> None:
+        # DataParallel's replicas stand for the module, and other copies do not.
+        if caller is module or getattr(caller, "_is_replica", False):
+            method(module, *arguments)
+
+    return torch.compiler.disable(hook)
 
 
 class _Pass(threading.local):
@@ -99,6 +112,10 @@ class Attachment:
         self._chosen, self._sink, self._capture = chosen, sink, capture
         self._every, self._pool_calls = every, pool_calls
         self._pass = _Pass()
+        # Modules whose calls can be told apart only if the model itself is called.
+        model = next(place.module for place in everywhere if not place.is_wrapper)
+        counts_calls = is_callable(model) and (every > 1 or not pool_calls)
+        self._inner = set(chosen) - {model} if counts_calls else set()
         self._mask: tuple[torch.Tensor, Sequence[int] | None] | None = None
 
         self._lock = threading.Lock()  # Guards the sink, and the next three.
@@ -112,12 +129,10 @@ class Attachment:
 
         self._undo: contextlib.ExitStack | None = contextlib.ExitStack()
         if eager:
-            self._undo.enter_context(torch.compiler.set_stance("force_eager"))
-        # Functions and not methods, which copy.deepcopy(model) would try to copy.
-        before = torch.compiler.disable(lambda *arguments: self._before(*arguments))
-        after = torch.compiler.disable(lambda *arguments: self._after(*arguments))
+            self._undo.enter_context(running_eagerly())
         for _, module, is_wrapper in everywhere:
             if not is_wrapper and any(inner in chosen for inner in module.modules()):
+                before, after = (_hook(method, module) for method in (self._before, self._after))
                 self._undo.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
                 self._undo.enter_context(module.register_forward_hook(after, always_call=True))
 
@@ -155,8 +170,15 @@ class Attachment:
         self.flush()
         if unfired := self.unfired:
             warn(f"these hooks never had a floating-point tensor: {some_of(unfired)}")
+        if strays := [
+            self._chosen[module] for module in self._pass_counts if module in self._inner
+        ]:
+            warn(
+                "these ran outside a call of the model, so each call counted as a forward pass; "
+                f"call model(x), and not model.forward(x): {some_of(strays)}"
+            )
         if self._unmasked:
-            warn(f"the mask did not fit these, so all their values count: {some_of([*self._unmasked])}")
+            warn(f"the mask did not fit these, so they count whole: {some_of([*self._unmasked])}")
 
     def __enter__(self) -> Self:
         return self
@@ -194,7 +216,7 @@ class Attachment:
         name = self._name_of_call(module) if now.is_observed else None
         undo = contextlib.ExitStack() if name and self._capture == "kv_cache" else None
         now.stack.append((module, name, undo))
-        if undo is not None:
+        if name and undo is not None:
             take = functools.partial(self._observe_cache, module, name)
             undo.enter_context(_kv_cache.watching([*args, *kwargs.values()], take))
         elif name and self._capture == "input":  # Now, before an in-place layer overwrites it.
@@ -222,14 +244,19 @@ class Attachment:
             if isinstance(x, torch.Tensor) and x.is_floating_point():
                 self._observe(module, f"{name}:{index}" if index else name, x)
 
-    def _observe_cache(self, module: nn.Module, name: str, keys: torch.Tensor, values: torch.Tensor) -> None:
+    def _observe_cache(
+        self, module: nn.Module, name: str, keys: torch.Tensor, values: torch.Tensor
+    ) -> None:
         self._observe(module, f"{name}.k", keys)
         self._observe(module, f"{name}.v", values)
 
     def _observe(self, module: nn.Module, name: str, x: torch.Tensor) -> None:
         with self._lock:
             self._fired.add(module)
-            self._sink.observe(name, x, self.step, **self._selection(name, x))
+            if x.is_nested:  # How TransformerEncoder leaves its padding out.
+                self._sink.observe(name, torch.cat(x.unbind())[None], self.step)
+            else:
+                self._sink.observe(name, x, self.step, **self._selection(name, x))
 
     def _selection(self, name: str, x: torch.Tensor) -> SelectionArguments:
         if self._mask is None:

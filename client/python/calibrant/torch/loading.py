@@ -46,7 +46,9 @@ def load(
     found = [(path, module) for path, module, _ in places(model) if _is_quantizer(module)]
     if not found:
         raise InvalidArgument("the model has no FakeQuantize to load ranges into")
-    changes = [_for_ours(m, scope, recipe, snapshot) for _, m in found if isinstance(m, FakeQuantize)]
+    changes = [
+        _for_ours(m, scope, recipe, snapshot) for _, m in found if isinstance(m, FakeQuantize)
+    ]
     if theirs := {path: m for path, m in found if not isinstance(m, FakeQuantize)}:
         changes += _for_pytorchs(theirs, _Export.of(scope, recipe, snapshot, rename))
     for change in changes:
@@ -62,7 +64,9 @@ def _is_quantizer(module: nn.Module) -> bool:
 
 def _describe(recipe: Recipe) -> str:
     """All that decides which levels a range has."""
-    words = [recipe.format] if recipe.format != "int" else [f"{recipe.bits} bits", recipe.convention]
+    words = (
+        [recipe.format] if recipe.format != "int" else [f"{recipe.bits} bits", recipe.convention]
+    )
     words += [flag for flag in ("symmetric", "narrow_range") if getattr(recipe, flag)]
     return ", ".join([*words, *["per channel"] * recipe.is_per_channel])
 
@@ -75,7 +79,9 @@ def _for_ours(
             raise InvalidArgument("a cb.torch.FakeQuantize loads from a scope, or its state dict")
         recipe = recipe or quantizer.recipe
         if _describe(recipe) != _describe(quantizer.recipe):
-            raise Conflict(f"it has {_describe(quantizer.recipe)}, and the recipe {_describe(recipe)}")
+            raise Conflict(
+                f"it has {_describe(quantizer.recipe)}, and the recipe {_describe(recipe)}"
+            )
         stats = scope.get(quantizer.name, recipe, snapshot=snapshot)
         if stats.range is None:
             raise NoData(f"tensor {stats.name} has no data")
@@ -105,7 +111,9 @@ class _Export:
     ) -> "_Export":
         if isinstance(source, Scope):
             # Tensors without a quantizer do not matter, and a quantizer without one is reported.
-            data, _ = _export.export(source._connection, source.path, "pytorch", recipe, snapshot, {}, "skip")
+            data, _ = _export.export(
+                source._connection, source.path, "pytorch", recipe, snapshot, {}, "skip"
+            )
             return cls(data, rename or {})
         if recipe or snapshot:
             raise InvalidArgument("an export has its recipe and its snapshot already")
@@ -123,19 +131,25 @@ class _Export:
 
 def _for_pytorchs(quantizers: dict[str, Any], export: _Export) -> list[_Change]:
     def name_for(path: str) -> str | None:
-        return export.names.get(path) or export.names.get(path.removesuffix(".activation_post_process"))
+        return export.names.get(path) or export.names.get(
+            path.removesuffix(".activation_post_process")
+        )
 
     if unmatched := [path for path in quantizers if name_for(path) is None]:
         raise NotFound(
-            f"there is no range for the quantizers {some_of(unmatched)}: each needs a tensor of its "
-            "name that has data, and a recipe that PyTorch can express"
+            f"there is no range for the quantizers {some_of(unmatched)}: each needs a tensor of "
+            "its name that has data, and a recipe that PyTorch can express"
         )
     changes: list[_Change] = []
     for path, quantizer in quantizers.items():
         name = name_for(path) or path
         with Blame(path, "quantizer"):
-            zero_point = _zero_point(quantizer, export.recipe(name), export.state(name, "zero_point"))
+            zero_point = _zero_point(
+                quantizer, export.recipe(name), export.state(name, "zero_point")
+            )
         state = {key: export.state(name, key) for key in _KEYS} | {"zero_point": zero_point}
+        if getattr(quantizer, "is_symmetric_quant", False):
+            state |= _extremes_for_fused(quantizer, state["scale"])
         changes.append(functools.partial(_set_buffers, quantizer, state))
     return changes
 
@@ -165,6 +179,19 @@ def _zero_point(quantizer: Any, recipe: Recipe, exported: torch.Tensor) -> torch
     lowest: int = recipe.narrow_range - 2 ** (recipe.bits - 1) if recipe.symmetric else 0
     shift: int = observer.quant_min - lowest
     return exported + shift
+
+
+def _extremes_for_fused(quantizer: Any, scale: torch.Tensor) -> dict[str, torch.Tensor]:
+    """The fused quantizer finds its scale anew in each pass, by a symmetric rule of its own."""
+    observer = quantizer.activation_post_process
+    steps = observer.quant_max - observer.quant_min
+    above = steps // 2
+    unit = scale.double() * steps / (2 * above + 1)
+    unit = unit if quantizer.is_per_channel else unit[0]
+    return {
+        "activation_post_process.min_val": -(above + 1) * unit,
+        "activation_post_process.max_val": above * unit,
+    }
 
 
 def _set_buffers(quantizer: nn.Module, state: dict[str, torch.Tensor]) -> None:

@@ -63,7 +63,9 @@ def sync(
         if not quantizers:
             raise InvalidArgument("the model has no cb.torch.FakeQuantize to sync")
         if step is None and ranks > 1 and any(q.settings.window for q in quantizers):
-            raise InvalidArgument("sync needs a step, or each rank's data would be a step of its own")
+            raise InvalidArgument(
+                "sync needs a step, or each rank's data would be a step of its own"
+            )
         for path, scope in scopes.items():
             _merge(scope, [q for q in quantizers if q.scope.path == path], step)
         return [_want_of(quantizer) for quantizer in quantizers]

@@ -1,0 +1,37 @@
+"""A server of a benchmark's own, on loopback and an empty store."""
+
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Self
+
+BUILD = Path(__file__).parents[1] / "build"
+
+
+def peak_bytes(process: int | str = "self") -> int:
+    """The most memory that a process has had resident."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) << 10
+
+
+class Server:
+    def __init__(self) -> None:
+        # Beside the build, since /tmp may be memory, where durability is free.
+        self._store = tempfile.TemporaryDirectory(dir=BUILD)
+        flags = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--log-level", "warn"]
+        command = [str(BUILD / "bin/calibrant-server"), *flags, f"--store={self._store.name}/db"]
+        self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        assert self._process.stdout
+        self.address: str = re.findall(r"grpc=(\S+)", self._process.stdout.readline())[0]
+
+    def peak_bytes(self) -> int:
+        return peak_bytes(self._process.pid)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._process.terminate()
+        self._process.communicate()
+        self._store.cleanup()

@@ -1,0 +1,161 @@
+"""The examples, as their docstrings say to run them. They download their models."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import ROOT
+
+import calibrant as cb
+
+EXAMPLES = ROOT / "examples/python"
+
+
+@pytest.fixture
+def run(server):
+    def run(*arguments, **variables):
+        variables |= {"CALIBRANT_ADDRESS": server.grpc, "GLOO_SOCKET_IFNAME": "lo"}
+        command = [sys.executable, *arguments]
+        result = subprocess.run(
+            command, env=os.environ | variables, capture_output=True, text=True, timeout=900
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run
+
+
+@pytest.fixture
+def fleet(server):
+    with cb.Client(server.grpc) as client:
+        yield client
+
+
+def counts_and_ranges(scope, recipe):
+    return {s.name.removeprefix(scope.path): (s.count, s.range) for s in scope.list(recipe)}
+
+
+def test_resnet18_in_int8_stays_close_to_float(run):
+    output = run(EXAMPLES / "resnet18_onnx.py")
+    assert float(re.search(r"SQNR ([\d.]+) dB", output)[1]) > 27
+    assert Path("resnet18.int8.onnx").stat().st_size < Path("resnet18.onnx").stat().st_size / 3
+
+
+def test_gpt2_keeps_its_perplexity_and_padding_does_not_count(run, fleet, monkeypatch):
+    output = run(EXAMPLES / "gpt2_activations.py")
+    perplexity = {title: float(p) for title, p in re.findall(r"(.*?) +perplexity ([\d.]+)", output)}
+    for title in ("int8 mse", "fp8 minmax"):
+        assert perplexity[title] != perplexity["float32"]
+        assert perplexity[title] < 1.1 * perplexity["float32"]
+
+    monkeypatch.syspath_prepend(EXAMPLES)
+    from gpt2_activations import padded_batches
+
+    masks = torch.cat(
+        [batch["attention_mask"].ravel() for batch in padded_batches("calibration", 64)]
+    )
+    assert not masks.all()
+    assert fleet.get("examples/gpt2/transformer.h.0.attn.c_attn").count == masks.sum() * 768
+
+
+# Runs the example, and saves what each quantizer was given and held afterwards, for each step.
+RECORDER = """
+import os, runpy, sys, torch, calibrant as cb
+sys.path.insert(0, os.path.dirname(sys.argv[1]))
+inputs, steps, sync = {}, [], cb.torch.sync
+
+def record(module, args):
+    if isinstance(module, cb.torch.FakeQuantize):
+        inputs[module] = args[0].detach().clone()
+
+def recording_sync(model, step):
+    sync(model, step)
+    steps.append({q.name: (x, q.min.item(), q.max.item()) for q, x in inputs.items()})
+
+torch.nn.modules.module.register_module_forward_pre_hook(record)
+cb.torch.sync = recording_sync
+runpy.run_path(sys.argv[1], run_name="__main__")
+torch.save(steps, f"rank{os.environ['RANK']}.pt")
+"""
+
+TORCHRUN = [
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node",
+    "2",
+    "--rdzv-backend",
+    "c10d",
+    "--rdzv-endpoint",
+    "127.0.0.1:0",
+    "--local-addr",
+    "127.0.0.1",
+]
+
+
+def test_two_ranks_hold_the_ranges_that_one_process_finds(run, fleet):
+    Path("recorder.py").write_text(RECORDER)
+    run(*TORCHRUN, "recorder.py", EXAMPLES / "train_two_ranks.py")
+
+    alone, recipe = fleet.scope("alone"), cb.Recipe("mse", bits=4, convention="pytorch")
+    ranks = [torch.load(f"rank{rank}.pt") for rank in range(2)]
+    assert (len(ranks[0]), len(ranks[0][0])) == (12, 17)
+    for step, (first, second) in enumerate(zip(*ranks, strict=True)):
+        for name in first:
+            (x, *ends), (y, *other_ends) = first[name], second[name]
+            assert not x.equal(y)
+            alone.observe(
+                name, torch.cat([x, y]), step=step, settings=cb.Settings(window=cb.last(4))
+            )
+            expected = alone.get(name, recipe).range
+            assert ends == other_ends == [expected.min, expected.max]
+    assert counts_and_ranges(fleet.scope("examples/qat"), recipe) == counts_and_ranges(
+        alone, recipe
+    )
+
+
+def test_an_error_on_one_rank_is_raised_on_both(run):
+    Path("program.py").write_text("""if True:
+        import os, torch, torch.distributed as dist, calibrant as cb
+        dist.init_process_group("gloo")
+        quantizer = cb.torch.FakeQuantize(cb.Client(), "x", axis=0)
+        quantizer(torch.ones(2 + dist.get_rank()))
+        try:
+            cb.torch.sync(quantizer, 0)
+        except cb.InvalidArgument as error:
+            os.write(1, f"{error}\\n".encode())
+        dist.destroy_process_group()
+    """)
+    first, second = run(*TORCHRUN, "program.py").splitlines()
+    assert first == second
+    assert "tensor x: the summary has" in first
+
+
+def test_a_retried_ray_task_counts_as_one_process_does(run, fleet, tmp_path):
+    # Ray keeps to loopback, reports nothing, and with this file asks no cloud where it runs.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    quiet = {
+        "HOME": str(tmp_path),
+        "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
+        "RAY_ADDRESS": "local",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+    alone = f"""if True:
+        import sys; sys.path.insert(0, {str(EXAMPLES)!r})
+        import calibrant as cb, ray_pipeline as example
+        with cb.Client() as client:
+            for partition in range(example.PARTITIONS):
+                for name, x in example.features(partition).items():
+                    client.observe(f"alone/{{name}}", x)
+    """
+    run("-c", alone, OMP_NUM_THREADS="1")
+    output = run(EXAMPLES / "ray_pipeline.py", OMP_NUM_THREADS="1", **quiet)
+
+    assert re.findall(r"partition (\d): merged before", output) == ["2"]
+    expected = counts_and_ranges(fleet.scope("alone"), cb.Recipe("mse"))
+    assert len(expected) == 5
+    assert counts_and_ranges(fleet.scope("examples/ray"), cb.Recipe("mse")) == expected
