@@ -143,7 +143,7 @@ def test_load_holds_in_a_fused_quantizer(net, narrow):
     cb.torch.load(model, net, cb.Recipe("minmax", symmetric=True, narrow_range=narrow))
     model(X * 100)
     assert model[0].scale.item() == pytest.approx(
-        X.abs().max() / (127 if narrow else 127.5), rel=3e-7
+        X.abs().max().item() / (127 if narrow else 127.5), rel=3e-7
     )
     assert model[0].zero_point == 0
 
