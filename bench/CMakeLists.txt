@@ -6,3 +6,17 @@ target_link_libraries(kernels_bench PRIVATE calibrant_kernels benchmark::benchma
 
 add_executable(ranges_bench ranges_bench.cc)
 target_link_libraries(ranges_bench PRIVATE calibrant_kernels benchmark::benchmark)
+
+add_executable(idle_server idle_server.cc)
+target_link_libraries(idle_server PRIVATE fmt::fmt PkgConfig::grpcpp Threads::Threads)
+
+add_executable(wire_bench wire_bench.cc)
+target_link_libraries(wire_bench PRIVATE calibrant_client calibrant_common PkgConfig::grpcpp)
+
+add_executable(load load.cc)
+target_link_libraries(load PRIVATE calibrant_client)
+
+if(TARGET calibrant_launch)
+  add_executable(cuda_bench cuda_bench.cc)
+  target_link_libraries(cuda_bench PRIVATE calibrant_kernels calibrant_launch)
+endif()

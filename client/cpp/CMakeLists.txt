@@ -1,5 +1,6 @@
 add_library(calibrant_client
   batch_stream.cc
+  block_pool.cc
   client.cc
   collector.cc
   connection.cc

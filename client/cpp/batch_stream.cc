@@ -4,6 +4,7 @@
 #include <random>
 #include <utility>
 
+#include "client/cpp/open_stream.h"
 #include "common/grpc.h"
 #include "common/name.h"
 #include "common/protos.h"
@@ -25,8 +26,13 @@ constexpr std::chrono::seconds kWorkingTime(2);
 
 constexpr size_t kRefusalsShown = 10;
 
-// Batches up to this size share messages, which is worth copying them for.
-constexpr int64_t kPackableBytes = 32 << 10;
+// Spare blocks are freed once nothing has been sent for this long.
+constexpr std::chrono::seconds kTrimTime(10);
+
+bool Write(grpc::ClientReaderWriter<grpc::ByteBuffer, v1::StreamResponse>& call,
+           std::span<const grpc::Slice> parts) {
+  return call.Write(grpc::ByteBuffer(parts.data(), parts.size()));
+}
 
 absl::Status Closed() { return absl::CancelledError("the client is closed"); }
 
@@ -60,8 +66,9 @@ class BatchStream::CancellableContext : public grpc::ClientContext {
   BatchStream& stream_;
 };
 
-BatchStream::BatchStream(v1::Calibrant::Stub& stub, const ClientOptions& options)
-    : stub_(stub), options_(options) {
+BatchStream::BatchStream(grpc::Channel& channel, v1::Calibrant::Stub& stub,
+                         const ClientOptions& options)
+    : channel_(channel), stub_(stub), options_(options) {
   StartNewWriter();
   sender_ = std::thread(&BatchStream::Run, this);
 }
@@ -139,7 +146,7 @@ absl::StatusOr<Quantized> BatchStream::Submit(OutgoingBatch batch, TensorSink ou
     RETURN_IF_ERROR(Await(lock, has_room));
     buffered_bytes_ += bytes;
     lock.unlock();
-    const absl::Status status = entry->batch.Copy();
+    const absl::Status status = entry->batch.Copy(pool_);
     lock.lock();
     if (!status.ok()) {
       buffered_bytes_ -= bytes;
@@ -149,7 +156,6 @@ absl::StatusOr<Quantized> BatchStream::Submit(OutgoingBatch batch, TensorSink ou
   }
   RETURN_IF_ERROR(closing_ ? Closed() : stopped_);
   entry->sequence = ++last_sequence_;
-  entry->batch.set_sequence(entry->sequence);
   queue_.push_back(entry);
   work_.notify_one();
   if (copied && !entry->wants_answer) return Quantized();
@@ -251,7 +257,8 @@ absl::Status BatchStream::Resume() {
 
 absl::Status BatchStream::Stream() {
   CancellableContext context(*this);
-  const std::unique_ptr<Call> call = stub_.Observe(&context);
+  const std::unique_ptr<Call> call = OpenStream<grpc::ByteBuffer, v1::StreamResponse>(
+      channel_, "/calibrant.v1.Calibrant/Observe", context);
   absl::Status read_status;
   std::thread reader([&] {
     read_status = ReadAll(*call);
@@ -269,15 +276,17 @@ absl::Status BatchStream::Stream() {
 
 // Returns OK when the stream has ended, and an error if it has to be cut.
 absl::Status BatchStream::SendAll(Call& call) {
-  v1::StreamRequest pack;
-  *pack.mutable_writer() = writer_;
-  if (!call.Write(pack)) return absl::OkStatus();
+  v1::StreamRequest fields;  // Of a message, beside its batches.
+  *fields.mutable_writer() = writer_;
+  if (!Write(call, {{grpc::Slice(fields.SerializeAsString())}})) return absl::OkStatus();
   int64_t unflushed_bytes = 0;
   for (Lock lock(mu_); true; lock.lock()) {
-    pack.Clear();
-    const bool idle = !work_.wait_for(lock, kIdleTime, [&] {
+    fields.Clear();
+    const auto due = [&] {
       return sent_sequence_ < last_sequence_ || flush_wanted_ || stream_broken_ || !stopped_.ok();
-    });
+    };
+    if (!work_.wait_for(lock, kTrimTime, due)) pool_.Trim();
+    const bool idle = !work_.wait_for(lock, kIdleTime, due);
     if (idle || !stopped_.ok()) {
       lock.unlock();
       call.WritesDone();
@@ -290,58 +299,57 @@ absl::Status BatchStream::SendAll(Call& call) {
     if ((sent_sequence_ == last_sequence_ && std::exchange(flush_wanted_, false)) ||
         unflushed_bytes > options_.resend_buffer_bytes / 4) {
       unflushed_bytes = 0;
-      pack.set_flush(true);
+      fields.set_flush(true);
     }
-    pack.set_acknowledged_sequence(durable_sequence_);
+    fields.set_acknowledged_sequence(durable_sequence_);
     lock.unlock();
-    ASSIGN_OR_RETURN(const bool open, Send(call, entries, pack));
+    ASSIGN_OR_RETURN(const bool open, Send(call, entries, fields));
     if (!open) return absl::OkStatus();
   }
 }
 
-// The next large batch, or as many small ones as fill a chunk.
+// As many batches as fill a message, of which only the last may have chunks.
 std::vector<BatchStream::EntryPtr> BatchStream::TakeUnsent() {
   std::vector<EntryPtr> entries;
   sent_sequence_ = std::max(sent_sequence_, last_sequence_ - std::ssize(queue_));
   for (int64_t bytes = 0; sent_sequence_ < last_sequence_ && bytes < kChunkBytes;) {
-    const EntryPtr entry = Find(sent_sequence_ + 1);
-    const bool large = entry->batch.bytes() > kPackableBytes;
-    if (large && !entries.empty()) break;
+    EntryPtr entry = Find(sent_sequence_ + 1);
+    if (entry->batch.head().size() > kChunkBytes && !entries.empty()) break;
     ++sent_sequence_;
     if (IsSettled(*entry)) continue;
-    entries.push_back(entry);
-    bytes += large ? kChunkBytes : entry->batch.bytes();
+    bytes += entry->batch.chunk_count() > 0 ? kChunkBytes : entry->batch.bytes();
+    entries.push_back(std::move(entry));
   }
   ever_sent_sequence_ = std::max(ever_sent_sequence_, sent_sequence_);
   return entries;
 }
 
-// Returns whether the stream is still open. `pack` follows a large batch, and
-// carries small ones.
+// Returns whether the stream is still open.
 absl::StatusOr<bool> BatchStream::Send(Call& call, const std::vector<EntryPtr>& entries,
-                                       v1::StreamRequest& pack) {
+                                       const v1::StreamRequest& trailer) {
+  std::vector<grpc::Slice> parts;
   for (const EntryPtr& entry : entries) {
-    for (int64_t i = 0; i < entry->batch.message_count(); ++i) {
-      Lock caller_lock(entry->caller_mu);
-      if (entry->withdrawn) {
-        if (i > 0) return absl::CancelledError();
-        pack.add_batches()->set_sequence(entry->sequence);
-        break;
-      }
-      const absl::StatusOr<const v1::StreamRequest*> message = entry->batch.Message(i);
+    Lock caller_lock(entry->caller_mu);
+    const grpc::Slice head = entry->withdrawn ? grpc::Slice() : entry->batch.head();
+    const int64_t chunks = entry->withdrawn ? 0 : entry->batch.chunk_count();
+    caller_lock.unlock();
+    parts.emplace_back(BatchPrefix(entry->sequence, static_cast<int64_t>(head.size())));
+    parts.push_back(head);
+    for (int64_t i = 0; i < chunks; ++i) {
+      if (!Write(call, parts)) return false;
+      caller_lock.lock();
+      if (entry->withdrawn) return absl::CancelledError();
+      absl::StatusOr<grpc::Slice> chunk = entry->batch.Chunk(i, pool_);
       caller_lock.unlock();
-      if (!message.ok()) {
-        Withdraw(*entry, message.status());
-        return message.status();
+      if (!chunk.ok()) {
+        Withdraw(*entry, chunk.status());
+        return chunk.status();
       }
-      if (entry->batch.bytes() <= kPackableBytes) {
-        *pack.add_batches() = (*message)->batches(0);
-      } else if (!call.Write(**message)) {
-        return false;
-      }
+      parts = {*std::move(chunk)};
     }
   }
-  return (pack.batches().empty() && !pack.flush()) || call.Write(pack);
+  parts.emplace_back(trailer.SerializeAsString());
+  return Write(call, parts);
 }
 
 absl::Status BatchStream::ReadAll(Call& call) {
@@ -458,10 +466,7 @@ void BatchStream::StartNewWriter() {
   writer_.set_id(RandomId());
   writer_.set_epoch(0);
   last_sequence_ = ever_sent_sequence_ = durable_sequence_ = 0;
-  for (const EntryPtr& entry : queue_) {
-    entry->sequence = ++last_sequence_;
-    entry->batch.set_sequence(entry->sequence);
-  }
+  for (const EntryPtr& entry : queue_) entry->sequence = ++last_sequence_;
 }
 
 }  // namespace calibrant

@@ -2,6 +2,8 @@
 // reconnecting and resending.
 #pragma once
 
+#include <grpcpp/channel.h>
+
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -31,7 +33,7 @@ std::string RandomId();
 // Thread-safe.
 class BatchStream {
  public:
-  BatchStream(v1::Calibrant::Stub& stub, const ClientOptions& options);
+  BatchStream(grpc::Channel& channel, v1::Calibrant::Stub& stub, const ClientOptions& options);
 
   // Drops what is not durable.
   ~BatchStream();
@@ -53,7 +55,7 @@ class BatchStream {
 
  private:
   using Clock = std::chrono::steady_clock;
-  using Call = grpc::ClientReaderWriter<v1::StreamRequest, v1::StreamResponse>;
+  using Call = grpc::ClientReaderWriter<grpc::ByteBuffer, v1::StreamResponse>;
   using Lock = std::unique_lock<std::mutex>;
 
   struct Entry {
@@ -97,7 +99,7 @@ class BatchStream {
   absl::Status SendAll(Call& call);
   std::vector<EntryPtr> TakeUnsent();
   absl::StatusOr<bool> Send(Call& call, const std::vector<EntryPtr>& entries,
-                            v1::StreamRequest& pack);
+                            const v1::StreamRequest& trailer);
 
   // On the reading thread.
   absl::Status ReadAll(Call& call);
@@ -117,8 +119,10 @@ class BatchStream {
   // Lets Stop cancel a call for as long as it lives.
   class CancellableContext;
 
+  grpc::Channel& channel_;
   v1::Calibrant::Stub& stub_;
   const ClientOptions& options_;
+  BlockPool pool_;
   v1::Writer writer_;  // The sending thread's.
 
   std::mutex mu_;                     // Guards all below.

@@ -1,8 +1,10 @@
 #include "client/cpp/outgoing_batch.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
+#include "calibrant/v1/stream.pb.h"
 #include "common/chunks.h"
 #include "common/name.h"
 #include "common/protos.h"
@@ -13,6 +15,9 @@ namespace {
 
 // What a queued batch takes beside its encoded bytes.
 constexpr int64_t kOverheadBytes = 1024;
+
+// Of the values in a slice.
+constexpr int64_t kAlignment = 64;
 
 void WriteOptions(const BatchOptions& options, const QuantizeOptions* quantize, v1::Batch& batch) {
   if (options.step) batch.set_step(*options.step);
@@ -28,17 +33,54 @@ void WriteOptions(const BatchOptions& options, const QuantizeOptions* quantize, 
   if (quantize->recipe) *batch.mutable_quantize()->mutable_recipe() = ToProto(*quantize->recipe);
 }
 
+void PutVarint(int64_t value, std::string& out) {
+  for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
+  out += static_cast<char>(value);
+}
+
+// What precedes `bytes` of a field of bytes or of another message.
+std::string FieldHeader(int number, int64_t bytes) {
+  std::string header;
+  PutVarint(number << 3 | 2, header);
+  PutVarint(bytes, header);
+  return header;
+}
+
+// A message's `fields`, and then the start of its field `number`, which holds
+// `inner` and `bytes` that are still to come.
+std::string Nested(std::string fields, int number, const std::string& inner, int64_t bytes) {
+  return std::move(fields) + FieldHeader(number, std::ssize(inner) + bytes) + inner;
+}
+
+// `prefix`, and then `bytes` of `source` from `offset` on, in `room`, which has
+// kAlignment bytes to spare.
+absl::StatusOr<grpc::Slice> Fill(const grpc::Slice& room, const std::string& prefix,
+                                 const TensorSource& source, int64_t offset, int64_t bytes) {
+  auto* begin = reinterpret_cast<std::byte*>(const_cast<uint8_t*>(room.begin()));
+  const size_t pad = -reinterpret_cast<uintptr_t>(begin + prefix.size()) % kAlignment;
+  std::memcpy(begin + pad, prefix.data(), prefix.size());
+  RETURN_IF_ERROR(source.read(offset, std::span(begin + pad + prefix.size(), bytes)));
+  return room.sub(pad, pad + prefix.size() + bytes);
+}
+
 }  // namespace
+
+std::string BatchPrefix(int64_t sequence, int64_t head_bytes) {
+  std::string number;
+  PutVarint(v1::Batch::kSequenceFieldNumber << 3, number);
+  PutVarint(sequence, number);
+  return Nested("", v1::StreamRequest::kBatchesFieldNumber, number, head_bytes);
+}
 
 absl::StatusOr<OutgoingBatch> OutgoingBatch::Create(const std::string& name, TensorSource values,
                                                     const BatchOptions& options,
                                                     const QuantizeOptions* quantize) {
   OutgoingBatch out;
-  v1::Batch& batch = *out.head_.add_batches();
+  v1::Batch batch;
   batch.set_name(name);
   WriteOptions(options, quantize, batch);
   RETURN_IF_ERROR(ValidateShape(values.shape));
-  *batch.mutable_tensor() = TensorHead(values.dtype, values.shape);
+  v1::Tensor tensor = TensorHead(values.dtype, values.shape);
   out.values_ = std::move(values);
   if (options.mask) {
     RETURN_IF_ERROR(Annotate(ValidateShape(options.mask->shape), "mask"));
@@ -53,45 +95,49 @@ absl::StatusOr<OutgoingBatch> OutgoingBatch::Create(const std::string& name, Ten
 
   const int64_t mask_bytes = out.mask_ ? out.mask_->bytes() : 0;
   out.bytes_ = kOverheadBytes + head_bytes + mask_bytes + out.values_.bytes();
-  if (mask_bytes + out.values_.bytes() <= kChunkBytes) {
-    if (out.mask_)
-      RETURN_IF_ERROR(ReadChunkData(*out.mask_, 0, *batch.mutable_mask()->mutable_data()));
-    RETURN_IF_ERROR(ReadChunkData(out.values_, 0, *batch.mutable_tensor()->mutable_data()));
-  } else {
+  if (mask_bytes + out.values_.bytes() > kChunkBytes) {
     out.mask_chunks_ = CeilDiv(mask_bytes, kChunkBytes);
     out.value_chunks_ = CeilDiv(out.values_.bytes(), kChunkBytes);
     if (out.mask_chunks_ > 0) batch.mutable_mask()->set_more(true);
-    batch.mutable_tensor()->set_more(out.value_chunks_ > 0);
+    tensor.set_more(out.value_chunks_ > 0);
+    *batch.mutable_tensor() = std::move(tensor);
+    out.head_ = grpc::Slice(batch.SerializeAsString());
+    return out;
   }
+  if (out.mask_)
+    RETURN_IF_ERROR(ReadChunkData(*out.mask_, 0, *batch.mutable_mask()->mutable_data()));
+  const int64_t bytes = out.values_.bytes();
+  const std::string prefix =
+      Nested(batch.SerializeAsString(), v1::Batch::kTensorFieldNumber,
+             Nested(tensor.SerializeAsString(), v1::Tensor::kDataFieldNumber, "", bytes), bytes);
+  ASSIGN_OR_RETURN(out.head_, Fill(grpc::Slice(kAlignment + prefix.size() + bytes), prefix,
+                                   out.values_, 0, bytes));
   return out;
 }
 
-absl::Status OutgoingBatch::Copy() {
-  copied_chunks_.resize(message_count() - 1);
-  for (int64_t i = 0; i < std::ssize(copied_chunks_); ++i)
-    RETURN_IF_ERROR(ReadChunk(i, copied_chunks_[i]));
+absl::Status OutgoingBatch::Copy(BlockPool& pool) {
+  std::vector<grpc::Slice> chunks(chunk_count());
+  for (int64_t i = 0; i < chunk_count(); ++i) {
+    ASSIGN_OR_RETURN(chunks[i], Chunk(i, pool));
+  }
+  copied_chunks_ = std::move(chunks);
   values_.read = nullptr;
   mask_.reset();
   return absl::OkStatus();
 }
 
-void OutgoingBatch::set_sequence(int64_t sequence) {
-  head_.mutable_batches(0)->set_sequence(sequence);
-}
-
-absl::StatusOr<const v1::StreamRequest*> OutgoingBatch::Message(int64_t index) {
-  if (index == 0) return &head_;
-  if (!copied_chunks_.empty()) return &copied_chunks_[index - 1];
-  RETURN_IF_ERROR(ReadChunk(index - 1, scratch_));
-  return &scratch_;
-}
-
-absl::Status OutgoingBatch::ReadChunk(int64_t index, v1::StreamRequest& message) const {
+absl::StatusOr<grpc::Slice> OutgoingBatch::Chunk(int64_t index, BlockPool& pool) const {
+  if (!copied_chunks_.empty()) return copied_chunks_[index];
   const bool of_mask = index < mask_chunks_;
   const TensorSource& source = of_mask ? *mask_ : values_;
   const int64_t offset = (of_mask ? index : index - mask_chunks_) * kChunkBytes;
-  message.mutable_chunk()->set_more(offset + kChunkBytes < source.bytes());
-  return ReadChunkData(source, offset, *message.mutable_chunk()->mutable_data());
+  const int64_t bytes = std::min(kChunkBytes, source.bytes() - offset);
+  v1::Chunk chunk;
+  chunk.set_more(offset + bytes < source.bytes());
+  const std::string prefix =
+      Nested("", v1::StreamRequest::kChunkFieldNumber,
+             Nested(chunk.SerializeAsString(), v1::Chunk::kDataFieldNumber, "", bytes), bytes);
+  return Fill(pool.Take(kAlignment + std::ssize(prefix) + bytes), prefix, source, offset, bytes);
 }
 
 }  // namespace calibrant

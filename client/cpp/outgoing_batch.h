@@ -1,20 +1,28 @@
-// A batch, cut into the messages that carry it.
+// A batch, as the bytes of the messages that carry it.
 #pragma once
 
+#include <grpcpp/support/slice.h>
+
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "calibrant/v1/stream.pb.h"
+#include "client/cpp/block_pool.h"
 #include "client/cpp/options.h"
 #include "common/tensor_source.h"
 
 namespace calibrant {
 
-// Reads the caller's tensor and mask until Copy has been called. Not
-// thread-safe.
+// The start of a StreamRequest whose one batch has this sequence, and whose other
+// fields are the `head_bytes` that follow. Such messages, joined, are one message.
+std::string BatchPrefix(int64_t sequence, int64_t head_bytes);
+
+// Values are copied once, straight into the memory that gRPC sends from, so they
+// are framed here and not by protobuf. Reads the caller's tensor and mask until
+// Copy has been called. Not thread-safe.
 class OutgoingBatch {
  public:
   // `quantize` is null for a batch that is only observed.
@@ -24,29 +32,28 @@ class OutgoingBatch {
 
   // The memory that a copy takes.
   int64_t bytes() const { return bytes_; }
-  int64_t message_count() const { return 1 + mask_chunks_ + value_chunks_; }
+
+  // A Batch without its sequence. It has all the data, unless there are chunks.
+  const grpc::Slice& head() const { return head_; }
+
+  int64_t chunk_count() const { return mask_chunks_ + value_chunks_; }
+
+  // A whole StreamRequest.
+  absl::StatusOr<grpc::Slice> Chunk(int64_t index, BlockPool& pool) const;
 
   // Reads all the data now, so that the caller's memory is no longer needed.
-  absl::Status Copy();
-
-  void set_sequence(int64_t sequence);
-
-  // The message stays valid until the next call.
-  absl::StatusOr<const v1::StreamRequest*> Message(int64_t index);
+  absl::Status Copy(BlockPool& pool);
 
  private:
   OutgoingBatch() = default;
-
-  absl::Status ReadChunk(int64_t index, v1::StreamRequest& message) const;
 
   TensorSource values_;
   std::optional<TensorSource> mask_;
   int64_t bytes_ = 0;
   int64_t mask_chunks_ = 0;
   int64_t value_chunks_ = 0;
-  v1::StreamRequest head_;  // With all the data, if that fits a chunk.
-  std::vector<v1::StreamRequest> copied_chunks_;
-  v1::StreamRequest scratch_;
+  grpc::Slice head_;
+  std::vector<grpc::Slice> copied_chunks_;
 };
 
 }  // namespace calibrant

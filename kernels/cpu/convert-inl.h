@@ -45,6 +45,10 @@ HWY_INLINE FloatVec LoadHalves(const T* in) {
   const IntVec half = hn::PromoteTo(Ints(), hn::LoadU(Shorts(), &in->bits));
   const IntVec shifted = hn::ShiftLeft<16>(half);
   if constexpr (std::is_same_v<T, BFloat16>) return hn::BitCast(Floats(), shifted);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2  // These have an instruction for it.
+  const hn::Rebind<hwy::float16_t, Floats> halves;
+  return hn::PromoteTo(Floats(), hn::BitCast(halves, hn::LoadU(Shorts(), &in->bits)));
+#endif
 
   const IntVec magnitude = hn::And(half, Bits(0x7FFF));
   const IntVec rebias = hn::IfThenElse(hn::Lt(magnitude, Bits(0x7C00)), Bits(kFloat16Rebias),

@@ -1,5 +1,7 @@
 #include "kernels/cpu/cpu_backend.h"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <thread>
 #include <vector>
@@ -16,7 +18,7 @@ constexpr int64_t kMaxSummarizerValues = int64_t{1} << 31;
 
 // An output this large would only push other data out of the cache.
 constexpr int64_t kBypassCacheBytes = 16 << 20;
-constexpr int64_t kBypassCacheRun = 1 << 14;
+constexpr int64_t kBypassCacheRun = 1 << 10;
 
 // Calls work(index, part) for `count` even parts of `slice`, each on a thread.
 template <typename Work>
@@ -29,9 +31,13 @@ void InParallel(const Slice& slice, int64_t count, const Work& work) {
   work(0, slice.Sub(0, size));
 }
 
+bool BypassesCache(const Slice& slice, const void* out) {
+  return slice.dtype == DType::kFloat32 && out != slice.data && slice.bytes() >= kBypassCacheBytes;
+}
+
 void QuantizeByRuns(const Simd& simd, const Slice& slice, std::span<const Grid> grids, void* out) {
   const bool in_float32 = slice.dtype == DType::kFloat32;
-  const bool large = in_float32 && out != slice.data && slice.bytes() >= kBypassCacheBytes;
+  const bool large = BypassesCache(slice, out);
   Tile tile(simd);
   slice.ForEachRun(in_float32 ? slice.count : Tile::kSize, [&](int64_t channel, const Slice& run) {
     const float* x = tile.Read(run);
@@ -43,9 +49,13 @@ void QuantizeByRuns(const Simd& simd, const Slice& slice, std::span<const Grid> 
 
 void QuantizeByColumns(const Simd& simd, const Slice& slice, std::span<const Grid> grids,
                        void* out) {
+  const bool large = BypassesCache(slice, out);
   const int64_t width = std::min(slice.layout.RowWidth(Tile::kSize / 4), slice.count);
+  // A large output goes in whole tiles, which begin on a cache line and may wrap around a row.
+  const int64_t overhang = large ? Tile::kSize : 0;
+  const int64_t lead = large ? -reinterpret_cast<uintptr_t>(out) % 64 / sizeof(float) : 0;
   ColumnGrids columns = {.rule = grids[0].rule};
-  for (int64_t i = 0; i < width; ++i) {
+  for (int64_t i = 0; i < width + overhang; ++i) {
     const Grid& grid = grids[slice.layout.ChannelAt(slice.first + i)];
     columns.lo.push_back(grid.lo);
     columns.hi.push_back(grid.hi);
@@ -55,10 +65,11 @@ void QuantizeByColumns(const Simd& simd, const Slice& slice, std::span<const Gri
   Tile tile(simd);
   for (int64_t i = 0; i < slice.count;) {
     const int64_t column = i % width;
-    const Slice part = slice.Sub(i, std::min(Tile::kSize, width - column));
+    const Slice part =
+        slice.Sub(i, i < lead ? lead : std::min(Tile::kSize, width + overhang - column));
     const float* x = tile.Read(part);
     tile.Write(part, part.Within(slice, out),
-               [&](float* y) { simd.quantize_columns(x, part.count, columns, column, y); });
+               [&](float* y) { simd.quantize_columns(x, part.count, columns, column, large, y); });
     i += part.count;
   }
 }
@@ -92,6 +103,7 @@ class CpuBackend final : public Backend {
         slice.layout.RunsShorterThan(Tile::kShortRun) ? QuantizeByColumns : QuantizeByRuns;
     InParallel(slice, ThreadsFor(slice), [&](int64_t /*index*/, const Slice& part) {
       quantize(simd_, part, grids, part.Within(slice, out));
+      hwy::FlushStream();
     });
     return absl::OkStatus();
   }

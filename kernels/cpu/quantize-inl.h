@@ -60,6 +60,23 @@ HWY_INLINE void VisitRule(Rule rule, const Visitor& visit) {
   // NOLINTEND(bugprone-branch-clone)
 }
 
+// Fills `out` with vector(i) where a whole one fits, and else with one(i).
+template <typename Vector, typename One>
+HWY_INLINE void Fill(const float* x, int64_t count, bool bypass_cache, float* out,
+                     const Vector& vector, const One& one) {
+  int64_t i = 0;
+  if (bypass_cache) {
+    for (; i < count && reinterpret_cast<uintptr_t>(out + i) % HWY_MAX_BYTES != 0; ++i)
+      out[i] = one(i);
+    for (; i + FloatLanes() <= count; i += FloatLanes()) {
+      PrefetchAhead(x + i, 1);
+      hn::Stream(vector(i), Floats(), out + i);
+    }
+  }
+  for (; i + FloatLanes() <= count; i += FloatLanes()) hn::StoreU(vector(i), Floats(), out + i);
+  for (; i < count; ++i) out[i] = one(i);
+}
+
 template <typename G>
 void QuantizeBy(const float* x, int64_t count, Grid grid, bool bypass_cache, float* out) {
   const Floats d;
@@ -67,38 +84,29 @@ void QuantizeBy(const float* x, int64_t count, Grid grid, bool bypass_cache, flo
   const FloatVec hi = hn::Set(d, grid.hi);
   const FloatVec scale = hn::Set(d, grid.scale);
   const FloatVec extra = hn::Set(d, grid.extra);
-  int64_t i = 0;
-  if (bypass_cache) {
-    for (; i < count && reinterpret_cast<uintptr_t>(out + i) % HWY_MAX_BYTES != 0; ++i) {
-      out[i] = FakeQuantizeValue(x[i], grid);
-    }
-    for (; i + FloatLanes() <= count; i += FloatLanes()) {
-      hn::Stream(G::Quantize(hn::LoadU(d, x + i), lo, hi, scale, extra), d, out + i);
-    }
-    hwy::FlushStream();
-  }
-  for (; i + FloatLanes() <= count; i += FloatLanes()) {
-    hn::StoreU(G::Quantize(hn::LoadU(d, x + i), lo, hi, scale, extra), d, out + i);
-  }
-  for (; i < count; ++i) out[i] = FakeQuantizeValue(x[i], grid);
+  Fill(
+      x, count, bypass_cache, out,
+      [&](int64_t i) HWY_ATTR { return G::Quantize(hn::LoadU(d, x + i), lo, hi, scale, extra); },
+      [&](int64_t i) HWY_ATTR { return FakeQuantizeValue(x[i], grid); });
 }
 
 template <typename G>
 void QuantizeColumnsBy(const float* x, int64_t count, const ColumnGrids& grids, int64_t first,
-                       float* out) {
+                       bool bypass_cache, float* out) {
   const float* lo = grids.lo.data() + first;
   const float* hi = grids.hi.data() + first;
   const float* scale = grids.scale.data() + first;
   const float* extra = grids.extra.data() + first;
   const Floats d;
-  int64_t i = 0;
-  for (; i + FloatLanes() <= count; i += FloatLanes()) {
-    hn::StoreU(G::Quantize(hn::LoadU(d, x + i), hn::LoadU(d, lo + i), hn::LoadU(d, hi + i),
-                           hn::LoadU(d, scale + i), hn::LoadU(d, extra + i)),
-               d, out + i);
-  }
-  for (; i < count; ++i)
-    out[i] = FakeQuantizeValue(x[i], {lo[i], hi[i], scale[i], extra[i], grids.rule});
+  Fill(
+      x, count, bypass_cache, out,
+      [&](int64_t i) HWY_ATTR {
+        return G::Quantize(hn::LoadU(d, x + i), hn::LoadU(d, lo + i), hn::LoadU(d, hi + i),
+                           hn::LoadU(d, scale + i), hn::LoadU(d, extra + i));
+      },
+      [&](int64_t i) HWY_ATTR {
+        return FakeQuantizeValue(x[i], {lo[i], hi[i], scale[i], extra[i], grids.rule});
+      });
 }
 
 HWY_INLINE DoubleVec AddLanes(DoubleVec sum, FloatVec v) {
@@ -139,8 +147,10 @@ inline void Quantize(const float* x, int64_t count, Grid grid, bool bypass_cache
 }
 
 inline void QuantizeColumns(const float* x, int64_t count, const ColumnGrids& grids, int64_t first,
-                            float* out) {
-  VisitRule(grids.rule, [&]<typename G>(G) { QuantizeColumnsBy<G>(x, count, grids, first, out); });
+                            bool bypass_cache, float* out) {
+  VisitRule(grids.rule, [&]<typename G>(G) {
+    QuantizeColumnsBy<G>(x, count, grids, first, bypass_cache, out);
+  });
 }
 
 inline void BackpropagateArray(const float* x, const float* upstream, int64_t count, Grid grid,

@@ -18,9 +18,9 @@ Simd Loops() {
   return {.name = hwy::TargetName(HWY_TARGET),
           .widen = WidenArray,
           .narrow = NarrowArray,
-          .sum = Sum,
-          .sum_columns = SumColumns,
-          .count_bins = CountBins,
+          .scan = Scan,
+          .scan_columns = ScanColumns,
+          .uncount = Uncount,
           .quantize = Quantize,
           .quantize_columns = QuantizeColumns,
           .backpropagate = BackpropagateArray};

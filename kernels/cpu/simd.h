@@ -1,4 +1,4 @@
-// The vector loops of the CPU back end. They work on float32 arrays of any
+// The vector loops of the CPU back end. They work on arrays of any
 // length and alignment, and know nothing of tensors.
 #pragma once
 
@@ -10,6 +10,10 @@
 #include "kernels/tensor/dtype.h"
 
 namespace calibrant {
+
+// The loops count zeros in any of a dense table's first so many entries, or in
+// the bin of zero. Only the sum of those, modulo 2^32, means anything.
+inline constexpr int kSpareZeros = 64;
 
 // ShiftedSums for each column of a matrix, whose shifts are its first row.
 struct ColumnSums {
@@ -38,20 +42,23 @@ struct Simd {
   void (*widen)(DType dtype, const void* in, int64_t count, float* out);
   void (*narrow)(const float* in, int64_t count, DType dtype, void* out);
 
-  // Needs a value. The sum is not finite if some value is not; the rest is then
-  // unspecified.
-  ShiftedSums (*sum)(const float* x, int64_t count);
-  void (*sum_columns)(const float* x, int64_t rows, int64_t width, ColumnSums& out);
+  // Sums float32, float16 or bfloat16 values, at least one. The sum is not finite
+  // if some value is not; the rest is then unspecified. Unless `table` is null,
+  // it also adds every value, finite or not, to that dense table of bins.
+  ShiftedSums (*scan)(DType dtype, const void* x, int64_t count, uint32_t* table);
+  void (*scan_columns)(const float* x, int64_t rows, int64_t width, ColumnSums& out,
+                       uint32_t* table);
 
-  // Adds finite values to a dense table of bins.
-  void (*count_bins)(const float* x, int64_t count, uint32_t* table);
+  // Takes what a scan has added out of the table again.
+  void (*uncount)(const float* x, int64_t count, uint32_t* table);
 
-  // `out` may be `x`. With `bypass_cache` the output goes straight to memory.
+  // `out` may be `x`. With `bypass_cache` the output goes straight to memory, and
+  // other threads see it only after hwy::FlushStream.
   void (*quantize)(const float* x, int64_t count, Grid grid, bool bypass_cache, float* out);
 
   // Quantizes x[i] by the grid of column `first + i`.
   void (*quantize_columns)(const float* x, int64_t count, const ColumnGrids& grids, int64_t first,
-                           float* out);
+                           bool bypass_cache, float* out);
 
   void (*backpropagate)(const float* x, const float* upstream, int64_t count, Grid grid, float* out,
                         RangeGradient& range);

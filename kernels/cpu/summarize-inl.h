@@ -11,9 +11,9 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/bin_counter-inl.h"
 #include "kernels/cpu/convert-inl.h"
 #include "kernels/cpu/simd.h"
-#include "kernels/scalar/bin.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace calibrant::HWY_NAMESPACE {
@@ -28,12 +28,6 @@ HWY_INLINE DoubleVec LoadDoubles(const float* x) {
   return hn::PromoteTo(Doubles(), hn::LoadU(hn::Rebind<float, Doubles>(), x));
 }
 
-HWY_INLINE void Accumulate(const float* x, DoubleVec shift, DoubleVec& sum, DoubleVec& squares) {
-  const DoubleVec distance = hn::Sub(LoadDoubles(x), shift);
-  sum = hn::Add(sum, distance);
-  squares = hn::MulAdd(distance, distance, squares);
-}
-
 HWY_INLINE double Total(DoubleVec v) { return hn::GetLane(hn::SumOfLanes(Doubles(), v)); }
 
 HWY_INLINE void AccumulateOne(float x, float shift, float& min, float& max, double& sum,
@@ -45,108 +39,155 @@ HWY_INLINE void AccumulateOne(float x, float shift, float& min, float& max, doub
   squares += distance * distance;
 }
 
-inline ShiftedSums Sum(const float* x, int64_t count) {
-  const DoubleVec shift = hn::Set(Doubles(), x[0]);
-  FloatVec min = hn::Set(Floats(), x[0]);
-  FloatVec max = min;
-  // Four chains of additions hide their latency.
-  DoubleVec sum0 = hn::Zero(Doubles()), sum1 = sum0, sum2 = sum0, sum3 = sum0;
-  DoubleVec squares0 = sum0, squares1 = sum0, squares2 = sum0, squares3 = sum0;
-  const int64_t lanes = DoubleLanes();
-  int64_t i = 0;
-  for (; i + 4 * lanes <= count; i += 4 * lanes) {
-    for (int64_t j = 0; j < 4 * lanes; j += FloatLanes()) {
-      const FloatVec v = hn::LoadU(Floats(), x + i + j);
-      min = hn::Min(min, v);
-      max = hn::Max(max, v);
-    }
-    Accumulate(x + i, shift, sum0, squares0);
-    Accumulate(x + i + lanes, shift, sum1, squares1);
-    Accumulate(x + i + 2 * lanes, shift, sum2, squares2);
-    Accumulate(x + i + 3 * lanes, shift, sum3, squares3);
+// How far ahead of its loads a loop asks for memory.
+constexpr int64_t kPrefetchBytes = 2048;
+
+HWY_INLINE void PrefetchAhead(const void* x, int64_t bytes, int64_t distance = kPrefetchBytes) {
+  for (int64_t i = 0; i < bytes; i += 64) hwy::Prefetch(static_cast<const char*>(x) + distance + i);
+}
+
+// Running sums of distances from a shift.
+struct DoubleSums {
+  DoubleVec sum;
+  DoubleVec squares;
+
+  HWY_INLINE void Add(DoubleVec distance) {
+    sum = hn::Add(sum, distance);
+    squares = hn::MulAdd(distance, distance, squares);
   }
-  ShiftedSums sums = {
-      .shift = x[0],
-      .min = hn::GetLane(hn::MinOfLanes(Floats(), min)),
-      .max = hn::GetLane(hn::MaxOfLanes(Floats(), max)),
-      .sum = Total(hn::Add(hn::Add(sum0, sum1), hn::Add(sum2, sum3))),
-      .squares = Total(hn::Add(hn::Add(squares0, squares1), hn::Add(squares2, squares3)))};
-  for (; i < count; ++i) AccumulateOne(x[i], x[0], sums.min, sums.max, sums.sum, sums.squares);
+};
+
+// Loads a vector, and adds it to `sums`. Half-precision values are not shifted.
+template <typename T>
+HWY_INLINE FloatVec LoadAndSum(const T* x, DoubleVec shift, DoubleSums& sums) {
+  if constexpr (std::is_same_v<T, float>) {
+    for (int64_t i = 0; i < FloatLanes(); i += DoubleLanes())
+      sums.Add(hn::Sub(LoadDoubles(x + i), shift));
+    return hn::LoadU(Floats(), x);
+  } else {
+    HWY_ALIGN float widened[hn::MaxLanes(Floats())];
+    const FloatVec v = LoadHalves(x);
+    hn::Store(v, Floats(), widened);
+    for (int64_t i = 0; i < FloatLanes(); i += DoubleLanes()) sums.Add(LoadDoubles(widened + i));
+    return v;
+  }
+}
+
+template <typename T, int kDelta>
+ShiftedSums ScanAs(const T* x, int64_t count, uint32_t* table) {
+  const float first = Widen(x[0]);
+  const DoubleVec shift = hn::Set(Doubles(), first);
+  FloatVec min = hn::Set(Floats(), first);
+  FloatVec max = min;
+  // Two chains of additions hide their latency.
+  DoubleSums even = {hn::Zero(Doubles()), hn::Zero(Doubles())};
+  DoubleSums odd = even;
+  BinCounter<kDelta> counter(table);
+  const int64_t step = 2 * FloatLanes();
+  int64_t i = 0;
+  for (; i + step <= count; i += step) {
+    PrefetchAhead(x + i, step * sizeof(T));
+    const FloatVec a = LoadAndSum(x + i, shift, even);
+    const FloatVec b = LoadAndSum(x + i + FloatLanes(), shift, odd);
+    min = hn::Min(min, hn::Min(a, b));
+    max = hn::Max(max, hn::Max(a, b));
+    counter.template Put<T>(a, b);
+  }
+  counter.Finish();
+
+  ShiftedSums sums = {first, hn::GetLane(hn::MinOfLanes(Floats(), min)),
+                      hn::GetLane(hn::MaxOfLanes(Floats(), max)), Total(hn::Add(even.sum, odd.sum)),
+                      Total(hn::Add(even.squares, odd.squares))};
+  if constexpr (!std::is_same_v<T, float>) {
+    // Shifting afterwards cancels only if all values are near the shift. They have
+    // 11 bits at most, so all of this is then exact.
+    const double shifts = static_cast<double>(i) * first;
+    sums.squares += first * (shifts - 2 * sums.sum);
+    sums.sum -= shifts;
+  }
+  for (; i < count; ++i) {
+    AccumulateOne(Widen(x[i]), first, sums.min, sums.max, sums.sum, sums.squares);
+    counter.PutOne(Widen(x[i]));
+  }
   return sums;
 }
 
+inline ShiftedSums Scan(DType dtype, const void* x, int64_t count, uint32_t* table) {
+  const auto scan = [&]<typename T>(const T* values) {
+    return table != nullptr ? ScanAs<T, 1>(values, count, table)
+                            : ScanAs<T, 0>(values, count, table);
+  };
+  if (dtype == DType::kFloat16) return scan(static_cast<const Float16*>(x));
+  if (dtype == DType::kBFloat16) return scan(static_cast<const BFloat16*>(x));
+  return scan(static_cast<const float*>(x));
+}
+
+constexpr int kRowsAtOnce = 4;
+
 // Adds kRows rows to every column, so that its sums are loaded once for all.
-template <int kRows>
-void SumRows(const float* shifts, const float* x, int64_t width, ColumnSums& out) {
+template <int kRows, typename Counter>
+HWY_INLINE void SumRows(const float* shifts, const float* x, int64_t width, ColumnSums& out,
+                        Counter& counter) {
   float* HWY_RESTRICT mins = out.min.data();
   float* HWY_RESTRICT maxes = out.max.data();
   double* HWY_RESTRICT sums = out.sum.data();
   double* HWY_RESTRICT all_squares = out.squares.data();
   int64_t i = 0;
   for (; i + FloatLanes() <= width; i += FloatLanes()) {
+    // The next rows, in the order of their addresses.
+    PrefetchAhead(x + kRows * (width + i), kRows * FloatLanes() * sizeof(float), 0);
     FloatVec min = hn::LoadU(Floats(), mins + i);
     FloatVec max = hn::LoadU(Floats(), maxes + i);
     for (int row = 0; row < kRows; ++row) {
       const FloatVec v = hn::LoadU(Floats(), x + row * width + i);
       min = hn::Min(min, v);
       max = hn::Max(max, v);
+      if (row % 2 == 1) counter.Put(hn::LoadU(Floats(), x + (row - 1) * width + i), v);
     }
     hn::StoreU(min, Floats(), mins + i);
     hn::StoreU(max, Floats(), maxes + i);
     for (int64_t j = i; j < i + FloatLanes(); j += DoubleLanes()) {
       const DoubleVec shift = LoadDoubles(shifts + j);
-      DoubleVec sum = hn::LoadU(Doubles(), sums + j);
-      DoubleVec squares = hn::LoadU(Doubles(), all_squares + j);
-      for (int row = 0; row < kRows; ++row) Accumulate(x + row * width + j, shift, sum, squares);
-      hn::StoreU(sum, Doubles(), sums + j);
-      hn::StoreU(squares, Doubles(), all_squares + j);
+      DoubleSums column = {hn::LoadU(Doubles(), sums + j), hn::LoadU(Doubles(), all_squares + j)};
+      for (int row = 0; row < kRows; ++row)
+        column.Add(hn::Sub(LoadDoubles(x + row * width + j), shift));
+      hn::StoreU(column.sum, Doubles(), sums + j);
+      hn::StoreU(column.squares, Doubles(), all_squares + j);
     }
   }
   for (; i < width; ++i) {
     for (int row = 0; row < kRows; ++row) {
       AccumulateOne(x[row * width + i], shifts[i], mins[i], maxes[i], sums[i], all_squares[i]);
+      counter.PutOne(x[row * width + i]);
     }
   }
 }
 
-inline void SumColumns(const float* x, int64_t rows, int64_t width, ColumnSums& out) {
+template <int kDelta>
+void ScanColumnsAs(const float* x, int64_t rows, int64_t width, ColumnSums& out, uint32_t* table) {
   out.min.assign(x, x + width);
   out.max.assign(x, x + width);
   out.sum.assign(width, 0);
   out.squares.assign(width, 0);
+  BinCounter<kDelta> counter(table);
   int64_t row = 0;
-  for (; row + 4 <= rows; row += 4) SumRows<4>(x, x + row * width, width, out);
-  for (; row < rows; ++row) SumRows<1>(x, x + row * width, width, out);
+  for (; row + kRowsAtOnce <= rows; row += kRowsAtOnce)
+    SumRows<kRowsAtOnce>(x, x + row * width, width, out, counter);
+  counter.Finish();
+
+  if (kDelta != 0 && row < rows)
+    ScanAs<float, kDelta>(x + row * width, (rows - row) * width, table);
+  BinCounter<0> none(nullptr);
+  for (; row < rows; ++row) SumRows<1>(x, x + row * width, width, out, none);
 }
 
-// Finds the bins of a block with vectors, and then increments them one by one.
-inline void CountBins(const float* x, int64_t count, uint32_t* table) {
-  // Half of a ReLU's output is zero, and increments of one counter wait for
-  // each other. So zeros are spread over the table's first kBlock entries,
-  // which are no bin's, and collected from there at the end.
-  constexpr int64_t kBlock = 128;
-  static_assert(kBlock <= kBinTableZero - kMaxBin);
-  HWY_ALIGN int32_t indices[kBlock];
-  int64_t i = 0;
-  for (; i + kBlock <= count; i += kBlock) {
-    IntVec spare = hn::Iota(Ints(), 0);
-    for (int64_t j = 0; j < kBlock; j += FloatLanes()) {
-      const FloatVec v = hn::LoadU(Floats(), x + i + j);
-      const IntVec magnitude = NearestBFloat16(v);
-      const IntVec sign = hn::BroadcastSignBit(BitsOf(v));
-      const IntVec index = hn::Add(hn::Sub(hn::Xor(magnitude, sign), sign), Bits(kBinTableZero));
-      hn::Store(hn::IfThenElse(hn::Eq(magnitude, Bits(0)), spare, index), Ints(), indices + j);
-      spare = hn::Add(spare, Bits(FloatLanes()));
-    }
-#pragma GCC unroll 8
-    for (const int32_t index : indices) ++table[index];
-  }
-  for (; i < count; ++i) ++table[BinOf(x[i]) + kBinTableZero];
+inline void ScanColumns(const float* x, int64_t rows, int64_t width, ColumnSums& out,
+                        uint32_t* table) {
+  (table != nullptr ? ScanColumnsAs<1> : ScanColumnsAs<0>)(x, rows, width, out, table);
+}
 
-  uint32_t zeros = 0;
-  for (int64_t j = 0; j < kBlock; ++j) zeros += table[j];
-  std::fill_n(table, kBlock, 0);
-  table[kBinTableZero] += zeros;
+inline void Uncount(const float* x, int64_t count, uint32_t* table) {
+  ScanAs<float, -1>(x, count, table);
 }
 
 }  // namespace calibrant::HWY_NAMESPACE

@@ -1,10 +1,11 @@
 // The loops assume that every value counts, and the sums show afterwards
-// whether that was true. Only a tile where it was not is sifted and summed
-// again, so clean data pays nothing for NaN, infinities and valid_range.
+// whether that was true. Only a tile where it was not is taken back, sifted and
+// scanned again, so clean data pays nothing for NaN, infinities and valid_range.
 #include "kernels/cpu/summarizer.h"
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -18,8 +19,8 @@ namespace {
 constexpr int64_t kBlockSize = 1 << 18;
 constexpr int64_t kLeastRowWidth = 256;
 
-// For fewer values than this, scanning the dense table costs more than it saves.
-constexpr int64_t kLeastDenseCount = 1024;
+// For fewer values than this, draining the dense table costs more than it saves.
+constexpr int64_t kLeastDenseCount = 128;
 
 // Reused by each call on a thread.
 struct Scratch {
@@ -77,15 +78,16 @@ class Summarizer {
   }
 
   void AddRun(int64_t channel, const Slice& run) {
-    const float* x = tile_.Read(run);
     const uint8_t* keep = Kept(run);
-    if (keep == nullptr) return AddValues(channel, x, run.count);
+    if (keep == nullptr && run.dtype <= DType::kBFloat16) return AddValues(channel, run);
+    const float* x = tile_.Read(run);
+    if (keep == nullptr) return AddTile(channel, run.count);
     int64_t count = 0;
     for (int64_t i = 0; i < run.count; ++i) {
       tile_.data()[count] = x[i];
       count += keep[i] != 0;
     }
-    AddValues(channel, tile_.data(), count);
+    AddTile(channel, count);
   }
 
   // Adds the block's whole rows by columns, if all their values count. Returns
@@ -95,17 +97,20 @@ class Summarizer {
     if (rows == 0 || Kept(block) != nullptr) return block;
     const auto* x = static_cast<const float*>(block.data);
     ColumnSums& columns = scratch_.columns;
-    simd_.sum_columns(x, rows, width, columns);
+    uint32_t* table = hopeful_ ? TableFor(0) : nullptr;
+    simd_.scan_columns(x, rows, width, columns, table);
     const auto column = [&](int64_t i) {
       return ShiftedSums{x[i], columns.min[i], columns.max[i], columns.sum[i], columns.squares[i]};
     };
     for (int64_t i = 0; i < width; ++i) {
-      if (!AllCount(column(i))) return block;
+      hopeful_ = AllCount(column(i));
+      if (hopeful_) continue;
+      if (table != nullptr) simd_.uncount(x, rows * width, table);
+      return block;
     }
-    for (int64_t i = 0; i < width; ++i) {
-      summary_.channels[block.layout.ChannelAt(block.first + i)].Add(rows, column(i));
-    }
-    CountBins(0, x, rows * width);
+    if (table == nullptr) CountBins(0, x, rows * width);
+    for (int64_t i = 0; i < width; ++i)
+      Accept(block.layout.ChannelAt(block.first + i), rows, column(i));
     return block.Sub(rows * width, block.count);
   }
 
@@ -124,26 +129,43 @@ class Summarizer {
         for (int64_t i = std::max<int64_t>(run, 0); i < std::min(run + inner, block.count); ++i) {
           tile_.data()[count] = x[i];
           count += keep == nullptr || keep[i] != 0;
-          if (count == Tile::kSize) AddValues(channel, tile_.data(), std::exchange(count, 0));
+          if (count == Tile::kSize) AddTile(channel, std::exchange(count, 0));
         }
       }
-      AddValues(channel, tile_.data(), count);
+      AddTile(channel, count);
     }
   }
 
-  // Adds at most a tile of kept values. `x` may be the tile itself.
-  void AddValues(int64_t channel, const float* x, int64_t count) {
-    if (count == 0) return;
-    Moments& moments = summary_.channels[channel];
-    ShiftedSums sums = simd_.sum(x, count);
-    if (!AllCount(sums)) {
-      count = Sift(x, count, moments);
+  void AddTile(int64_t channel, int64_t count) {
+    AddValues(channel, {DType::kFloat32, tile_.data(), count});
+  }
+
+  // Adds at most a tile of kept values, of a type that can be scanned.
+  void AddValues(int64_t channel, const Slice& values) {
+    if (values.count == 0) return;
+    uint32_t* table = hopeful_ ? TableFor(channel) : nullptr;
+    ShiftedSums sums = simd_.scan(values.dtype, values.data, values.count, table);
+    int64_t count = values.count;
+    hopeful_ = AllCount(sums);
+    if (!hopeful_) {
+      const float* x = tile_.Read(values);
+      if (table != nullptr) simd_.uncount(x, count, table);
+      count = Sift(x, count, summary_.channels[channel]);
       if (count == 0) return;
-      x = tile_.data();
-      sums = simd_.sum(x, count);
+      table = TableFor(channel);
+      sums = simd_.scan(DType::kFloat32, tile_.data(), count, table);
     }
-    moments.Add(count, sums);
-    CountBins(channel, x, count);
+    if (table == nullptr && !summary_.histograms.empty())
+      CountBins(channel, hopeful_ ? tile_.Read(values) : tile_.data(), count);
+    Accept(channel, count, sums);
+  }
+
+  // Takes the sums of values whose bins have been counted.
+  void Accept(int64_t channel, int64_t count, const ShiftedSums& sums) {
+    summary_.channels[channel].Add(count, sums);
+    in_table_.count += count;
+    in_table_.min = std::min(in_table_.min, sums.min);
+    in_table_.max = std::max(in_table_.max, sums.max);
   }
 
   // Moves the values that count to the tile, and tallies the others.
@@ -159,21 +181,30 @@ class Summarizer {
     return kept;
   }
 
+  // For values that count, and were scanned without a table.
   void CountBins(int64_t channel, const float* x, int64_t count) {
-    Histogram* histogram = summary_.HistogramOf(channel);
-    if (histogram == nullptr) return;
-    if (!dense_) {
+    if (uint32_t* table = TableFor(channel)) {
+      simd_.scan(DType::kFloat32, x, count, table);
+    } else if (Histogram* histogram = summary_.HistogramOf(channel)) {
       for (int64_t i = 0; i < count; ++i) histogram->Add(BinOf(x[i]));
-      return;
     }
+  }
+
+  // The dense table, made ready for the channel's bins. Null if they are not counted there.
+  uint32_t* TableFor(int64_t channel) {
+    Histogram* histogram = dense_ ? summary_.HistogramOf(channel) : nullptr;
     if (histogram != table_owner_) DrainTable();
     table_owner_ = histogram;
-    simd_.count_bins(x, count, scratch_.table.data());
+    return histogram != nullptr ? scratch_.table.data() : nullptr;
   }
 
   void DrainTable() {
-    if (table_owner_ != nullptr) table_owner_->Drain(scratch_.table.data());
-    table_owner_ = nullptr;
+    const Moments held = std::exchange(in_table_, {});
+    if (table_owner_ == nullptr) return;
+    uint32_t* table = scratch_.table.data();
+    table[kBinTableZero] += std::accumulate(table, table + kSpareZeros, 0U);
+    std::fill_n(table, kSpareZeros, 0);
+    table_owner_->Drain(table, held.count, BinOf(held.min), BinOf(held.max));
   }
 
   const Simd& simd_;
@@ -182,6 +213,8 @@ class Summarizer {
   Scratch& scratch_;
   bool dense_ = false;                // Whether bins are counted in the table.
   Histogram* table_owner_ = nullptr;  // Whose counts the table holds.
+  Moments in_table_;                  // Their count and extremes.
+  bool hopeful_ = true;               // Whether all the values of the last scan counted.
   Tile tile_;
 };
 

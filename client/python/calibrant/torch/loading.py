@@ -1,5 +1,6 @@
 """Putting ranges into a model's quantizers."""
 
+import dataclasses
 import functools
 import json
 import os
@@ -40,7 +41,8 @@ def load(
 
     Args:
         scope: A scope, or for PyTorch's quantizers the bytes or the file of a "pytorch" export.
-        recipe: Default each name's own, or for our quantizer its own.
+        recipe: Default each name's own, or for our quantizer its own. For PyTorch's quantizers it
+            is taken in the "pytorch" convention.
         rename: From names in the scope to paths in the model.
     """
     found = [(path, module) for path, module, _ in places(model) if _is_quantizer(module)]
@@ -110,6 +112,8 @@ class _Export:
         rename: Mapping[str, str] | None,
     ) -> "_Export":
         if isinstance(source, Scope):
+            if recipe is not None:  # The range must be chosen for the grid that will use it.
+                recipe = dataclasses.replace(recipe, convention="pytorch")
             # Tensors without a quantizer do not matter, and a quantizer without one is reported.
             data, _ = _export.export(
                 source._connection, source.path, "pytorch", recipe, snapshot, {}, "skip"

@@ -1,0 +1,51 @@
+// Sends a fixed amount of work, for growth.py, and prints the seconds until it was durable.
+//
+//   load ADDRESS STREAMS NAMES BATCHES VALUES_PER_BATCH
+#include <fmt/core.h>
+
+#include <future>
+#include <string>
+#include <vector>
+
+#include "bench/values.h"
+#include "client/cpp/client.h"
+#include "kernels/base/status.h"
+
+namespace calibrant {
+namespace {
+
+constexpr int64_t kCount = 32 << 20;
+
+absl::Status Load(const std::vector<std::string>& arguments) {
+  if (arguments.size() != 5) return InvalidArgument("needs ADDRESS STREAMS NAMES BATCHES VALUES");
+  const int64_t streams = std::stoll(arguments[1]);
+  const int64_t names = std::stoll(arguments[2]);
+  const int64_t batches = std::stoll(arguments[3]);
+  const int64_t count = std::stoll(arguments[4]);
+  const std::vector<float> values = NormalValues(kCount);
+  const auto send = [&](int64_t first) -> absl::Status {
+    ASSIGN_OR_RETURN(const Client client, Client::Connect({.address = arguments[0]}));
+    for (int64_t i = first; i < batches; i += streams) {
+      const float* x = &values[i * count % (kCount - count)];
+      RETURN_IF_ERROR(
+          client.Observe(fmt::format("load/{}", i % names), TensorView::Of(x, {count})));
+    }
+    return client.Close();
+  };
+
+  const Stopwatch watch;
+  std::vector<std::future<absl::Status>> senders(streams);
+  for (int64_t i = 0; i < streams; ++i) senders[i] = std::async(std::launch::async, send, i);
+  for (auto& sender : senders) RETURN_IF_ERROR(sender.get());
+  fmt::print("{}\n", watch.seconds());
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace calibrant
+
+int main(int argc, char** argv) {
+  const absl::Status status = calibrant::Load({argv + 1, argv + argc});
+  if (!status.ok()) fmt::print(stderr, "load: {}\n", calibrant::MessageOf(status));
+  return status.ok() ? 0 : 1;
+}
