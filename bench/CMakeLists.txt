@@ -8,7 +8,7 @@ add_executable(ranges_bench ranges_bench.cc)
 target_link_libraries(ranges_bench PRIVATE calibrant_kernels benchmark::benchmark)
 
 add_executable(idle_server idle_server.cc)
-target_link_libraries(idle_server PRIVATE fmt::fmt PkgConfig::grpcpp Threads::Threads)
+target_link_libraries(idle_server PRIVATE calibrant_types absl::synchronization PkgConfig::grpcpp)
 
 add_executable(wire_bench wire_bench.cc)
 target_link_libraries(wire_bench PRIVATE calibrant_client calibrant_common PkgConfig::grpcpp)

@@ -1,9 +1,9 @@
 """Prints how well each calibrator serves examples/python/resnet18_onnx.py, and what it costs.
 
-    python bench/accuracy.py
+    scripts/bench accuracy
 
-It needs that example's packages, and a built server. Every calibrator sees the same tensors of the
-same ONNX model, in a process of its own, and its ranges go through the same quantizer.
+Every calibrator sees the same tensors of the same ONNX model, in a process of its own, and its
+ranges go through the same quantizer.
 """
 
 import subprocess

@@ -19,7 +19,6 @@ import calibrant as cb
 import calibrant.onnx
 
 
-
 @dataclass
 class Job:
     model: Path

@@ -51,9 +51,9 @@ absl::StatusOr<double> CopySpeed(int64_t bytes, void* to, const void* from) {
 
 void PrintRow(std::string_view work, std::string_view data, double speed, std::string_view beside,
               double limit, double target) {
-  fmt::print("| CUDA {}, {} | {:.0f} GB/s | {} | {:.0f} GB/s | {:.2f}{} | {} |\n", work, data,
-             speed, beside, limit, speed / limit, speed / limit < target ? ", **missed**" : "",
-             target);
+  fmt::print("| CUDA {}, {} | {:.0f} GB/s | {} | {:.0f} GB/s | {:.2f} | {}{} |\n", work, data,
+             speed, beside, limit, speed / limit, target,
+             speed / limit < target ? ", **missed**" : "");
 }
 
 // Speeds count the bytes that are read and those that are written.

@@ -11,8 +11,8 @@ LOADS = {
     "10,000 names of 4,096 values": (1, 10_000, 10_000, 4096),
     "100,000 names of 4,096 values": (1, 100_000, 100_000, 4096),
     "4,000 names of a million values": (1, 4000, 4000, MIB),
-    "20 streams of 16 MiB": (20, 100, 20 * 16, MIB // 4),
-    "200 streams of 16 MiB": (200, 100, 200 * 16, MIB // 4),
+    "20 streams of 64 MiB": (20, 100, 20 * 64, MIB // 4),
+    "200 streams of 64 MiB": (200, 100, 200 * 64, MIB // 4),
     "1 GiB in tensors of 16 MiB": (1, 8, 64, 4 * MIB),
     "10 GiB in tensors of 16 MiB": (1, 8, 640, 4 * MIB),
 }

@@ -13,6 +13,8 @@
 #include <thread>
 #include <vector>
 
+#include "server/tuning.h"
+
 namespace calibrant {
 namespace {
 
@@ -47,6 +49,7 @@ void DiscardAll(int listener) {
 }
 
 int Main() {
+  TuneProcess();
   const int listener = socket(AF_INET, SOCK_STREAM, 0);
   sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t size = sizeof(address);

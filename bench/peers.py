@@ -1,6 +1,5 @@
 """What is measured from Python: the frameworks' own calibration, and the Python SDK."""
 
-
 import functools
 import time
 from collections.abc import Callable
@@ -59,9 +58,13 @@ def measure_quantizers(figures: Figures, data: str) -> None:
     y, ends = tf.constant(x.numpy()), tf.fill([CHANNELS], 3.0)
     ops: dict[str, Callable[[], object]] = {
         "torch quantize": lambda: torch.fake_quantize_per_tensor_affine(x, 6 / 255, 128, 0, 255),
-        "torch quantize last": lambda: torch.fake_quantize_per_channel_affine(x, scales, zeros, 1, 0, 255),
+        "torch quantize last": lambda: torch.fake_quantize_per_channel_affine(
+            x, scales, zeros, 1, 0, 255
+        ),
         "tf quantize": lambda: tf.quantization.fake_quant_with_min_max_vars(y, -3.0, 3.0),
-        "tf quantize last": lambda: tf.quantization.fake_quant_with_min_max_vars_per_channel(y, -ends, ends),
+        "tf quantize last": lambda: tf.quantization.fake_quant_with_min_max_vars_per_channel(
+            y, -ends, ends
+        ),
     }
     with tf.device("cpu"):
         for name, op in ops.items():
@@ -87,7 +90,9 @@ def measure_hooks(figures: Figures, client: cb.Client, rounds: int) -> None:
     x = values("normal")[: 8 * 3 * 224 * 224].view(8, 3, 224, 224)
     with cb.torch.attach(ours, client.scope("hooks"), local=True):
         for round_ in range(rounds + 1):
-            base, *hooked = (seconds(functools.partial(model, x)) for model in (plain, ours, theirs))
+            base, *hooked = (
+                seconds(functools.partial(model, x)) for model in (plain, ours, theirs)
+            )
             if round_ > 0:
                 figures.add("forward", base)
                 figures.add("attach", hooked[0] - base)
@@ -105,11 +110,17 @@ def cuda_rows() -> list[str]:
     x, observer = values("normal").cuda(), HistogramObserver().cuda()
     ops: dict[str, tuple[int, Callable[[], object]]] = {
         "`HistogramObserver`": (4, lambda: observer(x)),
-        "fake quantization": (8, lambda: torch.fake_quantize_per_tensor_affine(x, 6 / 255, 128, 0, 255)),
+        "fake quantization": (
+            8,
+            lambda: torch.fake_quantize_per_tensor_affine(x, 6 / 255, 128, 0, 255),
+        ),
     }
 
     def speed(size: int, op: Callable[[], object]) -> float:
         times = [seconds(lambda: (op(), torch.cuda.synchronize())) for _ in range(15)]  # type: ignore[func-returns-value]
         return size * COUNT / float(np.median(times)) / 1e9
 
-    return [f"| CUDA, resident | | PyTorch's {name} | {speed(*op):.0f} GB/s | | |" for name, op in ops.items()]
+    return [
+        f"| CUDA, resident | | PyTorch's {name} | {speed(*op):.0f} GB/s | | |"
+        for name, op in ops.items()
+    ]

@@ -1,7 +1,6 @@
 """Times the range searches beside PyTorch's and ONNX Runtime's, on the same values.
 
-pip install torch onnx onnxruntime
-scripts/build ranges_bench && python bench/ranges.py
+scripts/bench ranges
 """
 
 import contextlib

@@ -29,7 +29,9 @@ def measure_kernels(figures: Figures) -> str:
 
 def measure_wire(figures: Figures, server: Server) -> None:
     pipe = subprocess.PIPE
-    with subprocess.Popen([BUILD / "bench/idle_server"], stdin=pipe, stdout=pipe, text=True) as idle:
+    with subprocess.Popen(
+        [BUILD / "bench/idle_server"], stdin=pipe, stdout=pipe, text=True
+    ) as idle:
         assert idle.stdout
         ports = idle.stdout.readline().split()
         command = [str(BUILD / "bench/wire_bench"), server.address, *ports, str(ROUNDS)]
@@ -42,17 +44,23 @@ def kernel_rows(figures: Figures) -> Iterator[str]:
     row, values = figures.row, (4e9, "G values/s")
     yield row("Summary with histogram", "summary", "`HistogramObserver`", "observer", 15)
     for dtype in ("bfloat16", "float16"):
-        yield row(f"The same in {dtype}", f"summary {dtype}", "Our float32", "summary", 1, unit=values)
+        yield row(
+            f"The same in {dtype}", f"summary {dtype}", "Our float32", "summary", 1, unit=values
+        )
     yield row("Summary without histogram", "moments", "Plain read", "read", 0.8)
     for axis in ("first", "last"):
-        yield row(f"Summary per channel, {axis} axis", f"summary {axis}", "Our per tensor", "summary", 0.7)
+        yield row(
+            f"Summary per channel, {axis} axis", f"summary {axis}", "Our per tensor", "summary", 0.7
+        )
     yield row("Summary on two threads", "summary two threads", "One thread", "summary", 1.7)
     yield row("Plain read on two threads", "read two threads", "One thread", "read")
     for work, name in (("", "quantize"), (" per channel, last axis", "quantize last")):
         yield row(f"Fake quantization{work}", name, "memcpy", "memcpy", 0.85)
         yield row("", name, "PyTorch's", f"torch {name}")
         yield row("", name, "TensorFlow's", f"tf {name}")
-    yield row("Fake quantization per channel, first axis", "quantize first", "memcpy", "memcpy", 0.85)
+    yield row(
+        "Fake quantization per channel, first axis", "quantize first", "memcpy", "memcpy", 0.85
+    )
 
 
 def wire_rows(figures: Figures) -> Iterator[str]:
@@ -60,13 +68,28 @@ def wire_rows(figures: Figures) -> Iterator[str]:
     yield row("C++ SDK, 16 MiB tensors, durable", "large", "gRPC, discarding", "large idle", 0.8)
     yield row("", "large", "TCP, discarding", "large tcp")
     yield row("Python SDK, the same", "python", "`HistogramObserver`", "observer", 2.5)
-    yield row("1 KiB tensors, 1,000 names, durable", "small", "gRPC messages, discarding", "small idle", 1, unit=RATE)
+    yield row(
+        "1 KiB tensors, 1,000 names, durable",
+        "small",
+        "gRPC messages, discarding",
+        "small idle",
+        1,
+        unit=RATE,
+    )
     for rank in ("median", "p99"):
         ours, echo = f"trip {rank}", f"trip idle {rank}"
         yield row(f"Quantize 64 KiB, {rank}", ours, "gRPC echo", echo, 1.5, unit=TIME, at_most=True)
     yield row(
-        "Time that `attach(local=True)` adds to ResNet-18", "attach", "`HistogramObserver` hooks",
-        "observer hooks", 0.2, unit=(1e-3, "ms"), at_most=True,
+        "Its context switches", "trip switches", "gRPC echo", "trip idle switches", unit=(1, "")
+    )
+    yield row(
+        "Time that `attach(local=True)` adds to ResNet-18",
+        "attach",
+        "`HistogramObserver` hooks",
+        "observer hooks",
+        0.2,
+        unit=(1e-3, "ms"),
+        at_most=True,
     )
     yield row("", "attach", "The forward pass", "forward", unit=(1e-3, "ms"))
 

@@ -43,5 +43,7 @@ class Figures:
         ratios = [a / b for a, b in zip(mine, others, strict=True)]
         missed = target is not None and (max(ratios) > target if at_most else min(ratios) < target)
         goal = "" if target is None else f"{'≤ ' * at_most}{target:g}{', **missed**' * missed}"
-        mine_text, their_text = (f"{pair([x / unit[0] for x in xs])} {unit[1]}" for xs in (mine, others))
+        mine_text, their_text = (
+            f"{pair([x / unit[0] for x in xs])} {unit[1]}".strip() for xs in (mine, others)
+        )
         return f"| {work} | {mine_text} | {beside} | {their_text} | {pair(ratios)} | {goal} |"

@@ -7,6 +7,7 @@
 #include <grpcpp/create_channel.h>
 #include <unistd.h>
 
+#include <fstream>
 #include <string>
 #include <vector>
 
@@ -108,14 +109,26 @@ absl::Status MeasureSmall(const Bench& bench) {
   return absl::OkStatus();
 }
 
+// Of the whole machine, since it started.
+double ContextSwitches() {
+  std::ifstream file("/proc/stat");
+  double count = 0;
+  for (std::string word; file >> word;) {
+    if (word == "ctxt") file >> count;
+  }
+  return count;
+}
+
 absl::Status TimeTrips(const Bench& bench, const std::string& what,
                        const std::function<absl::Status(std::span<const float>)>& trip) {
   std::vector<double> times;
+  const double switches = ContextSwitches();
   for (int64_t i = 0; i < kTrips; ++i) {
     const Stopwatch watch;
     RETURN_IF_ERROR(trip(bench.Part(i, kTripCount)));
     times.push_back(watch.seconds());
   }
+  bench.Print(what + " switches", (ContextSwitches() - switches) / kTrips);
   std::ranges::sort(times);
   bench.Print(what + " median", times[kTrips / 2]);
   bench.Print(what + " p99", times[kTrips * 99 / 100]);
@@ -149,6 +162,7 @@ absl::Status Measure(const std::vector<std::string>& arguments) {
   grpc::ChannelArguments channel;
   channel.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   channel.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+
   const auto idle = grpc::CreateCustomChannel("127.0.0.1:" + arguments[1],
                                               grpc::InsecureChannelCredentials(), channel);
   const Bench normal = {client, *idle, std::stoi(arguments[2]), "normal", NormalValues(kCount)};

@@ -14,10 +14,6 @@ namespace calibrant {
 inline constexpr int kKeepaliveIntervalMs = 20'000;
 inline constexpr int kKeepaliveTimeoutMs = 20'000;
 
-// How much a peer may send ahead on a stream. Left to itself, gRPC widens this for
-// as long as data keeps coming, and buffers all of it for a reader that is behind.
-inline constexpr int kStreamWindowBytes = 4 << 20;
-
 inline grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), std::string(MessageOf(status))};
 }

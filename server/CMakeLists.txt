@@ -47,4 +47,4 @@ target_link_libraries(calibrant_serving
 
 add_executable(calibrant-server main.cc)
 target_compile_definitions(calibrant-server PRIVATE CALIBRANT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(calibrant-server PRIVATE calibrant_serving CLI11::CLI11 spdlog::spdlog)
+target_link_libraries(calibrant-server PRIVATE calibrant_serving absl::synchronization CLI11::CLI11 spdlog::spdlog)

@@ -12,6 +12,7 @@
 #include "server/device.h"
 #include "server/server.h"
 #include "server/store/sqlite_store.h"
+#include "server/tuning.h"
 
 namespace calibrant {
 namespace {
@@ -70,6 +71,7 @@ absl::Status Serve(const Flags& flags) {
   sigaddset(&stop_signals, SIGINT);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
+  TuneProcess();
 
   RETURN_IF_ERROR(Server::Check(flags.server));
   if (flags.store.find("://") != std::string::npos) {

@@ -17,11 +17,13 @@ calibrant_test(kernels_test
     kernels/backend_quantize_test.cc
     kernels/backend_suite.cc
     kernels/backend_summarize_test.cc
+    kernels/cpu/cpu_backend_test.cc
     kernels/cuda/emulated_backend.cc
     kernels/ranges/range_test.cc
     kernels/scalar/convert_test.cc
     kernels/self_check_test.cc
     kernels/summary/encoding_test.cc
+    kernels/summary/histogram_test.cc
     kernels/summary/window_test.cc
     kernels/tensor/selection_test.cc
     kernels/tensor/tensor_test.cc

@@ -135,7 +135,7 @@ void BatchStream::Stop(const absl::Status& reason) {
 
 absl::StatusOr<Quantized> BatchStream::Submit(OutgoingBatch batch, TensorSink output) {
   const auto entry = std::make_shared<Entry>(std::move(batch));
-  entry->wants_answer = output != nullptr;
+  const bool asks = entry->wants_answer = output != nullptr;
   entry->output = std::move(output);
   const bool copied = entry->batch.bytes() <= options_.resend_buffer_bytes;
   Lock lock(mu_);
@@ -157,8 +157,12 @@ absl::StatusOr<Quantized> BatchStream::Submit(OutgoingBatch batch, TensorSink ou
   RETURN_IF_ERROR(closing_ ? Closed() : stopped_);
   entry->sequence = ++last_sequence_;
   queue_.push_back(entry);
-  work_.notify_one();
-  if (copied && !entry->wants_answer) return Quantized();
+  if (asks && entry->batch.chunk_count() == 0 && call_ != nullptr && !sending_ &&
+      sent_sequence_ == entry->sequence - 1) {
+    SendTurn(lock).IgnoreError();  // The reading thread learns of a broken stream too.
+  }
+  if (HasUnsent() || stream_broken_ || !stopped_.ok()) work_.notify_one();
+  if (copied && !asks) return Quantized();
 
   if (!copied) RequestFlush();
   const absl::Status status = Await(lock, [&] {
@@ -276,36 +280,45 @@ absl::Status BatchStream::Stream() {
 
 // Returns OK when the stream has ended, and an error if it has to be cut.
 absl::Status BatchStream::SendAll(Call& call) {
-  v1::StreamRequest fields;  // Of a message, beside its batches.
-  *fields.mutable_writer() = writer_;
-  if (!Write(call, {{grpc::Slice(fields.SerializeAsString())}})) return absl::OkStatus();
-  int64_t unflushed_bytes = 0;
-  for (Lock lock(mu_); true; lock.lock()) {
-    fields.Clear();
-    const auto due = [&] {
-      return sent_sequence_ < last_sequence_ || flush_wanted_ || stream_broken_ || !stopped_.ok();
-    };
+  v1::StreamRequest first;
+  *first.mutable_writer() = writer_;
+  if (!Write(call, {{grpc::Slice(first.SerializeAsString())}})) return absl::OkStatus();
+  Lock lock(mu_);
+  call_ = &call;
+  const auto due = [&] { return !sending_ && (HasUnsent() || stream_broken_ || !stopped_.ok()); };
+  absl::StatusOr<bool> open = true;
+  while (open.ok() && *open) {
     if (!work_.wait_for(lock, kTrimTime, due)) pool_.Trim();
     const bool idle = !work_.wait_for(lock, kIdleTime, due);
-    if (idle || !stopped_.ok()) {
-      lock.unlock();
-      call.WritesDone();
-      return absl::OkStatus();
-    }
-    if (stream_broken_) return absl::OkStatus();
-    const std::vector<EntryPtr> entries = TakeUnsent();
-    for (const EntryPtr& entry : entries) unflushed_bytes += entry->buffered_bytes;
-    // Asking early frees the buffer before it is full.
-    if ((sent_sequence_ == last_sequence_ && std::exchange(flush_wanted_, false)) ||
-        unflushed_bytes > options_.resend_buffer_bytes / 4) {
-      unflushed_bytes = 0;
-      fields.set_flush(true);
-    }
-    fields.set_acknowledged_sequence(durable_sequence_);
-    lock.unlock();
-    ASSIGN_OR_RETURN(const bool open, Send(call, entries, fields));
-    if (!open) return absl::OkStatus();
+    if (sending_) continue;
+    if (idle || stream_broken_ || !stopped_.ok()) break;
+    open = SendTurn(lock);
   }
+  call_ = nullptr;
+  lock.unlock();
+  if (open.ok() && *open) call.WritesDone();
+  return open.status();
+}
+
+// Sends what is next, without the lock meanwhile. Returns whether the stream is still open.
+absl::StatusOr<bool> BatchStream::SendTurn(Lock& lock) {
+  const std::vector<EntryPtr> entries = TakeUnsent();
+  for (const EntryPtr& entry : entries) unflushed_bytes_ += entry->buffered_bytes;
+  v1::StreamRequest trailer;
+  // Asking early frees the buffer before it is full.
+  if ((sent_sequence_ == last_sequence_ && std::exchange(flush_wanted_, false)) ||
+      unflushed_bytes_ > options_.resend_buffer_bytes / 4) {
+    unflushed_bytes_ = 0;
+    trailer.set_flush(true);
+  }
+  trailer.set_acknowledged_sequence(durable_sequence_);
+  Call& call = *call_;
+  sending_ = true;
+  lock.unlock();
+  absl::StatusOr<bool> open = Send(call, entries, trailer);
+  lock.lock();
+  sending_ = false;
+  return open;
 }
 
 // As many batches as fill a message, of which only the last may have chunks.

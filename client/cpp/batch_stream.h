@@ -29,7 +29,8 @@ std::string RandomId();
 
 // Batches wait in one queue, in order, until the server says that they are
 // durable. A thread of its own connects whenever the queue is not empty, asks
-// how far the server got, and sends the rest; another reads the replies.
+// how far the server got, and sends the rest; another reads the replies. A caller
+// that will wait for an answer sends for itself if it can, which saves a wake-up.
 // Thread-safe.
 class BatchStream {
  public:
@@ -97,6 +98,9 @@ class BatchStream {
   absl::Status Resume();
   absl::Status Stream();
   absl::Status SendAll(Call& call);
+
+  // On whichever thread has the turn to send.
+  absl::StatusOr<bool> SendTurn(Lock& lock);
   std::vector<EntryPtr> TakeUnsent();
   absl::StatusOr<bool> Send(Call& call, const std::vector<EntryPtr>& entries,
                             const v1::StreamRequest& trailer);
@@ -110,6 +114,7 @@ class BatchStream {
 
   // These need `mu_`.
   EntryPtr Find(int64_t sequence) const;
+  bool HasUnsent() const { return sent_sequence_ < last_sequence_ || flush_wanted_; }
   bool IsSettled(const Entry& entry) const;
   void NoteRefusals(const google::protobuf::RepeatedPtrField<v1::Refusal>& refusals);
   void Settle();
@@ -134,7 +139,10 @@ class BatchStream {
   int64_t sent_sequence_ = 0;       // On the present stream.
   int64_t ever_sent_sequence_ = 0;  // On any stream of this writer.
   int64_t durable_sequence_ = 0;
+  int64_t unflushed_bytes_ = 0;
   bool flush_wanted_ = false;
+  Call* call_ = nullptr;  // While batches may be sent on it.
+  bool sending_ = false;  // Some thread has the turn.
   grpc::ClientContext* context_ = nullptr;
   bool stream_broken_ = false;
   bool closing_ = false;

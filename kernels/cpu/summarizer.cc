@@ -20,7 +20,7 @@ constexpr int64_t kBlockSize = 1 << 18;
 constexpr int64_t kLeastRowWidth = 256;
 
 // For fewer values than this, draining the dense table costs more than it saves.
-constexpr int64_t kLeastDenseCount = 128;
+constexpr int64_t kLeastDenseCount = 1024;
 
 // Reused by each call on a thread.
 struct Scratch {

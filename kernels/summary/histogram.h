@@ -2,32 +2,46 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
-#include <map>
 #include <numeric>
+#include <utility>
+#include <vector>
 
 #include "kernels/scalar/bin.h"
 
 namespace calibrant {
 
-// Stores a page of bins, one binade wide, only once a value has touched it.
+// Stores a page of bins, one binade wide, only once a value has touched it. A few
+// values would touch many pages, so they wait in a list of their bins until there
+// are kMaxListed of them.
 template <typename Count>
 class BasicHistogram {
  public:
   static constexpr int kPageBins = 128;
+  static constexpr size_t kMaxListed = 2048;
 
-  void Add(int bin, Count count = 1) {
-    const int index = bin + kBinTableZero;
-    pages_[index / kPageBins][index % kPageBins] += count;
+  // Adds one value.
+  void Add(int bin) {
+    if (listed_.size() == kMaxListed) Settle();
+    listed_.push_back(static_cast<int16_t>(bin));
   }
 
-  // Adds `weight` times each of `other`'s counts.
+  void Add(int bin, Count count) { Page(PageOf(bin))[(bin + kBinTableZero) % kPageBins] += count; }
+
+  void Merge(const BasicHistogram& other) {
+    if (listed_.size() + other.listed_.size() > kMaxListed) Settle();
+    listed_.insert(listed_.end(), other.listed_.begin(), other.listed_.end());
+    other.ForEachPage([&](int number, const Count* counts) { AddPage(number, counts, 1); });
+  }
+
+  // Adds `weight` times each of `other`'s counts. How those are held does not
+  // change the rounding.
   template <typename OtherCount>
-  void Merge(const BasicHistogram<OtherCount>& other, Count weight = 1) {
-    for (const auto& [number, page] : other.pages_) AddPage(number, page.data(), weight);
+  void Merge(const BasicHistogram<OtherCount>& other, Count weight) {
+    other.ForEachSettledPage(
+        [&](int number, const OtherCount* counts) { AddPage(number, counts, weight); });
   }
 
   // Moves the counts out of a dense table of kBinTableSize, leaving it zero. Knowing their
@@ -45,20 +59,65 @@ class BasicHistogram {
   // Calls visit(bin, count) for each non-empty bin, in ascending order.
   template <typename Visitor>
   void ForEachBin(Visitor&& visit) const {
-    for (const auto& [number, page] : pages_) {
+    ForEachSettledPage([&](int number, const Count* counts) {
       for (int i = 0; i < kPageBins; ++i) {
-        if (page[i] != 0) visit(number * kPageBins + i - kBinTableZero, page[i]);
+        if (counts[i] != 0) visit(number * kPageBins + i - kBinTableZero, counts[i]);
       }
-    }
+    });
   }
 
-  bool operator==(const BasicHistogram&) const = default;
+  bool operator==(const BasicHistogram& other) const { return Bins() == other.Bins(); }
 
  private:
   template <typename>
   friend class BasicHistogram;
 
+  static constexpr int kPageCount = kBinTableSize / kPageBins;
+
   static int PageOf(int bin) { return (bin + kBinTableZero) / kPageBins; }
+
+  Count* Page(int number) {
+    if (pages_.empty() || slots_[number] == 0) [[unlikely]]
+      CreatePage(number);
+    return pages_[slots_[number] - 1].data();
+  }
+
+  void CreatePage(int number) {
+    slots_.resize(kPageCount);
+    pages_.emplace_back(kPageBins);
+    slots_[number] = static_cast<uint16_t>(pages_.size());
+  }
+
+  void Settle() {
+    for (const int bin : listed_) Add(bin, 1);
+    listed_.clear();
+  }
+
+  template <typename Visitor>
+  void ForEachPage(const Visitor& visit) const {
+    for (int number = 0; number < std::ssize(slots_); ++number) {
+      if (slots_[number] != 0) visit(number, pages_[slots_[number] - 1].data());
+    }
+  }
+
+  // Likewise, with the listed values in the pages.
+  template <typename Visitor>
+  void ForEachSettledPage(const Visitor& visit) const {
+    if (listed_.empty()) return ForEachPage(visit);
+    BasicHistogram settled = *this;
+    settled.Settle();
+    settled.ForEachPage(visit);
+  }
+
+  template <typename OtherCount>
+  void AddPage(int number, const OtherCount* counts, Count weight) {
+    Count* page = Page(number);
+    if (weight == 1) {  // Without a product of 64-bit integers, the loop is vectorized.
+      for (int i = 0; i < kPageBins; ++i) page[i] += static_cast<Count>(counts[i]);
+    } else {
+      for (int i = 0; i < kPageBins; ++i) page[i] += static_cast<Count>(counts[i]) * weight;
+    }
+  }
 
   // Returns how many values there were. A table holds fewer than 2^32.
   uint32_t DrainPage(int number, uint32_t* table) {
@@ -70,17 +129,15 @@ class BasicHistogram {
     return total;
   }
 
-  template <typename OtherCount>
-  void AddPage(int number, const OtherCount* counts, Count weight) {
-    auto& page = pages_[number];
-    if (weight == 1) {  // Without a product of 64-bit integers, the loop is vectorized.
-      for (int i = 0; i < kPageBins; ++i) page[i] += static_cast<Count>(counts[i]);
-    } else {
-      for (int i = 0; i < kPageBins; ++i) page[i] += static_cast<Count>(counts[i]) * weight;
-    }
+  std::vector<std::pair<int, Count>> Bins() const {
+    std::vector<std::pair<int, Count>> bins;
+    ForEachBin([&](int bin, Count count) { bins.emplace_back(bin, count); });
+    return bins;
   }
 
-  std::map<int, std::array<Count, kPageBins>> pages_;
+  std::vector<int16_t> listed_;  // Values that the pages do not hold yet.
+  std::vector<uint16_t> slots_;  // For each page's number: its index plus one, or 0.
+  std::vector<std::vector<Count>> pages_;
 };
 
 using Histogram = BasicHistogram<int64_t>;

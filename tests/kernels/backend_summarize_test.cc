@@ -142,6 +142,29 @@ TEST_P(BackendTest, KeepsPrecisionFarFromZeroAndAtTheEnds) {
   }
 }
 
+TEST_P(BackendTest, KeepsPrecisionOfNearlyConstantHalves) {
+  for (const auto& [dtype, usual, odd] : {std::tuple(DType::kFloat16, 65504.0F, 65472.0F),
+                                          {DType::kBFloat16, -0x1.FEp126F, -0x1.FCp126F}}) {
+    std::vector<float> values(5000, usual);
+    ExpectRightSummary(*backend_, Converted(values, dtype));
+    values[0] = odd;
+    ExpectRightSummary(*backend_, Converted(values, dtype));
+  }
+}
+
+TEST_P(BackendTest, RareValuesThatDoNotCountLeaveNoTraceInTheHistogram) {
+  std::vector<float> values = Normal(30'001);
+  for (float& x : values) x = std::max(x, 0.0F);
+  values[2047] = values[30'000] = -kNan;
+  values[9000] = kInf;
+  for (const DType dtype : kFloatTypes) {
+    for (const ChannelLayout layout : {ChannelLayout{}, ChannelLayout{5, 1}}) {
+      ExpectRightSummary(*backend_, Converted(values, dtype), layout);
+      ExpectRightSummary(*backend_, Converted(Normal(3000), dtype), layout);
+    }
+  }
+}
+
 TEST_P(BackendTest, NegativeZeroIsZero) {
   const Summary summary = Summarized(*backend_, SliceOf(std::vector<float>(2000, -0.0F)));
   EXPECT_FALSE(std::signbit(summary.channels[0].min));
