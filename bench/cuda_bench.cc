@@ -19,6 +19,7 @@ namespace {
 constexpr int64_t kCount = 128 << 20;  // Ten times the largest second-level cache.
 constexpr int64_t kBytes = kCount * sizeof(float);
 constexpr int kRepetitions = 15;
+constexpr int kRunsPerWait = 8;  // So that launching and waiting hardly count.
 
 using Memory = std::unique_ptr<void, cudaError_t (*)(void*)>;
 
@@ -37,9 +38,9 @@ absl::StatusOr<double> Speed(int64_t bytes, const std::function<absl::Status()>&
   std::vector<double> speeds;
   for (int i = 0; i < kRepetitions; ++i) {
     const Stopwatch watch;
-    RETURN_IF_ERROR(work());
+    for (int j = 0; j < kRunsPerWait; ++j) RETURN_IF_ERROR(work());
     RETURN_IF_ERROR(Check(cudaDeviceSynchronize()));
-    speeds.push_back(static_cast<double>(bytes) / watch.seconds() / 1e9);
+    speeds.push_back(static_cast<double>(kRunsPerWait * bytes) / watch.seconds() / 1e9);
   }
   std::ranges::sort(speeds);
   return speeds[kRepetitions / 2];

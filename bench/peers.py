@@ -42,7 +42,7 @@ def measure_observer(figures: Figures, data: str) -> None:
 
 
 def measure_sdk(figures: Figures, data: str, client: cb.Client) -> None:
-    batches = values(data).split(LARGE) * 12
+    batches = values(data).split(LARGE) * 24
 
     def send() -> None:
         for i, x in enumerate(batches):
@@ -55,7 +55,8 @@ def measure_sdk(figures: Figures, data: str, client: cb.Client) -> None:
 def measure_quantizers(figures: Figures, data: str) -> None:
     x = values(data).view(-1, CHANNELS)
     scales, zeros = torch.full([CHANNELS], 6 / 255), torch.full([CHANNELS], 128, dtype=torch.int32)
-    y, ends = tf.constant(x.numpy()), tf.fill([CHANNELS], 3.0)
+    with tf.device("cpu"):
+        y, ends = tf.constant(x.numpy()), tf.fill([CHANNELS], 3.0)
     ops: dict[str, Callable[[], object]] = {
         "torch quantize": lambda: torch.fake_quantize_per_tensor_affine(x, 6 / 255, 128, 0, 255),
         "torch quantize last": lambda: torch.fake_quantize_per_channel_affine(

@@ -56,8 +56,8 @@ def kernel_rows(figures: Figures) -> Iterator[str]:
     yield row("Plain read on two threads", "read two threads", "One thread", "read")
     for work, name in (("", "quantize"), (" per channel, last axis", "quantize last")):
         yield row(f"Fake quantization{work}", name, "memcpy", "memcpy", 0.85)
-        yield row("", name, "PyTorch's", f"torch {name}")
-        yield row("", name, "TensorFlow's", f"tf {name}")
+        yield row("", name, "PyTorch's, which allocates", f"torch {name}")
+        yield row("", name, "TensorFlow's, which allocates", f"tf {name}")
     yield row(
         "Fake quantization per channel, first axis", "quantize first", "memcpy", "memcpy", 0.85
     )
@@ -97,10 +97,11 @@ def wire_rows(figures: Figures) -> Iterator[str]:
 def cuda_rows() -> list[str]:
     program = BUILD / "bench/cuda_bench"
     rows = subprocess.check_output([program], text=True).splitlines() if program.exists() else []
-    return rows + peers.cuda_rows() or [
+    rows = rows or [
         "| CUDA summary and fake quantization, resident | not measured | Device copy | | | 0.8 |",
         "| CUDA summary from host memory | not measured | Pinned upload | | | 0.85 |",
     ]
+    return rows + peers.cuda_rows()
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 #include "common/accumulator.h"
 
 #include <algorithm>
+#include <cfenv>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -20,6 +21,19 @@ Backend& Kernels() {
   static Backend* const backend = NewCpuBackend({.max_threads = 1}).release();
   return *backend;
 }
+
+// A caller's thread may flush subnormals to zero, or round otherwise, and the kernels must not.
+class DefaultArithmetic {
+ public:
+  DefaultArithmetic() {
+    std::fegetenv(&callers_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultArithmetic() { std::fesetenv(&callers_); }
+
+ private:
+  std::fenv_t callers_;
+};
 
 bool IsRowMajor(const TensorView& view) {
   int64_t expected = 1;
@@ -75,6 +89,7 @@ absl::Status CheckSummary(const Summary& summary, const Settings& settings, int6
 }
 
 absl::StatusOr<Summary> Accumulator::Summarize(Batch batch) const {
+  const DefaultArithmetic arithmetic;
   TensorView& values = batch.values;
   RETURN_IF_ERROR(ValidateShape(values.shape));
   RETURN_IF_ERROR(settings_.CheckBatchAxis(batch.axis));
@@ -113,6 +128,7 @@ absl::StatusOr<Summary> Accumulator::Summarize(Batch batch) const {
 
 absl::Status Accumulator::Add(Summary summary) {
   RETURN_IF_ERROR(CheckSummary(summary, settings_, std::ssize(summary_.channels)));
+  const DefaultArithmetic arithmetic;
   if (summary_.channels.empty()) {
     summary_ = std::move(summary);
   } else if (!summary.channels.empty()) {

@@ -3,7 +3,6 @@
 
 #include <malloc.h>
 
-#include <algorithm>
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
@@ -18,7 +17,7 @@ inline void TuneProcess() {
   mallopt(M_MMAP_THRESHOLD, 8 << 20);
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
   // Each arena keeps what it once needed, and by default there are eight for each core.
-  mallopt(M_ARENA_MAX, std::max(static_cast<int>(std::thread::hardware_concurrency()) / 2, 1));
+  mallopt(M_ARENA_MAX, static_cast<int>(std::thread::hardware_concurrency() + 1) / 2);
 }
 
 }  // namespace calibrant

@@ -26,7 +26,7 @@ constexpr std::chrono::seconds kWorkingTime(2);
 
 constexpr size_t kRefusalsShown = 10;
 
-// Spare blocks are freed once nothing has been sent for this long.
+// Spare blocks are freed when the sending thread has had no work for this long.
 constexpr std::chrono::seconds kTrimTime(10);
 
 bool Write(grpc::ClientReaderWriter<grpc::ByteBuffer, v1::StreamResponse>& call,
@@ -208,6 +208,7 @@ void BatchStream::Run() {
     absl::Status status = Resume();
     const Clock::time_point resumed = Clock::now();
     if (status.ok()) status = Stream();
+    pool_.Trim();
     if (!IsWorthRetrying(status)) return Stop(status);
     lock.lock();
     if (queue_.empty()) continue;
@@ -287,12 +288,15 @@ absl::Status BatchStream::SendAll(Call& call) {
   call_ = &call;
   const auto due = [&] { return !sending_ && (HasUnsent() || stream_broken_ || !stopped_.ok()); };
   absl::StatusOr<bool> open = true;
-  while (open.ok() && *open) {
-    if (!work_.wait_for(lock, kTrimTime, due)) pool_.Trim();
-    const bool idle = !work_.wait_for(lock, kIdleTime, due);
-    if (sending_) continue;
-    if (idle || stream_broken_ || !stopped_.ok()) break;
-    open = SendTurn(lock);
+  for (std::chrono::seconds idle(0); open.ok() && *open && idle < kIdleTime;) {
+    const int64_t sent_before = sent_sequence_;
+    if (work_.wait_for(lock, kTrimTime, due)) {
+      if (stream_broken_ || !stopped_.ok()) break;
+      open = SendTurn(lock);
+    } else {
+      pool_.Trim();
+    }
+    idle = sending_ || sent_sequence_ != sent_before ? std::chrono::seconds(0) : idle + kTrimTime;
   }
   call_ = nullptr;
   lock.unlock();

@@ -30,18 +30,17 @@ HWY_INLINE IndexVec IndicesOf(FloatVec a, FloatVec b) {
   const Indices d;
   const hn::RebindToUnsigned<Floats> words;
   const IndexVec top = hn::Set(d, INT16_MIN);
-  const IntVec upper = Bits(0xFFFF0000);
-  const IntVec a_down = hn::BitCast(Ints(), hn::ShiftRight<16>(hn::BitCast(words, a)));
-  const IndexVec high = hn::BitCast(d, hn::Or(a_down, hn::And(upper, BitsOf(b))));
-  IndexVec magnitude = hn::Min(hn::AndNot(top, high), hn::Set(d, kMaxBin));
+  const IndexVec a_down = hn::BitCast(d, hn::ShiftRight<16>(hn::BitCast(words, a)));
+  const IndexVec high = hn::OddEven(hn::BitCast(d, b), a_down);
+  IndexVec magnitude = hn::AndNot(top, high);
   if constexpr (!std::is_same_v<T, BFloat16>) {
     // Up if the low half is above 0x8000, or is that and the high half is odd.
     const IndexVec low =
-        hn::BitCast(d, hn::Or(hn::AndNot(upper, BitsOf(a)), hn::ShiftLeft<16>(BitsOf(b))));
+        hn::OddEven(hn::BitCast(d, hn::ShiftLeft<16>(BitsOf(b))), hn::BitCast(d, a));
     const IndexVec past_tie = hn::Xor(hn::Or(low, hn::And(high, hn::Set(d, 1))), top);
-    const IndexVec minus_one_if_up = hn::VecFromMask(d, hn::Gt(past_tie, hn::Zero(d)));
-    magnitude = hn::Min(hn::Sub(magnitude, minus_one_if_up), hn::Set(d, kMaxBin));
+    magnitude = hn::SaturatedSub(magnitude, hn::VecFromMask(d, hn::Gt(past_tie, hn::Zero(d))));
   }
+  magnitude = hn::Min(magnitude, hn::Set(d, kMaxBin));
   const IndexVec sign = hn::BroadcastSignBit(high);
   const IndexVec index = hn::Xor(hn::Sub(hn::Xor(magnitude, sign), sign), top);
   // Half of a ReLU's output is zero, and increments of one counter wait for each

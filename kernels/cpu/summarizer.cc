@@ -16,7 +16,7 @@ namespace calibrant {
 namespace {
 
 // Short runs are handled a block at a time, so that it stays in the cache.
-constexpr int64_t kBlockSize = 1 << 18;
+constexpr int64_t kBlockSize = 1 << 19;
 constexpr int64_t kLeastRowWidth = 256;
 
 // For fewer values than this, draining the dense table costs more than it saves.

@@ -42,6 +42,19 @@ def test_a_tensor_is_observed_collected_and_quantized(net, kind, dtype):
     np.testing.assert_array_equal(np.float32(values), np.rint(expected).clip(-128, 127))
 
 
+def test_a_thread_that_flushes_subnormals_collects_the_same(net):
+    x, collector = np.append(np.arange(5000), -1e-39).astype(np.float32), cb.Collector()
+    torch.set_flush_denormal(True)
+    try:
+        collector.observe("x", x)
+        assert x[-1] == 0  # The mode is the caller's again.
+    finally:
+        torch.set_flush_denormal(False)
+    net.merge(collector)
+    assert_describes(net.get("x"), x)
+    assert_histogram(net.get("x", histogram=True), x)
+
+
 def test_masks_steps_and_ranges_may_be_tensors_too(net):
     x = torch.tensor([[1.0, 2], [3, 99]])
     net.observe("x", x, mask=tf.constant([[1, 1], [1, 0]]), step=torch.tensor(3))
