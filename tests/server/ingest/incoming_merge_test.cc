@@ -36,9 +36,10 @@ class MergeTest : public CoreTest {
 TEST_F(MergeTest, AKeyCountsOnceAmongThreadsAndAcrossRestarts) {
   std::atomic<int> merged = 0;
   {
+    const MergePlan plan = {{"net/", "k"}, std::nullopt, {{"net/x", {}, SummaryOf({1, 2})}}};
     std::vector<std::jthread> threads(8);
     for (auto& thread : threads)
-      thread = std::jthread([&] { merged += Must(Merge("key: 'k'")).merged ? 1 : 0; });
+      thread = std::jthread([&] { merged += Must(registry_->Merge(plan)).merged ? 1 : 0; });
   }
   EXPECT_EQ(merged, 1);
   Restart();
