@@ -27,7 +27,8 @@ absl::StatusOr<Client> Connect(const Arguments& arguments) {
   auto client = Client::Connect({.address = arguments.address,
                                  .connect_timeout = std::chrono::seconds(3),
                                  .reconnect_timeout = timeout,
-                                 .resend_buffer_bytes = kResendBufferBytes});
+                                 .resend_buffer_bytes = kResendBufferBytes,
+                                 .read_ahead = false});
   if (client.ok()) return client;
   return Unavailable("{}; start calibrant-server, or pass --address", MessageOf(client.status()));
 }

@@ -29,8 +29,10 @@ ClientOptions WithDefaults(ClientOptions options) {
   return options;
 }
 
-std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
+std::shared_ptr<grpc::Channel> NewChannel(const ClientOptions& options) {
+  const std::string& address = options.address;
   grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, options.read_ahead ? 1 : 0);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveIntervalMs);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
@@ -57,7 +59,7 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(ClientOptions optio
 
 Connection::Connection(ClientOptions options)
     : options_(WithDefaults(std::move(options))),
-      channel_(NewChannel(options_.address)),
+      channel_(NewChannel(options_)),
       stub_(channel_),
       batches_(*channel_, stub_, options_) {}
 

@@ -28,6 +28,11 @@ struct ClientOptions {
   // Batches are kept until they are durable. Calls block while this is full.
   int64_t resend_buffer_bytes = 256 << 20;
 
+  // Lets the server send replies as far ahead as the connection carries. That can
+  // take tens of megabytes while a sink is slow; without it, a reply waits for a
+  // round trip for each megabyte.
+  bool read_ahead = true;
+
   // Told, on any thread, of late batches (once for each name) and of errors
   // that no call is left to return. Default: a line on standard error.
   std::function<void(std::string_view message)> on_warning;
