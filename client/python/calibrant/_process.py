@@ -1,14 +1,17 @@
 """What becomes of open streams when the process ends or forks."""
 
 import ctypes
+import gc
 import multiprocessing.util
 import os
 import weakref
 
 from calibrant._stream import BatchStream
+from calibrant._transport import Transport
 from calibrant.errors import Error, warn
 
 _streams: weakref.WeakSet[BatchStream] = weakref.WeakSet()
+_transports: weakref.WeakSet[Transport] = weakref.WeakSet()  # Closed ones too.
 _owner: int | None = None  # The process that first connected.
 
 
@@ -39,6 +42,7 @@ def track(stream: BatchStream) -> None:
         # Unlike atexit, this also runs at the end of a multiprocessing worker.
         multiprocessing.util.Finalize(None, _close_all, exitpriority=10)
     _streams.add(stream)
+    _transports.add(stream.transport)
 
 
 def untrack(stream: BatchStream) -> None:
@@ -57,9 +61,12 @@ def _close_all() -> None:
 
 
 def _abandon_all() -> None:
-    """A child must never destroy its parent's channels, which would wait for absent threads."""
-    for stream in list(_streams):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(stream))
+    """A child must destroy none of its parent's channels and calls, whose threads are absent."""
+    if _owner is None:
+        return
+    gc.freeze()  # Finished calls may be garbage that the parent has yet to collect.
+    for inherited in (*_streams, *_transports):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
     _streams.clear()
 
 

@@ -1,6 +1,7 @@
 """The channel to the server. The only module that knows gRPC."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -66,6 +67,9 @@ class Transport:
         arguments = list(_CHANNEL_ARGUMENTS)
         if options.address.startswith(("127.", "localhost:", "[::1]")):
             arguments.append(("grpc.enable_http_proxy", 0))
+        # gRPC's fork handlers restart its threads in the child, where they can crash on a call
+        # that the parent had open. It reads this once, when it is first used.
+        os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
         self._channel: Any
         if options.tls:
             self._channel = grpc.secure_channel(

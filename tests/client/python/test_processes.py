@@ -50,9 +50,31 @@ def test_workers_forked_after_connecting_get_a_prompt_error_and_the_parent_goes_
     errors = result.stdout.splitlines()
     assert len(errors) == 40
     assert all("multiprocessing_context='spawn'" in error for error in errors)
-    # gRPC notes each fork that happens while a stream is open.
-    assert all("skipping fork() handlers" in line for line in result.stderr.splitlines())
+    assert result.stderr == ""  # gRPC's fork handlers, were they on, would have logged.
     assert net.get("x").count == 10 << 20
+
+
+def test_a_forked_child_never_collects_the_calls_that_its_parent_dropped(run):
+    result = run("""
+        import gc
+
+        class Call:
+            def __del__(self):
+                os.write(1, b"parent" if os.getpid() == parent else b"child")
+
+        parent = os.getpid()
+        net.observe("x", [1.0])
+        gc.disable()
+        call = Call()
+        call.cycle = call
+        del call
+        if os.fork() == 0:
+            gc.collect()
+            sys.exit()
+        assert os.wait()[1] == 0
+        gc.collect()
+    """)
+    assert result.stdout == "parent"
 
 
 def test_workers_forked_before_connecting_all_count_without_a_flush(run, net):
