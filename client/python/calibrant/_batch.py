@@ -1,6 +1,8 @@
 """One batch on its way out, as the bytes of its messages."""
 
+import contextlib
 import operator
+from collections import deque
 from collections.abc import Iterable
 
 from calibrant._arrays import View
@@ -22,6 +24,26 @@ def numbered(head: bytes, sequence: int) -> bytes:
     number = _SEQUENCE_TAG + varint(sequence)
     header = field_header(StreamRequest.BATCHES_FIELD_NUMBER, len(number) + len(head))
     return header + number + head
+
+
+class SpentChunks:
+    """Frees old chunks one by one as new ones are made, so that malloc reuses their memory.
+
+    Freed together, they would go back to the kernel and be faulted in again. Thread-safe.
+    """
+
+    def __init__(self, max_bytes: float) -> None:
+        self._chunks: deque[bytes] = deque(maxlen=int(min(max_bytes, 1 << 40)) // CHUNK_BYTES)
+
+    def keep(self, chunks: Iterable[bytes]) -> None:
+        self._chunks.extend(chunk for chunk in chunks if len(chunk) >= CHUNK_BYTES)
+
+    def free_one(self) -> None:
+        with contextlib.suppress(IndexError):
+            self._chunks.pop()
+
+    def free_all(self) -> None:
+        self._chunks.clear()
 
 
 class OutgoingBatch:
@@ -61,10 +83,14 @@ class OutgoingBatch:
         self.has_chunks = bool(self._views)
         self.size = _OVERHEAD_BYTES + len(self.head) + sum(v.elements.nbytes for v in self._views)
 
-    def copy(self) -> None:
-        if self._views:
-            self._copies = list(self.chunks())
-            self._views = []
+    def copy(self, spent: SpentChunks) -> None:
+        for chunk in chunks_of(self._views, StreamRequest.CHUNK_FIELD_NUMBER):
+            self._copies.append(chunk)
+            spent.free_one()
+        self._views = []
+
+    def retire(self, spent: SpentChunks) -> None:
+        spent.keep(self._copies)
 
     def chunks(self) -> Iterable[bytes]:
         return self._copies or chunks_of(self._views, StreamRequest.CHUNK_FIELD_NUMBER)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from calibrant._arrays import Array
-from calibrant._batch import OutgoingBatch, numbered
+from calibrant._batch import OutgoingBatch, SpentChunks, numbered
 from calibrant._chunks import CHUNK_BYTES, Assembler
 from calibrant._ledger import Ledger
 from calibrant._transport import Transport
@@ -21,6 +21,9 @@ RETRY_SECONDS = 0.05
 
 # A stream ends after this, so that no batch goes out under a writer that has expired meanwhile.
 _IDLE_SECONDS = 3600
+
+# Spent chunks are freed after this long without work.
+_TRIM_SECONDS = 10
 
 # How long an idle stream gets to end with OK, before it is cancelled.
 _GOODBYE_SECONDS = 1
@@ -82,6 +85,7 @@ class BatchStream:
         self.transport = transport
         self.ledger = ledger
         self._options = options
+        self._spent = SpentChunks(options.resend_buffer_bytes)
 
         lock = threading.Lock()  # Guards all below.
         self._progress = threading.Condition(lock)  # For callers.
@@ -159,7 +163,7 @@ class BatchStream:
                 raise self._lost(self._outage)
         try:
             if copied:
-                batch.copy()
+                batch.copy(self._spent)
             with self._progress:
                 self._enqueue(entry)
                 if not copied:
@@ -247,6 +251,7 @@ class BatchStream:
         with self._work:
             if self._stopped or not self._queue:
                 self._thread = None
+                self._spent.free_all()
             return self._thread is not None
 
     def _note_failure(self, cause: Error, resumed: float | None) -> None:
@@ -379,11 +384,13 @@ class BatchStream:
         def is_done() -> bool:
             return self._stopped is not None or (self._retired and not self._queue)
 
+        def is_due() -> bool:
+            return has_unsent() or self._flush_wanted or attempt.over or is_done()
+
         with self._work:
-            due = self._work.wait_for(
-                lambda: has_unsent() or self._flush_wanted or attempt.over or is_done(),
-                _IDLE_SECONDS,
-            )
+            if not self._work.wait_for(is_due, _TRIM_SECONDS):
+                self._spent.free_all()
+            due = self._work.wait_for(is_due, _IDLE_SECONDS)
             if attempt.over:
                 return None
             if not due or is_done():
@@ -445,6 +452,8 @@ class BatchStream:
         while self._queue and self._is_settled(self._queue[0]):
             entry = self._queue.popleft()
             entry.settled = True
+            if entry.batch:
+                entry.batch.retire(self._spent)
             self._buffered_bytes -= entry.buffered_bytes
             if entry.refusal and entry.batch and not entry.wants_answer:
                 self.ledger.note_refusal(entry.refusal)
