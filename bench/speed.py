@@ -18,7 +18,7 @@ TIME, RATE = (1e-6, "µs"), (1e3, "k/s")
 
 def measure_kernels(figures: Figures) -> str:
     """In bytes of float32 a second, whatever the type. Returns the instruction set."""
-    flags = ["format=json", "enable_random_interleaving", "repetitions=3", "min_time=0.1"]
+    flags = ["format=json", "enable_random_interleaving", "repetitions=10", "min_time=0.02"]
     command = [str(BUILD / "bench/kernels_bench"), *(f"--benchmark_{flag}" for flag in flags)]
     report = json.loads(subprocess.check_output(command))
     for run in report["benchmarks"]:

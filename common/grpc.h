@@ -14,6 +14,9 @@ namespace calibrant {
 inline constexpr int kKeepaliveIntervalMs = 20'000;
 inline constexpr int kKeepaliveTimeoutMs = 20'000;
 
+// Of a paced stream, until the server raises it.
+inline constexpr int64_t kFirstSendLimitBytes = 4 << 20;
+
 inline grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), std::string(MessageOf(status))};
 }

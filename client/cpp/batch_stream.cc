@@ -29,11 +29,6 @@ constexpr size_t kRefusalsShown = 10;
 // Spare blocks are freed when the sending thread has had no work for this long.
 constexpr std::chrono::seconds kTrimTime(10);
 
-bool Write(grpc::ClientReaderWriter<grpc::ByteBuffer, v1::StreamResponse>& call,
-           std::span<const grpc::Slice> parts) {
-  return call.Write(grpc::ByteBuffer(parts.data(), parts.size()));
-}
-
 absl::Status Closed() { return absl::CancelledError("the client is closed"); }
 
 bool IsWorthRetrying(const absl::Status& status) {
@@ -254,7 +249,8 @@ absl::Status BatchStream::Resume() {
   }
   NoteRefusals(all.refusals());
   Settle();
-  sent_sequence_ = 0;
+  sent_sequence_ = sent_bytes_ = 0;
+  send_limit_bytes_ = kFirstSendLimitBytes;
   stream_broken_ = false;
   flush_wanted_ = outage_.has_value() || flush_wanted_;
   return absl::OkStatus();
@@ -270,6 +266,7 @@ absl::Status BatchStream::Stream() {
     if (!read_status.ok()) context.TryCancel();
     const Lock lock(mu_);
     stream_broken_ = true;
+    may_send_.notify_one();
     work_.notify_one();
   });
   if (!SendAll(*call).ok()) context.TryCancel();
@@ -283,6 +280,7 @@ absl::Status BatchStream::Stream() {
 absl::Status BatchStream::SendAll(Call& call) {
   v1::StreamRequest first;
   *first.mutable_writer() = writer_;
+  first.set_paced(true);
   if (!Write(call, {{grpc::Slice(first.SerializeAsString())}})) return absl::OkStatus();
   Lock lock(mu_);
   call_ = &call;
@@ -369,6 +367,15 @@ absl::StatusOr<bool> BatchStream::Send(Call& call, const std::vector<EntryPtr>& 
   return Write(call, parts);
 }
 
+bool BatchStream::Write(Call& call, std::span<const grpc::Slice> parts) {
+  const grpc::ByteBuffer message(parts.data(), parts.size());
+  Lock lock(mu_);
+  may_send_.wait(lock, [&] { return sent_bytes_ < send_limit_bytes_ || stream_broken_; });
+  sent_bytes_ += static_cast<int64_t>(message.Length());
+  lock.unlock();
+  return call.Write(message);
+}
+
 absl::Status BatchStream::ReadAll(Call& call) {
   std::optional<Answer> answer;
   for (v1::StreamResponse reply; call.Read(&reply);) RETURN_IF_ERROR(Receive(reply, answer));
@@ -387,6 +394,10 @@ absl::Status BatchStream::Receive(v1::StreamResponse& reply, std::optional<Answe
     Deliver(*std::exchange(answer, std::nullopt));
   for (const std::string& name : reply.late_names()) WarnOfLate(name);
   const Lock lock(mu_);
+  if (reply.send_limit_bytes() > send_limit_bytes_) {
+    send_limit_bytes_ = reply.send_limit_bytes();
+    may_send_.notify_one();
+  }
   NoteRefusals(reply.refusals());
   if (reply.durable_sequence() > durable_sequence_) {
     durable_sequence_ = reply.durable_sequence();

@@ -104,6 +104,7 @@ class BatchStream {
   std::vector<EntryPtr> TakeUnsent();
   absl::StatusOr<bool> Send(Call& call, const std::vector<EntryPtr>& entries,
                             const v1::StreamRequest& trailer);
+  bool Write(Call& call, std::span<const grpc::Slice> parts);
 
   // On the reading thread.
   absl::Status ReadAll(Call& call);
@@ -133,6 +134,7 @@ class BatchStream {
   std::mutex mu_;                     // Guards all below.
   std::condition_variable progress_;  // For callers.
   std::condition_variable work_;      // For the sending thread.
+  std::condition_variable may_send_;  // For the thread that has the turn.
   std::deque<EntryPtr> queue_;        // Without gaps.
   int64_t buffered_bytes_ = 0;
   int64_t last_sequence_ = 0;
@@ -140,6 +142,8 @@ class BatchStream {
   int64_t ever_sent_sequence_ = 0;  // On any stream of this writer.
   int64_t durable_sequence_ = 0;
   int64_t unflushed_bytes_ = 0;
+  int64_t sent_bytes_ = 0;  // On the present stream.
+  int64_t send_limit_bytes_ = 0;  // Likewise.
   bool flush_wanted_ = false;
   Call* call_ = nullptr;  // While batches may be sent on it.
   bool sending_ = false;  // Some thread has the turn.

@@ -13,6 +13,9 @@ namespace {
 // Of each queue. Enough to receive one chunk while another is summarized.
 constexpr int64_t kQueueBytes = 4 << 20;
 
+// How far a paced client may be ahead of its worker.
+constexpr int64_t kWindowBytes = 8 << 20;
+
 // What a message costs beside its bytes, so that empty ones fill a queue too.
 constexpr int64_t kMessageOverheadBytes = 256;
 
@@ -103,6 +106,7 @@ void StreamReactor::Step() {
   if (last) status.Update(session_->End());
   status.Update(session_->Poll());
   std::vector<v1::StreamResponse> replies = session_->TakeReplies();
+  pacer_.Grant(kWindowBytes, replies);
 
   lock.lock();
   for (v1::StreamResponse& reply : replies) {
@@ -126,10 +130,12 @@ void StreamReactor::Step() {
 
 absl::Status StreamReactor::Handle(grpc::ByteBuffer& message) {
   const Metrics::Timer timer(method_);
+  pacer_.Consume(static_cast<int64_t>(message.Length()));
   v1::StreamRequest request;
   if (!grpc::SerializationTraits<v1::StreamRequest>::Deserialize(&message, &request).ok()) {
     return InvalidArgument("a message is not a StreamRequest, or has text that is not UTF-8");
   }
+  if (request.paced()) pacer_.Enable();
   return session_->Handle(std::move(request));
 }
 

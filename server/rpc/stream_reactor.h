@@ -12,6 +12,7 @@
 
 #include "server/ingest/session.h"
 #include "server/metrics/metrics.h"
+#include "server/rpc/pacer.h"
 #include "server/rpc/worker_pool.h"
 
 namespace calibrant {
@@ -59,6 +60,7 @@ class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
   grpc::ByteBuffer read_buffer_;    // gRPC's while `reading_`.
   grpc::ByteBuffer write_buffer_;   // gRPC's while `writing_`.
   std::optional<Session> session_;  // The running step's.
+  Pacer pacer_;  // Likewise.
 
   std::mutex mu_;  // Guards all below.
   std::deque<grpc::ByteBuffer> inbox_;

@@ -168,3 +168,15 @@ def test_refuses_to_start_with_the_cause(server):
     assert "--insecure" in refusal("--http", "0.0.0.0:0", CALIBRANT_INSECURE="false")
     assert "--threads" in refusal(CALIBRANT_THREADS="-1")
     assert "cuda:99" in refusal("--device", "cuda:99")
+
+
+def test_a_paced_stream_is_told_how_far_it_may_send(channel):
+    batch = {"name": "x", "tensor": {"shape": [3 << 16], "data": "A" * (1 << 20)}}
+    requests = [{"batches": [batch]}] * 20
+    sent = 20 * (3 << 18)
+    limits = [
+        int(reply.get("sendLimitBytes", 0))
+        for reply in call(channel, "Observe", [{"paced": True}, *requests])
+    ]
+    assert sent < max(limits) < sent + (9 << 20)
+    assert not any("sendLimitBytes" in reply for reply in call(channel, "Observe", requests))

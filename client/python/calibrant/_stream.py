@@ -61,6 +61,7 @@ class _Attempt:
 
     sent_sequence: int = 0
     unflushed_bytes: int = 0
+    send_limit_bytes: int = 4 << 20  # Until the server raises it.
     over: bool = False
     ended_by_us: bool = False
 
@@ -90,6 +91,7 @@ class BatchStream:
         lock = threading.Lock()  # Guards all below.
         self._progress = threading.Condition(lock)  # For callers.
         self._work = threading.Condition(lock)  # For the stream's threads.
+        self._may_send = threading.Condition(lock)  # For the sending one.
         self._queue: deque[_Entry] = deque()  # Without gaps.
         self._buffered_bytes = 0
         self._flush_wanted = False
@@ -300,27 +302,31 @@ class BatchStream:
             self._settle()
 
     def _stream(self, attempt: _Attempt) -> None:
-        call = self.transport.stream("Observe", self._requests(attempt), pb.StreamResponse)
+        call = self.transport.stream("Observe", self._paced(attempt), pb.StreamResponse)
         try:
-            replies = iter(call)
+            replies = (self._receive(reply, attempt) for reply in call)
             for reply in replies:
-                self._receive(reply)
                 if reply.HasField("quantized"):
                     self._receive_answer(reply.quantized, replies)
         finally:
             with self._work:
                 attempt.over = True
+                self._may_send.notify_all()
                 self._work.notify_all()
             call.cancel()
 
-    def _receive(self, reply: pb.StreamResponse) -> None:
+    def _receive(self, reply: pb.StreamResponse, attempt: _Attempt) -> pb.StreamResponse:
         self.ledger.note_late(reply.late_names)
         with self._progress:
+            if reply.send_limit_bytes > attempt.send_limit_bytes:
+                attempt.send_limit_bytes = reply.send_limit_bytes
+                self._may_send.notify_all()
             self._note_refusals(reply.refusals)
             if reply.durable_sequence > self._durable_sequence:
                 self._durable_sequence = reply.durable_sequence
                 self._outage = None
             self._settle()
+        return reply
 
     def _receive_answer(
         self, quantized: pb.Quantized, replies: Iterator[pb.StreamResponse]
@@ -332,7 +338,6 @@ class BatchStream:
         while not assembler.complete:
             if (reply := next(replies, None)) is None:
                 return
-            self._receive(reply)
             if reply.HasField("chunk"):
                 assembler.add(reply.chunk)
         stats = stats_pb2.Stats()
@@ -345,8 +350,17 @@ class BatchStream:
 
     # On gRPC's sending thread.
 
+    def _paced(self, attempt: _Attempt) -> Iterator[bytes]:
+        sent_bytes = 0
+        for request in self._requests(attempt):
+            with self._may_send:
+                while sent_bytes >= attempt.send_limit_bytes and not attempt.over:
+                    self._may_send.wait()
+            sent_bytes += len(request)
+            yield request
+
     def _requests(self, attempt: _Attempt) -> Iterator[bytes]:
-        first = pb.StreamRequest(writer=self._writer, labels=self._options.source())
+        first = pb.StreamRequest(writer=self._writer, labels=self._options.source(), paced=True)
         yield first.SerializeToString()
         while turn := self._next_turn(attempt):
             entries, trailer = turn
