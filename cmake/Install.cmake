@@ -3,7 +3,7 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-install(TARGETS calibrant calibrant-server)
+install(TARGETS calibrant calibrant-server COMPONENT programs)
 install(TARGETS calibrant_client calibrant_common calibrant_cpu calibrant_grpc calibrant_protos
                 calibrant_types
         EXPORT CalibrantTargets)

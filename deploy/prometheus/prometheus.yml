@@ -1,0 +1,12 @@
+global:
+  scrape_interval: 15s
+
+scrape_configs:
+  - job_name: calibrant
+    scheme: https
+    tls_config:
+      ca_file: /run/secrets/ca.crt
+    authorization:
+      credentials_file: /run/secrets/metrics.token
+    static_configs:
+      - targets: ["calibrant-1:7808", "calibrant-2:7808"]
