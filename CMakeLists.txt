@@ -18,6 +18,7 @@ add_subdirectory(server)
 add_subdirectory(client/cpp)
 add_subdirectory(client/cli)
 include(cmake/Install.cmake)
+include(cmake/Package.cmake)
 
 if(CALIBRANT_TESTS)
   enable_testing()

@@ -20,8 +20,10 @@ absl::Status ReadChunkData(const TensorSource& source, int64_t offset, std::stri
 
 absl::Status CheckHoldable(std::string_view what, int64_t bytes, int64_t max_bytes) {
   if (bytes <= max_bytes) return absl::OkStatus();
-  return ResourceExhausted("{} would hold {} bytes, and the server's --max-tensor-bytes is {}",
-                           what, bytes, max_bytes);
+  return ResourceExhausted(
+      "{} would hold {} bytes, and the server's --max-tensor-bytes is {} (at most half of "
+      "--max-memory-bytes)",
+      what, bytes, max_bytes);
 }
 
 absl::StatusOr<ChunkCounter> ChunkCounter::Begin(v1::Tensor& tensor) {

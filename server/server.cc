@@ -11,12 +11,15 @@
 #include <thread>
 
 #include "common/grpc.h"
+#include "common/name.h"
 #include "kernels/base/status.h"
 #include "server/endpoint.h"
 #include "server/http/http_server.h"
+#include "server/limits/periodic.h"
 #include "server/metrics/metrics.h"
 #include "server/registry/registry.h"
 #include "server/rpc/service.h"
+#include "server/watched_backend.h"
 
 namespace calibrant {
 namespace {
@@ -24,37 +27,59 @@ namespace {
 // Calls that are still open after this are cancelled.
 constexpr std::chrono::seconds kDrainTime(10);
 
-absl::StatusOr<Endpoint> Permitted(const char* flag, const std::string& address, bool insecure) {
+absl::StatusOr<Endpoint> Permitted(const char* flag, const std::string& address,
+                                   const Server::Options& options) {
   ASSIGN_OR_RETURN(Endpoint endpoint, Annotate(Endpoint::Resolve(address), flag));
-  if (insecure || endpoint.IsLoopback()) return endpoint;
+  if (options.insecure || options.credentials.secure() || endpoint.IsLoopback()) return endpoint;
   return InvalidArgument(
       "{} {} is beyond loopback, where anyone who can reach it could read and change all data; "
-      "pass --insecure to allow that",
+      "pass --tls-cert and --tls-key with --tokens or --tls-client-ca, or else --insecure",
       flag, address);
+}
+
+std::shared_ptr<grpc::ServerCredentials> GrpcCredentials(const TlsCredentials& tls) {
+  if (tls.cert.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(
+      tls.client_ca.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                            : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls.client_ca;
+  options.pem_key_cert_pairs = {{tls.key, tls.cert}};
+  return grpc::SslServerCredentials(options);
 }
 
 }  // namespace
 
-Server::Server() = default;
+Server::Server(Credentials credentials, int64_t held_bytes)
+    : credentials_(std::move(credentials)), held_memory_(held_bytes) {}
 
 absl::Status Server::Check(const Options& options) {
-  RETURN_IF_ERROR(Permitted("--listen", options.listen, options.insecure).status());
-  return Permitted("--http", options.http, options.insecure).status();
+  RETURN_IF_ERROR(Credentials::Load(options.credentials).status());
+  RETURN_IF_ERROR(Permitted("--listen", options.listen, options).status());
+  return Permitted("--http", options.http, options).status();
 }
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options,
                                                       std::unique_ptr<Store> store,
                                                       std::unique_ptr<Backend> backend) {
-  std::unique_ptr<Server> server(new Server);
+  ASSIGN_OR_RETURN(Credentials credentials, Credentials::Load(options.credentials));
+  std::unique_ptr<Server> server(new Server(std::move(credentials), options.memory.held_bytes()));
   server->metrics_ = std::make_unique<Metrics>(backend->device(), backend->description());
-  server->backend_ = std::move(backend);
+  const auto on_fault = [&self = *server](const absl::Status& status) {
+    spdlog::error("the device has failed, and the server must be restarted: {}", MessageOf(status));
+    if (self.ready_.exchange(false)) self.grpc_->GetHealthCheckService()->Shutdown();
+  };
+  server->backend_ = std::make_unique<WatchedBackend>(std::move(backend), on_fault);
   const auto on_commit = [&metrics = *server->metrics_](const absl::Status& status, auto duration) {
     metrics.CountCommit(status, duration);
-    if (!status.ok())
-      spdlog::error("a commit failed, and its streams must resend: {}", MessageOf(status));
+    if (status.ok()) return;
+    spdlog::log(absl::IsAborted(status) ? spdlog::level::warn : spdlog::level::err,
+                "a commit failed, and its streams must resend: {}", MessageOf(status));
   };
-  server->registry_ =
-      std::make_unique<Registry>(std::move(store), Registry::Options{.on_commit = on_commit});
+  server->registry_ = std::make_unique<Registry>(
+      std::move(store), Registry::Options{.limits = options.limits,
+                                          .cache_bytes = options.memory.cache_bytes(),
+                                          .on_commit = on_commit});
+  if (options.expire_idle_scopes.count() > 0) server->ExpireIdleScopes(options.expire_idle_scopes);
   RETURN_IF_ERROR(server->ServeHttp(options));
   RETURN_IF_ERROR(server->ServeGrpc(options));
   server->ready_ = true;
@@ -69,35 +94,57 @@ Server::~Server() {
   grpc_->Shutdown(std::chrono::system_clock::now() + kDrainTime);
 }
 
+void Server::ExpireIdleScopes(std::chrono::milliseconds idle) {
+  const auto period = std::min<std::chrono::milliseconds>(idle / 4, std::chrono::hours(1));
+  expiry_ = RunPeriodically(period, [this, idle] {
+    const auto scopes = registry_->DeleteIdleScopes(std::chrono::ceil<std::chrono::seconds>(idle));
+    if (!scopes.ok())
+      return spdlog::error("idle scopes cannot expire: {}", MessageOf(scopes.status()));
+    for (const std::string& scope : *scopes)
+      spdlog::info("scope {} was idle, and has expired", Printable(scope));
+  });
+}
+
 absl::Status Server::ServeHttp(const Options& options) {
-  ASSIGN_OR_RETURN(Endpoint endpoint, Permitted("--http", options.http, options.insecure));
+  ASSIGN_OR_RETURN(Endpoint endpoint, Permitted("--http", options.http, options));
   HttpServer::Routes routes;
-  routes["/"] = [] { return HttpResponse{.body = "Calibrant\n\n/metrics\n/healthz\n/readyz\n"}; };
-  routes["/healthz"] = [] { return HttpResponse{.body = "ok\n"}; };
-  routes["/readyz"] = [this] {
-    return ready_ ? HttpResponse{200, "ready\n"} : HttpResponse{503, "not ready\n"};
+  routes.probes["/healthz"] = [this] {
+    return backend_->failed() ? HttpResponse{503, "the device has failed\n"}
+                              : HttpResponse{200, "ok\n"};
   };
-  routes["/metrics"] = [this] {
+  routes.probes["/readyz"] = [this] {
+    return ready_ && !backend_->failed() ? HttpResponse{200, "ready\n"}
+                                         : HttpResponse{503, "not ready\n"};
+  };
+  routes.pages["/"] = [](const Rights&) {
+    return HttpResponse{.body = "Calibrant\n\n/metrics\n/healthz\n/readyz\n"};
+  };
+  routes.pages["/metrics"] = [this](const Rights&) {
+    metrics_->held_bytes().Set(static_cast<double>(held_memory_.used()));
+    metrics_->cache_bytes().Set(static_cast<double>(registry_->cache_bytes()));
     return HttpResponse{200, metrics_->Serialize(), "text/plain; version=0.0.4; charset=utf-8"};
   };
-  ASSIGN_OR_RETURN(http_, HttpServer::Start(endpoint, std::move(routes)));
+  ASSIGN_OR_RETURN(http_, HttpServer::Start(endpoint, credentials_, std::move(routes)));
   endpoint.port = http_->port();
   http_address_ = endpoint.ToString();
   return absl::OkStatus();
 }
 
 absl::Status Server::ServeGrpc(const Options& options) {
-  ASSIGN_OR_RETURN(Endpoint endpoint, Permitted("--listen", options.listen, options.insecure));
+  ASSIGN_OR_RETURN(Endpoint endpoint, Permitted("--listen", options.listen, options));
   const int cores = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
-  service_ =
-      std::make_unique<Service>(IngestContext{*registry_, *backend_, options.max_tensor_bytes},
-                                *metrics_, options.threads > 0 ? options.threads : cores);
+  service_ = std::make_unique<Service>(
+      RequestContext{*registry_, *backend_, held_memory_,
+                     std::min(options.max_tensor_bytes, held_memory_.capacity())},
+      credentials_.tokens, *metrics_,
+      Service::Options{options.threads > 0 ? options.threads : cores, options.max_streams,
+                       options.memory.queue_bytes(), options.stall_timeout});
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   builder.RegisterService(service_->grpc_service());
-  builder.AddListeningPort(endpoint.ToString(), grpc::InsecureServerCredentials(), &endpoint.port);
+  builder.AddListeningPort(endpoint.ToString(), GrpcCredentials(credentials_.tls), &endpoint.port);
   // Or a second server would bind the same port in silence.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 3 * kKeepaliveIntervalMs);

@@ -2,12 +2,18 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <thread>
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
+#include "server/access/credentials.h"
+#include "server/limits/limits.h"
+#include "server/limits/memory_budget.h"
+#include "server/limits/quota.h"
 #include "server/store/store.h"
 
 namespace grpc {
@@ -20,6 +26,7 @@ class HttpServer;
 class Metrics;
 class Registry;
 class Service;
+class WatchedBackend;
 
 // Serves from Start until it is destroyed, which drains and commits.
 class Server {
@@ -27,9 +34,15 @@ class Server {
   struct Options {
     std::string listen = "127.0.0.1:7807";  // Port 0 picks a free one.
     std::string http = "127.0.0.1:7808";
-    bool insecure = false;  // Allow addresses beyond loopback.
+    CredentialFiles credentials;
+    bool insecure = false;  // Allow addresses beyond loopback without secure credentials.
     int threads = 0;        // That summarize and quantize. 0 is one for each core.
-    int64_t max_tensor_bytes = int64_t{4} << 30;
+    int64_t max_tensor_bytes = int64_t{4} << 30;  // At most the budget's share.
+    MemoryBudget memory;
+    Limits limits;
+    int64_t max_streams = 4096;
+    std::chrono::milliseconds stall_timeout = std::chrono::seconds(60);
+    std::chrono::milliseconds expire_idle_scopes{0};  // 0 is never.
   };
 
   // Finds the faults in `options` that can be found without starting.
@@ -45,7 +58,8 @@ class Server {
   const std::string& http_address() const { return http_address_; }
 
  private:
-  Server();
+  Server(Credentials credentials, int64_t held_bytes);
+  void ExpireIdleScopes(std::chrono::milliseconds idle);
   absl::Status ServeHttp(const Options& options);
   absl::Status ServeGrpc(const Options& options);
 
@@ -54,10 +68,13 @@ class Server {
   std::string http_address_;
 
   // Each uses those before it.
-  std::unique_ptr<Backend> backend_;
+  const Credentials credentials_;
+  Quota held_memory_;
+  std::unique_ptr<WatchedBackend> backend_;
   std::unique_ptr<Metrics> metrics_;
-  std::unique_ptr<HttpServer> http_;
   std::unique_ptr<Registry> registry_;
+  std::jthread expiry_;
+  std::unique_ptr<HttpServer> http_;
   std::unique_ptr<Service> service_;
   std::unique_ptr<grpc::Server> grpc_;
 };

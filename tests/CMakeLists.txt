@@ -1,4 +1,6 @@
 find_package(GTest REQUIRED)
+find_package(PostgreSQL REQUIRED)
+find_package(SQLite3 REQUIRED)
 include(GoogleTest)
 
 # Tests spend their time in the libraries, and compile much faster unoptimized.
@@ -38,9 +40,15 @@ calibrant_test(core_test
     server/device_test.cc
     server/ingest/incoming_merge_test.cc
     server/ingest/session_test.cc
+    server/limits/quota_test.cc
     server/registry/registry_test.cc
-    server/store/sqlite_store_test.cc
-  LIBRARIES calibrant_core)
+    server/registry/replicas_test.cc
+    server/store/disk_faults_test.cc
+    server/store/store_test.cc
+    support/faulty_disk.cc
+  LIBRARIES calibrant_core PostgreSQL::PostgreSQL SQLite::SQLite3)
+# An `if` before an assertion is plain enough.
+target_compile_options(core_test PRIVATE -Wno-dangling-else)
 
 calibrant_test(client_test
   SOURCES
@@ -58,3 +66,5 @@ add_executable(faulty_server support/cutting_proxy.cc support/faulty_server.cc)
 target_compile_options(faulty_server PRIVATE -O0)
 target_link_libraries(faulty_server PRIVATE calibrant_serving GTest::gtest spdlog::spdlog)
 set_target_properties(faulty_server PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+add_subdirectory(fuzz)

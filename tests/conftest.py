@@ -1,5 +1,6 @@
 """Real programs on free loopback ports, driven as a user would drive them."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 import urllib.request
 import uuid
 from pathlib import Path
@@ -15,6 +17,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 import calibrant as cb
 
@@ -24,17 +27,32 @@ ANY_PORTS = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
 
 def pytest_addoption(parser):
     parser.addoption("--build-dir", default=ROOT / "build", help="the build to test")
+    parser.addoption("--kills", type=int, default=6, help="rounds of the kill -9 test")
+
+
+def fetch(url, headers=None, tls=None):
+    handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
+    request = urllib.request.Request(url, headers=headers or {})
+    with urllib.request.build_opener(*handlers).open(request, timeout=10) as response:
+        return response.read().decode()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 class Server:
-    def __init__(self, build, store, *flags, env=None):
+    def __init__(self, build, store, *flags, **options):
         self.build, self.store = build, store
-        self.start(*flags, env=env)
+        self.start(*flags, **options)
 
-    def start(self, *flags, env=None):
+    def start(self, *flags, env=None, stderr=None):
         command = [self.build / "bin/calibrant-server", "--store", self.store, *ANY_PORTS, *flags]
         self.process = subprocess.Popen(
-            command, stdout=subprocess.PIPE, text=True, env=os.environ | (env or {})
+            command, stdout=subprocess.PIPE, stderr=stderr, text=True, env=os.environ | (env or {})
         )
         line = self.process.stdout.readline()
         ready = re.fullmatch(r"ready grpc=(\S+) http=(\S+) device=(\S+)\n", line)
@@ -46,15 +64,26 @@ class Server:
         assert self.process.communicate(timeout=30)[0] == ""
         assert self.process.returncode == 0
 
-    def crash_and_restart(self):
+    def crash(self):
         self.process.send_signal(signal.SIGKILL)
         self.process.communicate()
+
+    def crash_and_restart(self):
+        self.crash()
         self.start("--listen", self.grpc)
 
     def fetch(self, path):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{self.http}{path}", timeout=10) as response:
-            return response.read().decode()
+        return fetch(f"http://{self.http}{path}")
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.fetch("/metrics"))
+        samples = [sample for family in families for sample in family.samples]
+        (found,) = (s for s in samples if s.name == name and labels.items() <= s.labels.items())
+        return found.value
+
+    def peak_bytes(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) << 10
 
     def command(self, *arguments):
         return [self.build / "bin/calibrant", *map(str, arguments), "--address", self.grpc]
@@ -78,6 +107,81 @@ class Server:
         assert result.stdout == ""
         assert self.json("list") == before
         return result.stderr
+
+
+class FaultyServer:
+    """tests/support/faulty_server.cc, which keeps its port when it is started again."""
+
+    def __init__(self, build, store, *flags):
+        self.program, self.store, self.flags = build / "tests/faulty_server", store, flags
+        self.address = "127.0.0.1:0"
+        self.start()
+
+    def start(self, store=None):
+        command = [self.program, store or self.store, self.address, *self.flags]
+        self.process = subprocess.Popen(command, stdin=-1, stdout=-1, text=True)
+        self.address = self.process.stdout.readline().strip()
+
+    def ask(self, line):
+        print(line, file=self.process.stdin, flush=True)
+        return self.process.stdout.readline().strip()
+
+    def stop(self):
+        if self.process.returncode is None:
+            self.process.communicate(timeout=30)
+            assert self.process.returncode == 0
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def histogram(self, name="x"):
+        with cb.Client(self.address) as client:
+            bins = client.get(name, histogram=True).histogram
+        return dict(zip(bins.values.tolist(), bins.counts.tolist(), strict=True))
+
+
+class Postgres:
+    def __init__(self):
+        self.directory, self.url = self.run("create").split()
+
+    def run(self, *arguments):
+        return subprocess.check_output([ROOT / "scripts/postgres", *arguments], text=True)
+
+    def new_store(self):
+        schema = f"test_{uuid.uuid4().hex}"
+        subprocess.run(["psql", "-Xq", self.url, "-c", f"CREATE SCHEMA {schema}"], check=True)
+        return f"{self.url}?options=-csearch_path%3D{schema}"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    postgres = Postgres()
+    yield postgres
+    postgres.run("destroy", postgres.directory)
+
+
+@pytest.fixture
+def start(build, tmp_path, monkeypatch):
+    """Starts servers, by default on SQLite. Those that still run at the end must stop cleanly."""
+    monkeypatch.chdir(tmp_path)
+    servers = []
+
+    def start(*flags, store=None, **options):
+        servers.append(Server(build, store or tmp_path / f"{len(servers)}.db", *flags, **options))
+        return servers[-1]
+
+    yield start
+    with contextlib.ExitStack() as stack:
+        for server in servers:
+            if server.process.returncode is None:
+                stack.callback(server.stop)
+
+
+@pytest.fixture
+def replicas(start, postgres):
+    store = postgres.new_store()
+    return start(store=store), start(store=store)
 
 
 @pytest.fixture(scope="session")

@@ -101,8 +101,23 @@ CLI::App& AddCommand(CLI::App& app, Arguments& arguments, Command command, const
 }
 
 void AddCommonFlags(CLI::App& app, Arguments& arguments) {
-  app.add_option("--address", arguments.address,
-                 "The server ($CALIBRANT_ADDRESS, else 127.0.0.1:7807)");
+  app.add_option(
+      "--address", arguments.address,
+      "The server, or replicas with commas between ($CALIBRANT_ADDRESS, else 127.0.0.1:7807)");
+  const auto tls = [&arguments]() -> TlsOptions& {
+    return arguments.tls ? *arguments.tls : arguments.tls.emplace();
+  };
+  const auto add_file = [&](const char* flag, std::string TlsOptions::*path, const char* help) {
+    app.add_option_function<std::string>(
+           flag, [=](const std::string& file) { tls().*path = file; }, help)
+        ->type_name("FILE");
+  };
+  app.add_flag_callback(
+      "--tls", [=] { tls(); }, "Use TLS; each of the next three implies it");
+  add_file("--tls-ca", &TlsOptions::ca,
+           "Who signed the server's certificate ($CALIBRANT_TLS_CA, else the usual roots)");
+  add_file("--tls-cert", &TlsOptions::cert, "This client's certificate, for mutual TLS");
+  add_file("--tls-key", &TlsOptions::key, "Its key");
   app.add_option("--timeout", arguments.timeout_seconds,
                  "Seconds to wait for a server that is lost (30)")
       ->check(CLI::Range(0, 1'000'000).description(""));
@@ -194,6 +209,13 @@ void DefineCommands(CLI::App& app, Arguments& arguments, Recipe& recipe) {
   remove.add_flag("-r,--recursive", arguments.recursive, "Also delete every name under NAME");
 
   DefineScopeCommands(app, arguments);
+  AddCommand(app, arguments, Command::kBackup, "backup", "Write all the server's state to a file")
+      .add_option("-o,--output", arguments.output, "The file to write")
+      ->required();
+  AddCommand(app, arguments, Command::kLoad, "load", "Fill an empty server from a backup")
+      .add_option("FILE", arguments.files, "What `backup` wrote")
+      ->required()
+      ->expected(1);
   for (const char* name : {"observe", "quantize", "get", "declare", "list", "report", "export"}) {
     AddRecipeFlags(*app.get_subcommand(name), recipe);
   }
@@ -227,6 +249,7 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
                "calibrant");
   app.set_version_flag("--version", CALIBRANT_VERSION);
   app.require_subcommand(0, 1);
+  app.footer("A token is taken from $CALIBRANT_TOKEN, where other users cannot see it.");
   Arguments arguments;
   Recipe recipe;
   DefineCommands(app, arguments, recipe);

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "client/cpp/options.h"
 #include "common/export_format.h"
 #include "common/files/tensor_file.h"
 #include "common/settings.h"
@@ -38,11 +39,14 @@ struct Arguments {
     kSnapshot,
     kRestore,
     kCompare,
-    kExport
+    kExport,
+    kBackup,
+    kLoad
   };
 
   Command command = Command::kList;
   std::string address;
+  std::optional<TlsOptions> tls;
   double timeout_seconds = 30;
   bool json = false;
 

@@ -25,11 +25,13 @@ void Warn(std::string_view message) { fmt::print(stderr, "calibrant: {}\n", mess
 absl::StatusOr<Client> Connect(const Arguments& arguments) {
   const std::chrono::milliseconds timeout(static_cast<int64_t>(arguments.timeout_seconds * 1000));
   auto client = Client::Connect({.address = arguments.address,
+                                 .tls = arguments.tls,
                                  .connect_timeout = std::chrono::seconds(3),
                                  .reconnect_timeout = timeout,
                                  .resend_buffer_bytes = kResendBufferBytes,
                                  .read_ahead = false});
-  if (client.ok()) return client;
+  if (!absl::IsUnavailable(client.status()) || MessageOf(client.status()).ends_with("settings"))
+    return client;
   return Unavailable("{}; start calibrant-server, or pass --address", MessageOf(client.status()));
 }
 
@@ -108,10 +110,14 @@ Output TakeSnapshot(const Client& scope, const Arguments& arguments) {
   return arguments.json ? ToJson({&snapshot, 1}, false) : ToTable({&snapshot, 1});
 }
 
+std::string TensorCount(std::string_view verb, int64_t count, const Arguments& arguments) {
+  if (arguments.json) return fmt::format("{{\"tensor_count\": {}}}\n", count);
+  return fmt::format("{} {} tensor{}\n", verb, count, count == 1 ? "" : "s");
+}
+
 Output Restore(const Client& scope, const Arguments& arguments) {
   ASSIGN_OR_RETURN(const int64_t count, scope.Restore(arguments.snapshot));
-  if (arguments.json) return fmt::format("{{\"tensor_count\": {}}}\n", count);
-  return fmt::format("restored {} tensor{}\n", count, count == 1 ? "" : "s");
+  return TensorCount("restored", count, arguments);
 }
 
 Output Compare(const Client& scope, const Arguments& arguments) {
@@ -139,6 +145,26 @@ Output Delete(const Client& client, const Arguments& arguments) {
   return fmt::format("deleted {} tensor{}\n", count, count == 1 ? "" : "s");
 }
 
+Output Backup(const Client& client, const Arguments& arguments) {
+  const std::string label = Printable(arguments.output);
+  ASSIGN_OR_RETURN(const auto file, Annotate(OutputFile::Create(arguments.output), label));
+  int64_t bytes = 0;
+  RETURN_IF_ERROR(client.Backup([&](int64_t offset, std::span<const std::byte> data) {
+    bytes += std::ssize(data);
+    return Annotate(file->Write(offset, data), label);
+  }));
+  RETURN_IF_ERROR(Annotate(file->Commit(), label));
+  return arguments.json ? fmt::format("{{\"size_bytes\": {}}}\n", bytes)
+                        : fmt::format("wrote {}\n", label);
+}
+
+Output Load(const Client& client, const Arguments& arguments) {
+  const std::string label = Printable(arguments.files[0]);
+  ASSIGN_OR_RETURN(const Bytes file, Annotate(OpenFile(arguments.files[0]), label));
+  ASSIGN_OR_RETURN(const int64_t count, Annotate(client.Load(file.size, file.read), label));
+  return TensorCount("loaded", count, arguments);
+}
+
 Output Run(const Client& client, const Arguments& arguments) {
   using enum Arguments::Command;
   const Client scope = client.Scope(arguments.name);
@@ -153,6 +179,8 @@ Output Run(const Client& client, const Arguments& arguments) {
     case kRestore: return Restore(scope, arguments);
     case kCompare: return Compare(scope, arguments);
     case kExport: return Export(scope, arguments);
+    case kBackup: return Backup(client, arguments);
+    case kLoad: return Load(client, arguments);
     case kDelete: break;
   }
   return Delete(client, arguments);

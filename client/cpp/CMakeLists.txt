@@ -1,4 +1,5 @@
 add_library(calibrant_client
+  backup.cc
   batch_stream.cc
   block_pool.cc
   client.cc
@@ -6,6 +7,7 @@ add_library(calibrant_client
   connection.cc
   ops.cc
   outgoing_batch.cc
+  replicas.cc
   scope_calls.cc)
 target_include_directories(calibrant_client PUBLIC $<INSTALL_INTERFACE:include>)
 target_link_libraries(calibrant_client

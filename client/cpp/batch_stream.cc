@@ -46,6 +46,7 @@ std::string RandomId() {
 class BatchStream::CancellableContext : public grpc::ClientContext {
  public:
   explicit CancellableContext(BatchStream& stream) : stream_(stream) {
+    stream_.replicas_.Sign(*this);
     const Lock lock(stream_.mu_);
     stream_.context_ = this;
     if (!stream_.stopped_.ok()) TryCancel();
@@ -61,9 +62,8 @@ class BatchStream::CancellableContext : public grpc::ClientContext {
   BatchStream& stream_;
 };
 
-BatchStream::BatchStream(grpc::Channel& channel, v1::Calibrant::Stub& stub,
-                         const ClientOptions& options)
-    : channel_(channel), stub_(stub), options_(options) {
+BatchStream::BatchStream(Replicas& replicas, const ClientOptions& options)
+    : replicas_(replicas), options_(options) {
   StartNewWriter();
   sender_ = std::thread(&BatchStream::Run, this);
 }
@@ -152,7 +152,7 @@ absl::StatusOr<Quantized> BatchStream::Submit(OutgoingBatch batch, TensorSink ou
   RETURN_IF_ERROR(closing_ ? Closed() : stopped_);
   entry->sequence = ++last_sequence_;
   queue_.push_back(entry);
-  if (asks && entry->batch.chunk_count() == 0 && call_ != nullptr && !sending_ &&
+  if (asks && entry->batch.chunk_count() == 0 && call_ != nullptr && !sending_ && !MustMove() &&
       sent_sequence_ == entry->sequence - 1) {
     SendTurn(lock).IgnoreError();  // The reading thread learns of a broken stream too.
   }
@@ -199,12 +199,14 @@ void BatchStream::Run() {
   while (true) {
     work_.wait(lock, [&] { return !queue_.empty() || !stopped_.ok(); });
     if (!stopped_.ok()) return;
+    replica_ = &replicas_.current();
     lock.unlock();
     absl::Status status = Resume();
     const Clock::time_point resumed = Clock::now();
     if (status.ok()) status = Stream();
     pool_.Trim();
     if (!IsWorthRetrying(status)) return Stop(status);
+    if (!absl::IsAborted(status) && !absl::IsCancelled(status)) replicas_.MoveOn(*replica_);
     lock.lock();
     if (queue_.empty()) continue;
     const Clock::time_point now = Clock::now();
@@ -225,7 +227,7 @@ absl::Status BatchStream::Resume() {
                                                              : all.refusals().rbegin()->sequence());
     lock.unlock();
     v1::ResumeWriterResponse response;
-    const absl::Status status = FromGrpc(stub_.ResumeWriter(&context, request, &response));
+    const absl::Status status = FromGrpc(replica_->stub.ResumeWriter(&context, request, &response));
     lock.lock();
     if (absl::IsNotFound(status) && ever_sent_sequence_ <= durable_sequence_) {
       StartNewWriter();  // No batch is in doubt, so the old one is not needed.
@@ -259,7 +261,7 @@ absl::Status BatchStream::Resume() {
 absl::Status BatchStream::Stream() {
   CancellableContext context(*this);
   const std::unique_ptr<Call> call = OpenStream<grpc::ByteBuffer, v1::StreamResponse>(
-      channel_, "/calibrant.v1.Calibrant/Observe", context);
+      *replica_->channel, "/calibrant.v1.Calibrant/Observe", context);
   absl::Status read_status;
   std::thread reader([&] {
     read_status = ReadAll(*call);
@@ -290,7 +292,7 @@ absl::Status BatchStream::SendAll(Call& call) {
     const int64_t sent_before = sent_sequence_;
     if (work_.wait_for(lock, kTrimTime, due)) {
       if (stream_broken_ || !stopped_.ok()) break;
-      open = SendTurn(lock);
+      open = MustMove() ? absl::CancelledError("moving to another server") : SendTurn(lock);
     } else {
       pool_.Trim();
     }

@@ -2,8 +2,6 @@
 // reconnecting and resending.
 #pragma once
 
-#include <grpcpp/channel.h>
-
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -19,6 +17,7 @@
 #include "calibrant/v1/calibrant.grpc.pb.h"
 #include "client/cpp/options.h"
 #include "client/cpp/outgoing_batch.h"
+#include "client/cpp/replicas.h"
 #include "client/cpp/results.h"
 #include "common/assembler.h"
 
@@ -34,7 +33,7 @@ std::string RandomId();
 // Thread-safe.
 class BatchStream {
  public:
-  BatchStream(grpc::Channel& channel, v1::Calibrant::Stub& stub, const ClientOptions& options);
+  BatchStream(Replicas& replicas, const ClientOptions& options);
 
   // Drops what is not durable.
   ~BatchStream();
@@ -116,17 +115,18 @@ class BatchStream {
   // These need `mu_`.
   EntryPtr Find(int64_t sequence) const;
   bool HasUnsent() const { return sent_sequence_ < last_sequence_ || flush_wanted_; }
+  // A quantize call must see what the client's other calls have written, so it follows them.
+  bool MustMove() const { return replica_ != &replicas_.current(); }
   bool IsSettled(const Entry& entry) const;
   void NoteRefusals(const google::protobuf::RepeatedPtrField<v1::Refusal>& refusals);
   void Settle();
   void RequestFlush();
   void StartNewWriter();
 
-  // Lets Stop cancel a call for as long as it lives.
+  // Signs a call, and lets Stop cancel it for as long as it lives.
   class CancellableContext;
 
-  grpc::Channel& channel_;
-  v1::Calibrant::Stub& stub_;
+  Replicas& replicas_;
   const ClientOptions& options_;
   BlockPool pool_;
   v1::Writer writer_;  // The sending thread's.
@@ -142,11 +142,12 @@ class BatchStream {
   int64_t ever_sent_sequence_ = 0;  // On any stream of this writer.
   int64_t durable_sequence_ = 0;
   int64_t unflushed_bytes_ = 0;
-  int64_t sent_bytes_ = 0;  // On the present stream.
+  int64_t sent_bytes_ = 0;        // On the present stream.
   int64_t send_limit_bytes_ = 0;  // Likewise.
   bool flush_wanted_ = false;
-  Call* call_ = nullptr;  // While batches may be sent on it.
-  bool sending_ = false;  // Some thread has the turn.
+  Replicas::Replica* replica_ = nullptr;  // Of the present stream.
+  Call* call_ = nullptr;                  // While batches may be sent on it.
+  bool sending_ = false;                  // Some thread has the turn.
   grpc::ClientContext* context_ = nullptr;
   bool stream_broken_ = false;
   bool closing_ = false;

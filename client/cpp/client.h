@@ -29,6 +29,9 @@ namespace calibrant {
 
 class Connection;
 
+// Fills all of `out` from the byte `offset` on.
+using ReadBytes = std::function<absl::Status(int64_t offset, std::span<std::byte> out)>;
+
 // A handle on a connection and a scope, to which names are relative. Copies
 // share the connection, and the last to go closes it. Thread-safe, but not
 // usable across fork.
@@ -98,6 +101,12 @@ class Client {
 
   // This scope's ranges, as another tool's file.
   absl::StatusOr<Exported> Export(ExportFormat format, const ExportOptions& options = {}) const;
+
+  // All the server's state as one file, whatever this scope is. It is whole only after OK.
+  absl::Status Backup(const TensorSink& write) const;
+
+  // Fills an empty store from such a file, and returns how many names it then holds.
+  absl::StatusOr<int64_t> Load(int64_t bytes, const ReadBytes& read) const;
 
   // Waits until the connection's batches survive power loss. Then reports those
   // that were refused since the last flush, under the code of the first.

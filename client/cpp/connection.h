@@ -1,4 +1,4 @@
-// A channel to a server, shared by the handles of one client.
+// What the handles of one client share.
 #pragma once
 
 #include <functional>
@@ -21,7 +21,7 @@ class Connection {
 
   static absl::StatusOr<std::shared_ptr<Connection>> Open(ClientOptions options);
 
-  explicit Connection(ClientOptions options);
+  Connection(ClientOptions options, std::unique_ptr<Replicas> replicas);
 
   // Closes, and warns if that fails.
   ~Connection();
@@ -35,11 +35,8 @@ class Connection {
   absl::Status Close();
 
  private:
-  absl::Status AwaitServer(std::chrono::system_clock::time_point deadline);
-
   const ClientOptions options_;
-  const std::shared_ptr<grpc::Channel> channel_;
-  v1::Calibrant::Stub stub_;
+  const std::unique_ptr<Replicas> replicas_;
   BatchStream batches_;
   std::mutex close_mu_;
   std::optional<absl::Status> close_status_;

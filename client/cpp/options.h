@@ -15,9 +15,20 @@
 
 namespace calibrant {
 
+// Paths of PEM files.
+struct TlsOptions {
+  std::string ca;    // Default $CALIBRANT_TLS_CA, else the usual roots.
+  std::string cert;  // With `key`, for mutual TLS.
+  std::string key;
+};
+
 struct ClientOptions {
-  // HOST:PORT. Default $CALIBRANT_ADDRESS, else 127.0.0.1:7807.
+  // HOST:PORT, or several replicas with commas between. Default $CALIBRANT_ADDRESS, else
+  // 127.0.0.1:7807.
   std::string address;
+
+  std::string token;              // A bearer token. Default $CALIBRANT_TOKEN.
+  std::optional<TlsOptions> tls;  // Default none, unless $CALIBRANT_TLS_CA is set.
 
   std::chrono::milliseconds connect_timeout = std::chrono::seconds(10);
 

@@ -50,7 +50,9 @@ inline constexpr ErrorMaker<absl::StatusCode::kInternal> Internal;
 inline constexpr ErrorMaker<absl::StatusCode::kInvalidArgument> InvalidArgument;
 inline constexpr ErrorMaker<absl::StatusCode::kFailedPrecondition> NoData;
 inline constexpr ErrorMaker<absl::StatusCode::kNotFound> NotFound;
+inline constexpr ErrorMaker<absl::StatusCode::kPermissionDenied> PermissionDenied;
 inline constexpr ErrorMaker<absl::StatusCode::kResourceExhausted> ResourceExhausted;
+inline constexpr ErrorMaker<absl::StatusCode::kUnauthenticated> Unauthenticated;
 inline constexpr ErrorMaker<absl::StatusCode::kUnavailable> Unavailable;
 inline constexpr ErrorMaker<absl::StatusCode::kUnimplemented> Unimplemented;
 // NOLINTEND(readability-identifier-naming)

@@ -146,7 +146,7 @@ std::string EncodeAs(std::string_view magic, const T& value) {
 }
 
 template <typename T>
-absl::StatusOr<T> DecodeAs(std::string_view magic, std::string_view bytes) {
+absl::StatusOr<T> DecodeAs(std::string_view magic, std::string_view bytes, int64_t max_bytes) {
   if (bytes.size() < kHeaderBytes + kChecksumBytes || !bytes.starts_with(magic)) {
     return DataLoss("not an encoded summary");
   }
@@ -162,14 +162,24 @@ absl::StatusOr<T> DecodeAs(std::string_view magic, std::string_view bytes) {
   Reader reader(body.substr(kHeaderBytes));
   T value;
   if constexpr (std::is_same_v<T, Digest>) Fields(reader, value.total);
-  value.channels.resize(reader.GetLength());
-  value.histograms.resize(reader.GetLength());
-  reader.Require(value.histograms.size() <= 1 || value.histograms.size() == value.channels.size());
+  const int64_t channels = reader.GetLength();
+  const int64_t histograms = reader.GetLength();
+  reader.Require(histograms <= 1 || histograms == channels);
+  const auto too_large = [&] {
+    return ResourceExhausted("the summary takes over {} bytes", max_bytes);
+  };
+  int64_t room = max_bytes - channels * int64_t{sizeof(value.channels[0])};
+  if (room < 0) return too_large();
+  value.channels.resize(channels);
   for (auto& channel : value.channels) {
     Fields(reader, channel);
     reader.Require(channel.count == 0 || channel.min <= channel.max);
   }
-  for (auto& histogram : value.histograms) GetHistogram(reader, histogram);
+  for (int64_t i = 0; i < histograms; ++i) {
+    GetHistogram(reader, value.histograms.emplace_back());
+    room -= value.histograms.back().Bytes();
+    if (room < 0) return too_large();
+  }
   if (!reader.Finished()) return DataLoss("the summary is malformed");
   return value;
 }
@@ -179,12 +189,12 @@ absl::StatusOr<T> DecodeAs(std::string_view magic, std::string_view bytes) {
 std::string Encode(const Summary& summary) { return EncodeAs(kSummaryMagic, summary); }
 std::string Encode(const Digest& digest) { return EncodeAs(kDigestMagic, digest); }
 
-absl::StatusOr<Summary> DecodeSummary(std::string_view bytes) {
-  return DecodeAs<Summary>(kSummaryMagic, bytes);
+absl::StatusOr<Summary> DecodeSummary(std::string_view bytes, int64_t max_bytes) {
+  return DecodeAs<Summary>(kSummaryMagic, bytes, max_bytes);
 }
 
 absl::StatusOr<Digest> DecodeDigest(std::string_view bytes) {
-  return DecodeAs<Digest>(kDigestMagic, bytes);
+  return DecodeAs<Digest>(kDigestMagic, bytes, std::numeric_limits<int64_t>::max());
 }
 
 }  // namespace calibrant

@@ -66,6 +66,13 @@ class BasicHistogram {
     });
   }
 
+  // Roughly, in memory.
+  int64_t Bytes() const {
+    return static_cast<int64_t>(
+        sizeof(*this) + sizeof(int16_t) * (listed_.capacity() + slots_.size()) +
+        pages_.size() * (kPageBins * sizeof(Count) + 2 * sizeof(pages_[0])));
+  }
+
   bool operator==(const BasicHistogram& other) const { return Bins() == other.Bins(); }
 
  private:

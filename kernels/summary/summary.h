@@ -43,4 +43,12 @@ struct Summary {
   bool operator==(const Summary&) const = default;
 };
 
+// Roughly what a Summary or a Digest takes in memory.
+template <typename T>
+int64_t BytesOf(const T& summary) {
+  auto bytes = static_cast<int64_t>(summary.channels.size() * sizeof(summary.channels[0]));
+  for (const auto& histogram : summary.histograms) bytes += histogram.Bytes();
+  return bytes;
+}
+
 }  // namespace calibrant

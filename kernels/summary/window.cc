@@ -59,6 +59,12 @@ Digest Window::Read(bool with_histograms) const {
   return digest;
 }
 
+int64_t Window::Bytes() const {
+  int64_t bytes = BytesOf(tail_);
+  for (const auto& [step, summary] : open_) bytes += BytesOf(summary);
+  return bytes;
+}
+
 Window::Changes Window::TakeChanges() {
   Changes changes;
   if (!open_.empty()) changes.oldest_step = open_.begin()->first;

@@ -49,6 +49,9 @@ class Window {
 
   Digest Read(bool with_histograms) const;
 
+  // Roughly, in memory.
+  int64_t Bytes() const;
+
   // What has changed since the last call, or since FromRows.
   Changes TakeChanges();
 

@@ -7,8 +7,10 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "server/access/credentials.h"
 #include "server/endpoint.h"
 
+struct MHD_Connection;
 struct MHD_Daemon;
 
 namespace calibrant {
@@ -22,18 +24,31 @@ struct HttpResponse {
 // Answers GET and HEAD on one thread of its own, until it is destroyed.
 class HttpServer {
  public:
-  using Routes = std::map<std::string, std::function<HttpResponse()>>;  // By path.
+  // By path.
+  struct Routes {
+    // For anyone, since an orchestrator has no credentials.
+    std::map<std::string, std::function<HttpResponse()>> probes;
+    // For callers with the certificate and the token that the server asks for.
+    std::map<std::string, std::function<HttpResponse(const Rights&)>> pages;
+  };
 
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const Endpoint& endpoint, Routes routes);
+  // `credentials` must outlive it.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const Endpoint& endpoint,
+                                                           const Credentials& credentials,
+                                                           Routes routes);
 
-  explicit HttpServer(Routes routes) : routes_(std::move(routes)) {}
+  HttpServer(const Credentials& credentials, Routes routes)
+      : credentials_(credentials), routes_(std::move(routes)) {}
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
   ~HttpServer();
 
   int port() const;
 
+  HttpResponse Route(MHD_Connection* connection, std::string_view method, const char* path) const;
+
  private:
+  const Credentials& credentials_;
   Routes routes_;
   MHD_Daemon* daemon_ = nullptr;
 };

@@ -12,6 +12,8 @@
 namespace calibrant {
 namespace {
 
+constexpr int64_t kUsualHistogramBytes = 32 << 10;
+
 absl::Status ReadOptions(const v1::Batch& batch, BatchHeader& header) {
   if (batch.has_step()) header.step = batch.step();
   if (batch.has_axis()) header.axis = batch.axis();
@@ -36,9 +38,12 @@ absl::Status AsDeviceFault(const absl::Status& status) {
 
 }  // namespace
 
-IncomingBatch::IncomingBatch(const IngestContext& context, v1::Batch batch)
+IncomingBatch::IncomingBatch(const RequestContext& context, v1::Batch batch,
+                             Freshness::Clock::time_point sees_writes_before)
     : context_(context),
-      header_{.name = batch.name()},
+      header_{.name = batch.name(),
+              .chunked = batch.mask().more() || batch.tensor().more(),
+              .sees_writes_before = sees_writes_before},
       hand_typed_(batch.tensor().values_size() > 0),
       wants_outliers_(batch.quantize().outliers()),
       mask_open_(batch.mask().more()),
@@ -61,6 +66,8 @@ absl::Status IncomingBatch::Begin(v1::Batch& batch) {
   header_.dtype = values_->dtype();
   header_.shape = values_->shape();
   RETURN_IF_ERROR(ReadOptions(batch, header_));
+  RETURN_IF_ERROR(header_.observe ? context_.rights->CheckWrite(header_.name)
+                                  : context_.rights->CheckRead(header_.name));
   RETURN_IF_ERROR(CheckSize());
 
   ASSIGN_OR_RETURN(admission_, context_.registry.Admit(header_));
@@ -124,17 +131,31 @@ absl::Status IncomingBatch::CheckSize() const {
       "if all its values were outliers");
 }
 
+int64_t IncomingBatch::BytesToHold() const {
+  if (!fault_.ok()) return 0;
+  const int64_t copies =
+      (header_.quantize ? 1 : 0) + (wants_outliers_ ? 1 : 0) + (IsKept() ? 2 : 0);
+  const int64_t histograms = std::ssize(summary_.histograms);
+  return copies * values_->total_bytes() + (mask_ ? ElementCount(mask_->shape()) : 0) +
+         (histograms > 1 ? histograms * kUsualHistogramBytes : 0);
+}
+
 bool IncomingBatch::IsKept() const {
   return admission_.plan.settings.keep_last && values_->total_bytes() <= kMaxKeptBytes;
 }
 
 absl::StatusOr<Registry::Receipt> IncomingBatch::Submit(const Position& position) {
-  if (!fault_.ok()) return context_.registry.Refuse(position, header_.name, fault_);
+  if (!fault_.ok()) {
+    const absl::Status reason = Annotate(fault_, TensorLabel(name()));
+    return context_.registry.Refuse(position, context_.WithSuggestions(reason, name()));
+  }
   std::optional<Observation> observation;
   if (header_.observe) {
     observation = {std::move(summary_)};
-    if (admission_.plan.settings.keep_last) observation->kept = {header_.dtype, header_.shape};
-    if (IsKept()) observation->kept->data = held_.Joined();
+    if (admission_.plan.settings.keep_last) {
+      observation->kept = std::make_shared<Tensor>(Tensor{
+          header_.dtype, header_.shape, IsKept() ? held_.Joined() : std::vector<std::byte>()});
+    }
   }
   return context_.registry.Apply(position, header_, admission_, std::move(observation));
 }

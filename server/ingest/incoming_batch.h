@@ -8,30 +8,27 @@
 
 #include "calibrant/v1/stream.pb.h"
 #include "common/chunks.h"
-#include "kernels/backend.h"
 #include "server/ingest/held_tensor.h"
-#include "server/registry/registry.h"
+#include "server/ingest/request_context.h"
 
 namespace calibrant {
-
-// What every stream works with.
-struct IngestContext {
-  Registry& registry;
-  Backend& backend;
-  int64_t max_tensor_bytes;  // Of a tensor or mask that has to be held.
-};
 
 // Summarizes chunks as they come, and holds them only to quantize or keep the
 // tensor. After its first fault it takes the remaining chunks and ignores them.
 class IncomingBatch {
  public:
-  IncomingBatch(const IngestContext& context, v1::Batch batch);
+  // Its range will hold all that any server had committed by `sees_writes_before`.
+  IncomingBatch(const RequestContext& context, v1::Batch batch,
+                Freshness::Clock::time_point sees_writes_before);
 
   // Only while the batch is not complete.
   void AddChunk(v1::Chunk chunk);
 
   bool complete() const { return !mask_open_ && !tensor_open_; }
   const std::string& name() const { return header_.name; }
+
+  // About the most memory that it will take, by its header.
+  int64_t BytesToHold() const;
 
   // Hands the complete batch to the registry, to be applied or refused.
   absl::StatusOr<Registry::Receipt> Submit(const Position& position);
@@ -50,7 +47,7 @@ class IncomingBatch {
   absl::Status CheckSize() const;
   bool IsKept() const;
 
-  IngestContext context_;
+  RequestContext context_;
   BatchHeader header_;
   bool hand_typed_;
   bool wants_outliers_;

@@ -15,13 +15,16 @@ namespace {
 
 constexpr size_t kMaxRequestIdBytes = 128;
 
-absl::StatusOr<MergePart> PartOf(const std::string& name, const v1::NamedSummary& named) {
+absl::StatusOr<MergePart> PartOf(const std::string& name, const v1::NamedSummary& named,
+                                 int64_t max_bytes) {
   MergePart part = {name};
   RETURN_IF_ERROR(ValidateName(name));
   if (named.more()) return InvalidArgument("the merge went on or ended before its last chunk");
   ASSIGN_OR_RETURN(part.settings, FromProto(named.settings()));
   if (named.data().empty()) return part;
-  absl::StatusOr<Summary> summary = DecodeSummary(named.data());
+  absl::StatusOr<Summary> summary = DecodeSummary(named.data(), max_bytes);
+  if (absl::IsResourceExhausted(summary.status()))
+    return ResourceExhausted("with it the merge would hold more than --max-tensor-bytes");
   // The damage is the client's, and says nothing of the store.
   if (absl::IsDataLoss(summary.status())) return InvalidArgument("{}", MessageOf(summary.status()));
   ASSIGN_OR_RETURN(part.summary, std::move(summary));
@@ -59,13 +62,15 @@ absl::StatusOr<MergePlan> IncomingMerge::Finish() && {
   RETURN_IF_ERROR(CheckStep(plan.step));
 
   std::set<std::string> keys;
+  int64_t room = max_bytes_;
   for (v1::NamedSummary& named : summaries_) {
     const std::string name = plan.mark.prefix + named.name();
     const std::string label = TensorLabel(name);
     if (!keys.emplace(KeyOf(name)).second)
       return InvalidArgument("{}: the merge holds it twice", label);
     ASSIGN_OR_RETURN(plan.parts.emplace_back(),
-                     Annotate(PartOf(name, std::exchange(named, {})), label));
+                     Annotate(PartOf(name, std::exchange(named, {}), room), label));
+    room -= BytesOf(plan.parts.back().summary);
   }
   return plan;
 }

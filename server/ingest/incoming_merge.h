@@ -12,11 +12,13 @@ namespace calibrant {
 
 class IncomingMerge {
  public:
-  // It holds at most `max_bytes` of messages.
+  // It holds at most `max_bytes` of messages, and as much once they are decoded.
   explicit IncomingMerge(int64_t max_bytes) : max_bytes_(max_bytes) {}
 
   // Only gathers bytes, so it is quick.
   absl::Status Add(v1::MergeRequest request);
+
+  int64_t bytes() const { return bytes_; }
 
   // Decodes and checks all that was added.
   absl::StatusOr<MergePlan> Finish() &&;

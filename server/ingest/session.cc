@@ -11,7 +11,7 @@ namespace calibrant {
 absl::Status Session::Handle(v1::StreamRequest request) {
   if (request.has_writer()) {
     if (started_) return InvalidArgument("only a stream's first message may name its writer");
-    position_ = {request.writer().id(), request.writer().epoch()};
+    position_ = {context_.rights->Own(request.writer().id()), request.writer().epoch()};
   }
   started_ = true;
   position_.acknowledged = std::max(position_.acknowledged, request.acknowledged_sequence());
@@ -34,17 +34,28 @@ absl::Status Session::Continue() {
     if (batch_) return Unfinished("another batch began");
     position_.sequence = position_.writer_id.empty() ? position_.sequence + 1 : batch.sequence();
     if (options_.quantize_all) batch.mutable_quantize();
-    batch_.emplace(context_, std::move(batch));
+    batch_.emplace(context_, std::move(batch), start_);
+    // A batch in one message is within the queues' limits.
+    if (const int64_t bytes = batch_->complete() ? 0 : batch_->BytesToHold(); bytes > 0) {
+      memory_ = std::make_unique<Quota::Lease>(context_.held_memory);
+      memory_->Reserve(bytes, options_.wake);
+    }
     RETURN_IF_ERROR(SubmitIfComplete());
   }
   if (request_.flush()) context_.registry.Hurry();
   return absl::OkStatus();
 }
 
+bool Session::blocked() const {
+  return (memory_ != nullptr && memory_->waiting()) ||
+         (congestion_ != nullptr && !congestion_->outcome());
+}
+
 absl::Status Session::End() {
   if (!all_durable()) context_.registry.Hurry();
   absl::Status status = batch_ ? Unfinished("the stream ended") : absl::OkStatus();
   batch_.reset();
+  memory_.reset();
   return status;
 }
 
@@ -66,7 +77,10 @@ absl::Status Session::Poll() {
 absl::Status Session::SubmitIfComplete() {
   if (!batch_->complete()) return absl::OkStatus();
   IncomingBatch batch = *std::exchange(batch_, std::nullopt);
+  std::unique_ptr<Quota::Lease> memory = std::move(memory_);
   ASSIGN_OR_RETURN(const Registry::Receipt receipt, batch.Submit(position_));
+  congestion_ = receipt.congested ? receipt.ticket : nullptr;
+  if (receipt.congested) context_.registry.Hurry();
 
   const absl::StatusOr<Effect>& effect = receipt.effect;
   if (options_.on_batch) options_.on_batch(effect.status());
@@ -79,11 +93,12 @@ absl::Status Session::SubmitIfComplete() {
   highest_sequence_ = std::max(highest_sequence_, position_.sequence);
   if (uncommitted_.empty() || uncommitted_.back().ticket != receipt.ticket) {
     uncommitted_.push_back({receipt.ticket});
-    if (options_.wake) receipt.ticket->OnOutcome(options_.wake);
+    receipt.ticket->OnOutcome(options_.wake);
   }
   uncommitted_.back().sequence = highest_sequence_;
 
   if (!effect.ok() || !effect->reading) return absl::OkStatus();
+  if (memory != nullptr) reply_memory_.push_back(std::move(memory));
   return Annotate(batch.Answer(position_.sequence, *effect->reading, replies_),
                   TensorLabel(batch.name()));
 }

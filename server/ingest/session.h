@@ -14,19 +14,21 @@
 
 namespace calibrant {
 
-// Used by one thread at a time. It computes, and may read the store, but never
-// waits for a commit. An error ends the stream; a refused batch is a reply.
+// Used by one thread at a time. It computes, and may read the store. It does not
+// wait for memory or for durability, but says when its caller should. An error ends the stream; a
+// refused batch is a reply.
 class Session {
  public:
   struct Options {
     bool quantize_all = false;
-    // Called from any thread when Poll has news, even after the session is gone.
-    std::function<void()> wake;
+    // Called from any thread when Poll or `blocked` has news, even after the session is gone.
+    // It must take no lock of a stream's.
+    std::function<void()> wake = [] {};
     // Told of each batch's verdict.
     std::function<void(const absl::Status&)> on_batch;
   };
 
-  Session(const IngestContext& context, Options options)
+  Session(const RequestContext& context, Options options)
       : context_(context), options_(std::move(options)) {}
 
   // Stops early once it has made a chunk's worth of replies, so that a small
@@ -35,6 +37,12 @@ class Session {
   absl::Status Handle(v1::StreamRequest request);
   absl::Status Continue();
   bool has_backlog() const { return next_batch_ < request_.batches_size(); }
+
+  // Whether the next request should wait, for lack of memory.
+  bool blocked() const;
+
+  // Whether it holds memory that only further requests can free.
+  bool holds_memory() const { return memory_ != nullptr; }
 
   // No more requests will come. An unfinished batch is dropped, with an error.
   absl::Status End();
@@ -46,6 +54,11 @@ class Session {
 
   std::vector<v1::StreamResponse> TakeReplies() { return std::exchange(replies_, {}); }
 
+  // The memory that those stand in, to be kept until they are sent.
+  std::vector<std::unique_ptr<Quota::Lease>> TakeReplyMemory() {
+    return std::exchange(reply_memory_, {});
+  }
+
  private:
   // The batches up to `sequence` are durable once `ticket` is good.
   struct Uncommitted {
@@ -56,16 +69,20 @@ class Session {
   absl::Status SubmitIfComplete();
   absl::Status Unfinished(std::string_view event) const;
 
-  IngestContext context_;
+  RequestContext context_;
   Options options_;
+  const Freshness::Clock::time_point start_ = Freshness::Clock::now();
   bool started_ = false;
   Position position_;
   v1::StreamRequest request_;
   int next_batch_ = 0;
   std::optional<IncomingBatch> batch_;
+  std::unique_ptr<Quota::Lease> memory_;  // For `batch_`.
+  std::shared_ptr<Ticket> congestion_;    // The commit that will free the registry's memory.
   std::deque<Uncommitted> uncommitted_;
   int64_t highest_sequence_ = 0;
   std::vector<v1::StreamResponse> replies_;
+  std::vector<std::unique_ptr<Quota::Lease>> reply_memory_;
 };
 
 }  // namespace calibrant

@@ -42,6 +42,12 @@ Metrics::Metrics(const std::string& device, const std::string& description)
       open_streams_(
           Family(BuildGauge(), registry_, "open_streams", "Open Observe and Quantize streams.")
               .Add({})),
+      held_bytes_(Family(BuildGauge(), registry_, "held_bytes",
+                         "Memory reserved for whole tensors, merges and replies.")
+                      .Add({})),
+      cache_bytes_(
+          Family(BuildGauge(), registry_, "cache_bytes", "Memory of the names in the cache.")
+              .Add({})),
       commits_(Family(BuildCounter(), registry_, "commits_total", "Group commits tried.").Add({})),
       commit_failures_(
           Family(BuildCounter(), registry_, "commit_failures_total", "Group commits that failed.")
@@ -55,9 +61,10 @@ Metrics::Metrics(const std::string& device, const std::string& description)
   auto& requests = Family(BuildCounter(), registry_, "requests_total", "Calls begun.");
   auto& durations = Family(BuildHistogram(), registry_, "request_duration_seconds",
                            "Time to handle a call, or one message of a stream.");
-  for (const char* name : {"Observe", "Quantize", "ResumeWriter", "Declare", "Get", "List", "Value",
-                           "Delete", "Gradient", "RunOp", "Merge", "CreateSnapshot",
-                           "ListSnapshots", "DeleteSnapshot", "Restore", "Compare", "Export"}) {
+  for (const char* name :
+       {"Observe", "Quantize", "ResumeWriter", "Declare", "Get", "List", "Value", "Delete",
+        "Gradient", "RunOp", "Merge", "CreateSnapshot", "ListSnapshots", "DeleteSnapshot",
+        "Restore", "Compare", "Export", "Backup", "Load"}) {
     const prometheus::Labels labels = {{"method", name}};
     methods_.emplace(name,
                      Method{name, requests.Add(labels), durations.Add(labels, SecondsBuckets())});

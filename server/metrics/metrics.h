@@ -54,6 +54,8 @@ class Metrics {
   prometheus::Counter& sent_bytes() { return sent_bytes_; }
   prometheus::Gauge& queued_bytes() { return queued_bytes_; }
   prometheus::Gauge& open_streams() { return open_streams_; }
+  prometheus::Gauge& held_bytes() { return held_bytes_; }
+  prometheus::Gauge& cache_bytes() { return cache_bytes_; }
 
   // In the text exposition format.
   std::string Serialize() const;
@@ -68,6 +70,8 @@ class Metrics {
   prometheus::Counter& sent_bytes_;
   prometheus::Gauge& queued_bytes_;
   prometheus::Gauge& open_streams_;
+  prometheus::Gauge& held_bytes_;
+  prometheus::Gauge& cache_bytes_;
   prometheus::Counter& commits_;
   prometheus::Counter& commit_failures_;
   prometheus::Histogram& commit_duration_;

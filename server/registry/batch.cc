@@ -28,7 +28,8 @@ absl::Status CheckStep(std::optional<int64_t> step) {
   return InvalidArgument("step must be 0 to 2^62, got {}", *step);
 }
 
-absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecord* record) {
+absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecord* record,
+                                    const Limits& limits) {
   RETURN_IF_ERROR(CheckStep(header.step));
   if (header.quantize && !IsFloat(header.dtype)) {
     return InvalidArgument("{} cannot be quantized; send a floating-point type",
@@ -36,6 +37,7 @@ absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecor
   }
   BatchPlan plan;
   ASSIGN_OR_RETURN(plan.settings, SettingsFor(header, record));
+  if (record == nullptr) RETURN_IF_ERROR(limits.CheckWindow(plan.settings.window));
   plan.recipe = ChooseRecipe(header.recipe, plan.settings);
 
   const bool uses_name = header.observe || plan.recipe.method != Method::kFixed;
@@ -52,6 +54,7 @@ absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecor
   const int64_t count = ElementCount(header.shape) > 0 ? plan.layout.channels
                         : record != nullptr            ? record->channel_count
                                                        : 0;
+  if (settled_count == 0) RETURN_IF_ERROR(limits.CheckChannels(count));
   RETURN_IF_ERROR(plan.settings.CheckChannels(count));
   RETURN_IF_ERROR(plan.recipe.CheckChannels(count));
   if (header.observe) RETURN_IF_ERROR(ChooseRecipe({}, plan.settings).CheckChannels(count));

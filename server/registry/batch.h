@@ -1,6 +1,7 @@
 // A batch as the registry sees it, and the rules for accepting one.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,7 +10,8 @@
 #include "common/settings.h"
 #include "kernels/tensor/dtype.h"
 #include "kernels/tensor/shape.h"
-#include "server/store/store.h"
+#include "server/limits/limits.h"
+#include "server/store/records.h"
 
 namespace calibrant {
 
@@ -26,6 +28,9 @@ struct BatchHeader {
   bool quantize = false;
   std::optional<Recipe> recipe;
   std::string snapshot;  // The tag to take the range from. Only without `observe`.
+  bool chunked = false;  // It takes more than one message.
+  // Its range holds all that any server had committed by then.
+  std::chrono::steady_clock::time_point sees_writes_before;
 };
 
 // How to treat a batch's values.
@@ -42,7 +47,8 @@ absl::Status CheckStep(std::optional<int64_t> step);
 
 // Checks a batch against its name, which is null if it does not exist. A new
 // name is NotFound only where the batch cannot do without it.
-absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecord* record);
+absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecord* record,
+                                    const Limits& limits);
 
 // Whether values that were gathered under one plan fit the other.
 bool GatherAlike(const BatchPlan& a, const BatchPlan& b);

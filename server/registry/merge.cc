@@ -17,11 +17,16 @@ Settings Completed(Settings wanted, const Settings& existing) {
 
 }  // namespace
 
-absl::StatusOr<Settings> PlanMergePart(const MergePart& part, const TensorRecord* record) {
+absl::StatusOr<Settings> PlanMergePart(const MergePart& part, const TensorRecord* record,
+                                       const Limits& limits) {
   Settings settings = part.settings;
   if (record != nullptr) {
     ASSIGN_OR_RETURN(settings, Redeclare(*record, Completed(settings, record->settings)));
+  } else {
+    RETURN_IF_ERROR(limits.CheckWindow(settings.window));
   }
+  if (record == nullptr || record->channel_count == 0)
+    RETURN_IF_ERROR(limits.CheckChannels(std::ssize(part.summary.channels)));
   RETURN_IF_ERROR(
       CheckSummary(part.summary, settings, record != nullptr ? record->channel_count : 0));
   RETURN_IF_ERROR(ChooseRecipe({}, settings).CheckChannels(std::ssize(part.summary.channels)));

@@ -9,7 +9,8 @@
 #include "absl/status/statusor.h"
 #include "common/settings.h"
 #include "kernels/summary/summary.h"
-#include "server/store/store.h"
+#include "server/limits/limits.h"
+#include "server/store/records.h"
 
 namespace calibrant {
 
@@ -34,6 +35,7 @@ struct MergeOutcome {
 
 // Checks a part against its name, which is null if it does not exist. Returns
 // the settings that the name has afterwards.
-absl::StatusOr<Settings> PlanMergePart(const MergePart& part, const TensorRecord* record);
+absl::StatusOr<Settings> PlanMergePart(const MergePart& part, const TensorRecord* record,
+                                       const Limits& limits);
 
 }  // namespace calibrant

@@ -8,7 +8,7 @@
 #include "common/stats.h"
 #include "kernels/summary/digest.h"
 #include "server/registry/range_memo.h"
-#include "server/store/store.h"
+#include "server/store/records.h"
 
 namespace calibrant {
 

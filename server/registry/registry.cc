@@ -1,7 +1,7 @@
+// The registry's changes, and their commits.
 #include "server/registry/registry.h"
 
-#include <fmt/format.h>
-
+#include <algorithm>
 #include <utility>
 
 #include "common/name.h"
@@ -10,10 +10,11 @@
 namespace calibrant {
 namespace {
 
-constexpr size_t kMaxWriterIdBytes = 128;
+// Of a declaration whose commit meets another server's.
+constexpr int kMaxTries = 3;
 
-// A miss is compared with this many names at most, to bound its cost.
-constexpr int kMaxSuggestionCandidates = 2000;
+// While the disk has room, it is looked at this often.
+constexpr std::chrono::milliseconds kRoomCheckTime(100);
 
 std::shared_ptr<Ticket> ResolvedTicket() {
   auto ticket = std::make_shared<Ticket>();
@@ -26,7 +27,7 @@ std::shared_ptr<Ticket> ResolvedTicket() {
 Registry::Registry(std::unique_ptr<Store> store, Options options)
     : options_(std::move(options)),
       store_(std::move(store)),
-      tensors_(*store_),
+      tensors_(*store_, options_.limits, options_.cache_bytes),
       writers_(*store_),
       latest_(ResolvedTicket()),
       committer_(&Registry::CommitLoop, this) {}
@@ -41,8 +42,10 @@ Registry::~Registry() {
 }
 
 absl::StatusOr<Admission> Registry::Admit(const BatchHeader& header) {
-  const std::lock_guard lock(mu_);
-  ASSIGN_OR_RETURN(Admission admission, tensors_.Admit(header));
+  const Freshness wanted = Freshness::For(header);
+  const std::unique_lock lock = LockFor(header.name, wanted);
+  if (header.observe) RETURN_IF_ERROR(CheckRoom());
+  ASSIGN_OR_RETURN(Admission admission, tensors_.Admit(header, wanted));
   admission.generation = generation_;
   return admission;
 }
@@ -51,24 +54,23 @@ absl::StatusOr<Registry::Receipt> Registry::Apply(const Position& position,
                                                   const BatchHeader& header,
                                                   const Admission& admission,
                                                   std::optional<Observation> observation) {
-  const std::lock_guard lock(mu_);
+  const Freshness wanted = Freshness::For(header);
+  const std::unique_lock lock = LockFor(header.name, wanted);
   if (admission.generation != generation_) return Unavailable("a commit failed during the batch");
   ASSIGN_OR_RETURN(const bool repeat, writers_.IsRepeat(position));
   if (repeat && !header.quantize) return Conclude(position, repeat, Effect());
   if (repeat) observation.reset();
-  absl::StatusOr<Effect> effect = tensors_.Apply(header, admission, std::move(observation));
+  absl::StatusOr<Effect> effect = tensors_.Apply(header, admission, std::move(observation), wanted);
   if (!effect.ok()) effect = Annotate(effect.status(), TensorLabel(header.name));
   if (effect.ok() && header.observe && !repeat) NoteChange();
   return Conclude(position, repeat, std::move(effect));
 }
 
 absl::StatusOr<Registry::Receipt> Registry::Refuse(const Position& position,
-                                                   const std::string& name,
                                                    const absl::Status& reason) {
-  const absl::Status refusal = WithSuggestions(Annotate(reason, TensorLabel(name)), name);
   const std::lock_guard lock(mu_);
   ASSIGN_OR_RETURN(const bool repeat, writers_.IsRepeat(position));
-  return Conclude(position, repeat, refusal);
+  return Conclude(position, repeat, reason);
 }
 
 absl::StatusOr<Registry::Receipt> Registry::Conclude(const Position& position, bool repeat,
@@ -78,14 +80,7 @@ absl::StatusOr<Registry::Receipt> Registry::Conclude(const Position& position, b
     writers_.Advance(position, effect.status(), options_.clock());
     NoteChange();
   }
-  return Receipt{std::move(effect), latest_};
-}
-
-absl::StatusOr<std::pair<BatchPlan, Reading>> Registry::Inspect(const BatchHeader& header) {
-  const std::lock_guard lock(mu_);
-  ASSIGN_OR_RETURN(Admission admission, tensors_.Admit(header));
-  ASSIGN_OR_RETURN(Effect effect, tensors_.Apply(header, admission, std::nullopt));
-  return std::pair(std::move(admission.plan), *std::move(effect.reading));
+  return Receipt{std::move(effect), latest_, tensors_.congested()};
 }
 
 void Registry::Hurry() {
@@ -96,16 +91,17 @@ void Registry::Hurry() {
 
 absl::StatusOr<bool> Registry::Declare(const std::string& name, const Settings& settings,
                                        std::optional<bool> reuse) {
-  RETURN_IF_ERROR(Annotate(ValidateName(name), TensorLabel(name)));
-  std::unique_lock lock(mu_);
-  const absl::StatusOr<bool> created = tensors_.Declare(name, settings, reuse);
-  if (!created.ok()) {
-    lock.unlock();
-    return WithSuggestions(Annotate(created.status(), TensorLabel(name)), name);
+  const std::string label = TensorLabel(name);
+  RETURN_IF_ERROR(Annotate(ValidateName(name), label));
+  for (int tries = 1;; ++tries) {
+    std::unique_lock lock(mu_);
+    RETURN_IF_ERROR(Annotate(CheckRoom(), label));
+    ASSIGN_OR_RETURN(const bool created, Annotate(tensors_.Declare(name, settings, reuse), label));
+    NoteChange();
+    const absl::Status status = Sync(lock);
+    if (status.ok()) return created;
+    if (!absl::IsAborted(status) || tries == kMaxTries) return status;
   }
-  NoteChange();
-  RETURN_IF_ERROR(Sync(lock));
-  return *created;
 }
 
 absl::StatusOr<MergeOutcome> Registry::Merge(MergePlan plan) {
@@ -113,6 +109,7 @@ absl::StatusOr<MergeOutcome> Registry::Merge(MergePlan plan) {
   ASSIGN_OR_RETURN(const MergeRepeat repeat, FindMerge(plan.mark));
   MergeOutcome outcome = {.merged = repeat != MergeRepeat::kKey};
   if (repeat == MergeRepeat::kNone) {
+    RETURN_IF_ERROR(CheckRoom());
     ASSIGN_OR_RETURN(outcome.late_names, tensors_.Merge(plan.step, std::move(plan.parts)));
     merges_.push_back(std::move(plan.mark));
     NoteChange();
@@ -132,38 +129,8 @@ absl::StatusOr<MergeRepeat> Registry::FindMerge(const MergeMark& mark) {
   return store_->FindMerge(mark);
 }
 
-absl::StatusOr<int64_t> Registry::Delete(const std::string& name, bool recursive) {
-  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(name));
-  if (!recursive || name.empty()) RETURN_IF_ERROR(Annotate(ValidateName(name), TensorLabel(name)));
-  const std::string_view key = KeyOf(name);
-  int64_t count = 0;
-  const absl::Status status = Exclusively([&]() -> absl::Status {
-    ASSIGN_OR_RETURN(count, store_->Delete(key, recursive ? prefix : ""));
-    tensors_.ForgetIf([&](std::string_view each) {
-      return each == key || (recursive && each.starts_with(prefix));
-    });
-    if (recursive) tensors_.ForgetSnapshots();
-    return absl::OkStatus();
-  });
-  RETURN_IF_ERROR(WithSuggestions(Annotate(status, TensorLabel(name)), name));
-  return count;
-}
-
-absl::Status Registry::Exclusively(const std::function<absl::Status()>& change) {
-  const std::lock_guard commit_lock(commit_mu_);
-  const std::lock_guard lock(mu_);
-  RETURN_IF_ERROR(CommitOpenGroup(nullptr));
-  tensors_.ForgetLastId();
-  absl::Status status = change();
-  return absl::IsUnavailable(status) || absl::IsDataLoss(status) ? DropUncommitted(status) : status;
-}
-
 absl::StatusOr<Registry::Resumed> Registry::Resume(const std::string& writer_id, int64_t last_epoch,
                                                    int64_t acknowledged, int max_refusals) {
-  if (writer_id.empty() || writer_id.size() > kMaxWriterIdBytes) {
-    return InvalidArgument("a writer's id needs 1 to {} bytes, got {}", kMaxWriterIdBytes,
-                           writer_id.size());
-  }
   std::unique_lock lock(mu_);
   ASSIGN_OR_RETURN(WriterRecord writer, writers_.Resume(writer_id, last_epoch, options_.clock()));
   NoteChange();
@@ -172,76 +139,32 @@ absl::StatusOr<Registry::Resumed> Registry::Resume(const std::string& writer_id,
   return Resumed{std::move(writer), std::move(refusals)};
 }
 
-absl::StatusOr<Reading> Registry::Read(const std::string& name, const std::string& snapshot,
-                                       bool with_histograms) {
-  RETURN_IF_ERROR(ValidateName(name));
+absl::Status Registry::Exclusively(const std::function<absl::Status()>& change) {
+  const std::lock_guard commit_lock(commit_mu_);
   const std::lock_guard lock(mu_);
-  ASSIGN_OR_RETURN(const TensorState* const state, tensors_.Find(name, snapshot));
-  if (state == nullptr) return NoSuchName();
-  return state->Read(with_histograms);
+  CommitOpenGroup(nullptr);  // If that fails, as on a full disk, a delete may still work.
+  absl::Status status = change();
+  return absl::IsUnavailable(status) ? DropUncommitted(status) : status;
 }
 
-absl::StatusOr<Stats> Registry::Get(const std::string& name, const Query& query) {
-  ASSIGN_OR_RETURN(const Reading reading,
-                   Annotate(Read(name, query.snapshot, true), TensorLabel(name)));
-  const Recipe chosen = ChooseRecipe(query.recipe, reading.record.settings);
-  RETURN_IF_ERROR(Annotate(CheckRecipe(chosen, reading.record), TensorLabel(name)));
-  Stats stats = StatsOf(reading, chosen, reading.record.channel_count);
-  AddHistogramStats(reading, query.histogram, stats);
-  return stats;
-}
-
-absl::StatusOr<Tensor> Registry::Value(const std::string& name, const std::string& snapshot) {
-  const std::string label = TensorLabel(name);
-  ASSIGN_OR_RETURN(const Reading reading, Annotate(Read(name, snapshot, false), label));
-  if (!reading.record.settings.keep_last) {
-    return NoData("{}: it keeps no batch; declare the name with keep_last", label);
-  }
-  RETURN_IF_ERROR(Sync());
-  ASSIGN_OR_RETURN(std::optional<Tensor> kept,
-                   Annotate(store_->LoadKept(reading.record.id), label));
-  if (!kept) return NoData("{}: it has had no batch yet", label);
-  if (kept->data.empty()) {
-    return NoData("{}: its newest batch, of shape {}, was over the {} MiB that keep_last keeps",
-                  label, ToString(kept->shape), kMaxKeptBytes >> 20);
-  }
-  return *std::move(kept);
-}
-
-absl::StatusOr<std::vector<std::string>> Registry::ListKeys(const std::string& scope,
-                                                            const std::string& after, int limit,
-                                                            const std::string& snapshot) {
-  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(scope));
-  RETURN_IF_ERROR(Sync());
-  ASSIGN_OR_RETURN(const int64_t id,
-                   Annotate(SnapshotId(*store_, prefix, snapshot), "scope " + Printable(scope)));
-  return store_->ListKeys(id, prefix, after, limit);
-}
-
-absl::Status Registry::WithSuggestions(const absl::Status& status, const std::string& name) {
-  if (!absl::IsNotFound(status) || !MessageOf(status).ends_with(MessageOf(NoSuchName())))
-    return status;
-  const auto inside = store_->ListKeys(kCurrent, JoinName(name, ""), "", 1);
-  if (inside.ok() && !inside->empty()) {
-    return NotFound("{}; it is a scope, which holds {}", MessageOf(status), inside->front());
-  }
-  // Look in the name's own scope first, and then ever further out.
-  for (std::string_view prefix = name; !prefix.empty();) {
-    prefix.remove_suffix(1);
-    prefix = prefix.substr(0, prefix.rfind('/') + 1);
-    const auto keys = store_->ListKeys(kCurrent, prefix, "", kMaxSuggestionCandidates);
-    if (!keys.ok()) break;
-    if (const auto nearest = NearestNames(KeyOf(name), *keys); !nearest.empty()) {
-      return NotFound("{}; did you mean {}?", MessageOf(status), fmt::join(nearest, " or "));
-    }
-    if (keys->size() == kMaxSuggestionCandidates) break;
-  }
-  return status;
-}
-
-absl::Status Registry::Sync() {
+std::unique_lock<std::mutex> Registry::LockFor(const std::string& name, Freshness wanted) {
   std::unique_lock lock(mu_);
-  return Sync(lock);
+  committed_.wait(lock, [&] { return !tensors_.AwaitsCommit(name, wanted); });
+  return lock;
+}
+
+absl::Status Registry::CheckRoom() {
+  const auto now = Freshness::Clock::now();
+  if (now < next_room_check_) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::optional<int64_t> bytes, store_->FreeBytes());
+  if (bytes) RETURN_IF_ERROR(options_.limits.CheckFree(*bytes));
+  next_room_check_ = now + kRoomCheckTime;
+  return absl::OkStatus();
+}
+
+void Registry::AwaitCommits() {
+  std::unique_lock lock(mu_);
+  Sync(lock).IgnoreError();
 }
 
 absl::Status Registry::Sync(std::unique_lock<std::mutex>& lock) {
@@ -266,15 +189,16 @@ void Registry::CommitLoop() {
     lock.unlock();
     const std::lock_guard commit_lock(commit_mu_);
     lock.lock();
-    CommitOpenGroup(&lock).IgnoreError();  // The ticket has it.
+    CommitOpenGroup(&lock);
   }
 }
 
-absl::Status Registry::CommitOpenGroup(std::unique_lock<std::mutex>* lock) {
-  if (!std::exchange(group_open_, false)) return absl::OkStatus();
+void Registry::CommitOpenGroup(std::unique_lock<std::mutex>* lock) {
+  if (!std::exchange(group_open_, false)) return;
   hurry_ = false;
   const auto ticket = latest_;
-  CommitGroup group = {tensors_.TakeChanges(), writers_.TakeChanges(), merges_, options_.clock()};
+  CommitGroup group = {tensors_.BeginCommit(), writers_.TakeChanges(), merges_, options_.clock()};
+  std::ranges::sort(group.merges);
   group.expire = group.time >= next_expiry_;
   if (group.expire) next_expiry_ = group.time + std::chrono::hours(1);
 
@@ -284,17 +208,25 @@ absl::Status Registry::CommitOpenGroup(std::unique_lock<std::mutex>* lock) {
   if (options_.on_commit) options_.on_commit(status, std::chrono::steady_clock::now() - start);
   if (lock != nullptr) lock->lock();
 
-  merges_.erase(merges_.begin(), merges_.begin() + std::ssize(group.merges));
-  if (!status.ok()) status = DropUncommitted(status);
-  writers_.ForgetCommitted();
+  if (status.ok()) {
+    tensors_.EndCommit(group.tensors);
+    writers_.ForgetCommitted();
+    merges_.erase(merges_.begin(), merges_.begin() + std::ssize(group.merges));
+  } else {
+    status = DropUncommitted(status);
+  }
+  cache_bytes_ = tensors_.bytes();
   ticket->Resolve(status);
-  return status;
+  committed_.notify_all();
 }
 
-// Later changes were made on top of the lost ones, so they go too.
+// Later changes were made on top of the lost ones, so they go too. The cause may name another
+// caller's tensor, so a conflict's is only logged.
 absl::Status Registry::DropUncommitted(const absl::Status& cause) {
-  absl::Status status = Unavailable("the store could not commit: {}", MessageOf(cause));
-  tensors_.ForgetIf([](std::string_view /*key*/) { return true; });
+  absl::Status status = absl::IsUnavailable(cause)
+                            ? Unavailable("the store could not commit: {}", MessageOf(cause))
+                            : Aborted("the store could not commit, and has none of the changes");
+  tensors_.ForgetAll();
   writers_.ForgetAll();
   merges_.clear();
   ++generation_;

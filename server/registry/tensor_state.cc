@@ -6,23 +6,29 @@
 
 namespace calibrant {
 
+int64_t Edit::Bytes() const {
+  return int64_t{sizeof(Edit)} + BytesOf(observation.summary) +
+         (observation.kept ? std::ssize(observation.kept->data) : 0);
+}
+
 TensorState::TensorState(TensorRecord record)
     : record_(std::move(record)), window_(record_.settings.window) {}
 
-absl::StatusOr<TensorState> TensorState::Load(TensorRecord record,
-                                              std::span<const Window::Row> rows) {
-  TensorState state(std::move(record));
+absl::StatusOr<TensorState> TensorState::Load(StoredTensor stored) {
+  TensorState state(std::move(stored.record));
   const Settings& settings = state.record_.settings;
-  ASSIGN_OR_RETURN(state.window_, Window::FromRows(settings.window, rows));
+  ASSIGN_OR_RETURN(state.window_, Window::FromRows(settings.window, stored.rows));
   if (!state.window_.HasForm(state.record_.channel_count, settings.histogram)) {
     return DataLoss("its stored summaries do not match its settings");
   }
   return state;
 }
 
-bool TensorState::Observe(std::optional<int64_t> step, Observation observation) {
+bool TensorState::Apply(Edit edit) {
+  if (edit.recipe) record_.settings.recipe = std::move(edit.recipe);
+  Observation& observation = edit.observation;
   if (!observation.summary.HasValues()) return false;
-  const int64_t at = StepFor(step);
+  const int64_t at = StepFor(edit.step);
   if (window_.IsLate(at)) {
     ++record_.late_count;
     return true;
@@ -55,7 +61,12 @@ Reading TensorState::ReadFor(const Recipe& recipe) const {
 }
 
 CommitGroup::TensorChange TensorState::TakeChanges() {
-  return {record_, window_.TakeChanges(), std::exchange(kept_, std::nullopt)};
+  return {record_, window_.TakeChanges(), std::exchange(kept_, nullptr)};
+}
+
+void TensorState::MarkStored(int64_t id, int64_t version) {
+  record_.id = id;
+  record_.version = version;
 }
 
 int64_t TensorState::StepFor(std::optional<int64_t> step) const {

@@ -1,20 +1,30 @@
 // One name in memory.
 #pragma once
 
+#include <memory>
 #include <optional>
-#include <span>
 
 #include "absl/status/statusor.h"
 #include "kernels/summary/window.h"
 #include "server/registry/reading.h"
-#include "server/store/store.h"
+#include "server/store/records.h"
 
 namespace calibrant {
 
 // What a batch's values came to.
 struct Observation {
   Summary summary;
-  std::optional<Tensor> kept;  // For keep_last. Without its data if it is too large.
+  std::shared_ptr<const Tensor> kept;  // For keep_last. Without its data if it is too large.
+};
+
+// What one batch, merge or declaration does to a name.
+struct Edit {
+  std::optional<Recipe> recipe;  // The name's new default.
+  std::optional<int64_t> step;   // Default the next.
+  Observation observation;       // One without values changes nothing.
+
+  // Roughly, in memory.
+  int64_t Bytes() const;
 };
 
 // Not thread-safe.
@@ -22,16 +32,15 @@ class TensorState {
  public:
   explicit TensorState(TensorRecord record);
 
-  static absl::StatusOr<TensorState> Load(TensorRecord record, std::span<const Window::Row> rows);
+  static absl::StatusOr<TensorState> Load(StoredTensor stored);
 
   const TensorRecord& record() const { return record_; }
-  void set_recipe(const std::optional<Recipe>& recipe) { record_.settings.recipe = recipe; }
+  int64_t Bytes() const { return window_.Bytes(); }
 
-  // Adds a batch, as the next step if it names none. Returns whether it was
-  // left out as late. A batch without values changes nothing.
-  bool Observe(std::optional<int64_t> step, Observation observation);
+  // Returns whether the edit's values were left out as late.
+  bool Apply(Edit edit);
 
-  // Whether the window would have values after Observe.
+  // Whether the window would have values after an edit with these.
   bool WouldHaveData(std::optional<int64_t> step, const Summary& summary) const;
 
   Reading Read(bool with_histograms) const {
@@ -44,14 +53,16 @@ class TensorState {
   // What has changed since the last call.
   CommitGroup::TensorChange TakeChanges();
 
+  void MarkStored(int64_t id, int64_t version);
+
  private:
   int64_t StepFor(std::optional<int64_t> step) const;
 
   TensorRecord record_;
   Window window_;
   std::shared_ptr<RangeMemo> memo_ =
-      std::make_shared<RangeMemo>();  // Replaced when the window changes.
-  std::optional<Tensor> kept_;        // Only until it is committed.
+      std::make_shared<RangeMemo>();    // Replaced when the window changes.
+  std::shared_ptr<const Tensor> kept_;  // Only until it is committed.
 };
 
 }  // namespace calibrant

@@ -1,5 +1,7 @@
+// The table's rules for changing names.
 #include "server/registry/tensor_table.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/name.h"
@@ -8,151 +10,157 @@
 namespace calibrant {
 namespace {
 
-const TensorRecord* RecordOf(const TensorState* state) {
-  return state == nullptr ? nullptr : &state->record();
+using Ptr = TensorCache::Ptr;
+
+// Other servers' new names are noticed this late.
+constexpr std::chrono::seconds kRecountTime(10);
+
+const TensorRecord* RecordOf(const Ptr& tensor) {
+  return tensor == nullptr ? nullptr : &tensor->state.record();
 }
 
 bool NeedsData(const BatchHeader& header, const Recipe& recipe) {
   return header.quantize && recipe.method != Method::kFixed && ElementCount(header.shape) > 0;
 }
 
+// Gives a failed `check` a second try, on what a shared store has now.
+template <typename Check>
+auto Confirmed(const Store& store, Freshness wanted, const Check& check) {
+  auto result = check(wanted);
+  if (result.ok() || !store.shared() || absl::IsUnavailable(result.status())) return result;
+  return check(Freshness::Now());
+}
+
 }  // namespace
-
-absl::StatusOr<int64_t> SnapshotId(Store& store, std::string_view key, std::string_view tag) {
-  if (tag.empty()) return kCurrent;
-  ASSIGN_OR_RETURN(const std::optional<int64_t> id, store.FindSnapshot(key, tag));
-  if (!id) return NotFound("no snapshot {} holds it", Printable(tag));
-  return *id;
-}
-
-absl::StatusOr<TensorState*> TensorTable::Find(std::string_view name, std::string_view snapshot) {
-  const std::string_view key = KeyOf(name);
-  ASSIGN_OR_RETURN(const int64_t snapshot_id, SnapshotId(store_, key, snapshot));
-  auto& names = cache_[snapshot_id];
-  if (const auto found = names.find(key); found != names.end()) return &found->second;
-  ASSIGN_OR_RETURN(std::optional<TensorRecord> record, store_.FindTensor(snapshot_id, key));
-  if (!record && snapshot_id != kCurrent)
-    return NotFound("it is not in snapshot {}", Printable(snapshot));
-  if (!record) return nullptr;
-  ASSIGN_OR_RETURN(const auto rows, store_.LoadWindow(record->id));
-  ASSIGN_OR_RETURN(TensorState state, TensorState::Load(*std::move(record), rows));
-  return &Insert(snapshot_id, std::move(state));
-}
 
 absl::StatusOr<bool> TensorTable::Declare(const std::string& name, const Settings& settings,
                                           std::optional<bool> reuse) {
-  ASSIGN_OR_RETURN(TensorState* const state, Find(name));
-  if (state == nullptr) {
+  ASSIGN_OR_RETURN(Ptr tensor, Find(name, "", Freshness::Now()));
+  const bool creates = tensor == nullptr;
+  if (creates) {
     if (reuse == true) return NoSuchName();
-    ASSIGN_OR_RETURN(const int64_t id, NextId());
-    changed_.insert(&Insert(kCurrent, TensorState({id, name, settings})));
-    return true;
+    RETURN_IF_ERROR(limits_.CheckWindow(settings.window));
+    RETURN_IF_ERROR(CheckRoomForNames(1));
+    tensor = Create(name, settings);
+    tensor->must_be_new = reuse.has_value();
+  } else {
+    if (reuse == false) return Conflict("it exists, and reuse is false");
+    RETURN_IF_ERROR(Redeclare(tensor->state.record(), settings).status());
   }
-  if (reuse == false) return Conflict("it exists, and reuse is false");
-  ASSIGN_OR_RETURN(const Settings declared, Redeclare(state->record(), settings));
-  state->set_recipe(declared.recipe);
-  changed_.insert(state);
-  return false;
+  Change(tensor, {.recipe = settings.recipe});
+  return creates;
 }
 
-absl::StatusOr<Admission> TensorTable::Admit(const BatchHeader& header) {
-  ASSIGN_OR_RETURN(const TensorState* const state, Find(header.name, header.snapshot));
-  ASSIGN_OR_RETURN(BatchPlan plan, PlanBatch(header, RecordOf(state)));
-  return Admission{std::move(plan), state == nullptr ? 0 : state->record().id};
+absl::StatusOr<Admission> TensorTable::Admit(const BatchHeader& header, Freshness wanted) {
+  return Confirmed(store_, wanted, [&](Freshness each) { return Plan(header, each); });
 }
 
 absl::StatusOr<Effect> TensorTable::Apply(const BatchHeader& header, const Admission& admission,
-                                          std::optional<Observation> observation) {
-  ASSIGN_OR_RETURN(TensorState * state, Find(header.name, header.snapshot));
-  if (admission.tensor_id != 0 && (state == nullptr || state->record().id != admission.tensor_id)) {
-    return NotFound("it was deleted or restored while the batch was on its way");
-  }
-  ASSIGN_OR_RETURN(const BatchPlan plan, PlanBatch(header, RecordOf(state)));
-  if (!GatherAlike(plan, admission.plan)) {
-    return Conflict("it was declared with {} while the batch was on its way",
-                    plan.settings.ToString());
-  }
-
-  std::optional<TensorState> fresh;
-  if (state == nullptr) {
-    ASSIGN_OR_RETURN(const int64_t id, NextId());
-    state = &fresh.emplace(TensorRecord{id, header.name, plan.settings});
-  }
-  if (NeedsData(header, admission.plan.recipe) &&
-      !state->WouldHaveData(header.step, observation ? observation->summary : Summary())) {
-    return NoData("it has no finite values to take a range from");
-  }
-
+                                          std::optional<Observation> observation,
+                                          Freshness wanted) {
+  const Summary none;
+  ASSIGN_OR_RETURN(Admission now, Confirmed(store_, wanted, [&](Freshness each) {
+                     return Recheck(header, admission, observation ? observation->summary : none,
+                                    each);
+                   }));
   Effect effect;
   if (observation) {
-    if (fresh) state = &Insert(kCurrent, *std::move(fresh));
-    state->set_recipe(plan.settings.recipe);
-    effect.late = state->Observe(header.step, *std::move(observation));
-    changed_.insert(state);
+    if (now.tensor == nullptr) now.tensor = Create(header.name, now.plan.settings);
+    effect.late = Change(now.tensor, {header.settings ? header.settings->recipe : std::nullopt,
+                                      header.step, *std::move(observation)});
   }
-  if (header.quantize) effect.reading = state->ReadFor(admission.plan.recipe);
+  if (header.quantize) {
+    const Recipe& recipe = admission.plan.recipe;
+    effect.reading = now.tensor != nullptr
+                         ? now.tensor->state.ReadFor(recipe)
+                         : TensorState({0, header.name, now.plan.settings}).ReadFor(recipe);
+  }
   return effect;
+}
+
+absl::StatusOr<Admission> TensorTable::Plan(const BatchHeader& header, Freshness wanted) {
+  ASSIGN_OR_RETURN(Ptr tensor, Find(header.name, header.snapshot, wanted));
+  ASSIGN_OR_RETURN(BatchPlan plan, PlanBatch(header, RecordOf(tensor), limits_));
+  if (tensor == nullptr && header.observe) RETURN_IF_ERROR(CheckRoomForNames(1));
+  return Admission{std::move(plan), std::move(tensor)};
+}
+
+absl::StatusOr<Admission> TensorTable::Recheck(const BatchHeader& header,
+                                               const Admission& admission, const Summary& summary,
+                                               Freshness wanted) {
+  absl::StatusOr<Admission> now = Plan(header, wanted);
+  if (admission.tensor != nullptr && admission.tensor->gone) {
+    // A name that was not verified may have gone before the batch was sent.
+    if (store_.shared() && !header.chunked) return Unavailable("it was deleted or restored");
+    return NotFound("it was deleted or restored while the batch was on its way");
+  }
+  RETURN_IF_ERROR(now.status());
+  if (!GatherAlike(now->plan, admission.plan)) {
+    if (store_.shared() && !header.chunked) return Unavailable("it was declared meanwhile");
+    return Conflict("it was declared with {} while the batch was on its way",
+                    now->plan.settings.ToString());
+  }
+  if (NeedsData(header, admission.plan.recipe) &&
+      !(now->tensor != nullptr ? now->tensor->state.WouldHaveData(header.step, summary)
+                               : summary.Total().count > 0)) {
+    return NoData("it has no finite values to take a range from");
+  }
+  return now;
 }
 
 absl::StatusOr<std::vector<std::string>> TensorTable::Merge(std::optional<int64_t> step,
                                                             std::vector<MergePart> parts) {
   // All that can fail comes first.
-  struct Target {
-    TensorState* state;
-    int64_t new_id;
-  };
-  std::vector<Target> targets;
-  for (MergePart& part : parts) {
-    const std::string label = TensorLabel(part.name);
-    ASSIGN_OR_RETURN(TensorState* const state, Annotate(Find(part.name), label));
-    ASSIGN_OR_RETURN(part.settings, Annotate(PlanMergePart(part, RecordOf(state)), label));
-    ASSIGN_OR_RETURN(const int64_t id, state == nullptr ? NextId() : 0);
-    targets.push_back({state, id});
+  const Freshness wanted = Freshness::For({});
+  std::vector<Admission> targets;
+  for (const MergePart& part : parts) {
+    const auto plan = [&](Freshness each) -> absl::StatusOr<Admission> {
+      ASSIGN_OR_RETURN(Ptr tensor, Find(part.name, "", each));
+      ASSIGN_OR_RETURN(Settings settings, PlanMergePart(part, RecordOf(tensor), limits_));
+      return Admission{{std::move(settings)}, std::move(tensor)};
+    };
+    ASSIGN_OR_RETURN(targets.emplace_back(),
+                     Annotate(Confirmed(store_, wanted, plan), TensorLabel(part.name)));
   }
+  if (const int64_t count = std::ranges::count(targets, Ptr(), &Admission::tensor); count > 0)
+    RETURN_IF_ERROR(CheckRoomForNames(count));
 
   std::vector<std::string> late_names;
   for (size_t i = 0; i < parts.size(); ++i) {
     MergePart& part = parts[i];
-    TensorState* state = targets[i].state;
-    if (state == nullptr)
-      state = &Insert(kCurrent, TensorState({targets[i].new_id, part.name, part.settings}));
-    state->set_recipe(part.settings.recipe);
-    if (state->Observe(step, {std::move(part.summary)})) late_names.push_back(part.name);
-    changed_.insert(state);
+    Ptr& tensor = targets[i].tensor;
+    if (tensor == nullptr) tensor = Create(part.name, targets[i].plan.settings);
+    if (Change(tensor, {part.settings.recipe, step, {std::move(part.summary)}}))
+      late_names.push_back(part.name);
   }
   return late_names;
 }
 
-std::vector<CommitGroup::TensorChange> TensorTable::TakeChanges() {
-  std::vector<CommitGroup::TensorChange> changes;
-  for (TensorState* state : std::exchange(changed_, {})) changes.push_back(state->TakeChanges());
-  return changes;
-}
-
-void TensorTable::ForgetIf(const std::function<bool(std::string_view key)>& should_forget) {
-  auto& names = cache_[kCurrent];
-  for (auto entry = names.begin(); entry != names.end();) {
-    if (should_forget(entry->first)) {
-      changed_.erase(&entry->second);
-      entry = names.erase(entry);
-    } else {
-      ++entry;
-    }
+absl::Status TensorTable::CheckRoomForNames(int64_t count) {
+  const auto now = Freshness::Clock::now();
+  if (!name_count_ || (store_.shared() && now - names_counted_ > kRecountTime)) {
+    ASSIGN_OR_RETURN(name_count_, store_.CountNames());
+    names_counted_ = now;
+    for (const Ptr& tensor : changed_) *name_count_ += RecordOf(tensor)->id == 0 ? 1 : 0;
+    for (const Committing& each : committing_)
+      *name_count_ += RecordOf(each.tensor)->id == 0 && !each.tensor->changed ? 1 : 0;
   }
+  return limits_.CheckNames(*name_count_ + count);
 }
 
-TensorState& TensorTable::Insert(int64_t snapshot_id, TensorState state) {
-  std::string key(KeyOf(state.record().name));
-  return cache_[snapshot_id].emplace(std::move(key), std::move(state)).first->second;
+Ptr TensorTable::Create(const std::string& name, const Settings& settings) {
+  Ptr tensor = std::make_shared<CachedTensor>(
+      CachedTensor{TensorState({0, name, settings}), Freshness::Now()});
+  cache_.Insert(kCurrent, tensor);
+  if (name_count_) ++*name_count_;
+  return tensor;
 }
 
-absl::StatusOr<int64_t> TensorTable::NextId() {
-  if (!ids_known_) {
-    ASSIGN_OR_RETURN(const int64_t stored, store_.LastTensorId());
-    last_id_ = std::max(last_id_, stored);
-    ids_known_ = true;
-  }
-  return ++last_id_;
+bool TensorTable::Change(const Ptr& tensor, Edit edit) {
+  if (!std::exchange(tensor->changed, true)) changed_.push_back(tensor);
+  open_bytes_ += edit.Bytes();
+  if (store_.shared()) tensor->edits.push_back(edit);
+  return tensor->state.Apply(std::move(edit));
 }
 
 }  // namespace calibrant

@@ -2,17 +2,17 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <map>
+#include <deque>
 #include <optional>
-#include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "server/limits/limits.h"
 #include "server/registry/batch.h"
 #include "server/registry/merge.h"
-#include "server/registry/tensor_state.h"
+#include "server/registry/tensor_cache.h"
 #include "server/store/store.h"
 
 namespace calibrant {
@@ -20,8 +20,8 @@ namespace calibrant {
 // A batch that may be gathered.
 struct Admission {
   BatchPlan plan;
-  int64_t tensor_id = 0;   // 0 if the name did not exist.
-  int64_t generation = 0;  // Of the registry's cache.
+  TensorCache::Ptr tensor;  // Null if the name did not exist.
+  int64_t generation = 0;   // Of the registry's cache.
 };
 
 // What an accepted batch did.
@@ -33,48 +33,85 @@ struct Effect {
 // The id of the snapshot that `tag` means for `key`: kCurrent for no tag.
 absl::StatusOr<int64_t> SnapshotId(Store& store, std::string_view key, std::string_view tag);
 
+// With a shared store, changes are made on the cached names and kept as edits too. A commit that
+// finds a newer version makes the edits again on that, so the store ends up as if one server had
+// taken all batches in the order of their commits. Nothing is refused for a stale name.
+//
 // An error changes nothing, and does not name the tensor. Not thread-safe.
 class TensorTable {
  public:
-  explicit TensorTable(Store& store) : store_(store) {}
+  TensorTable(Store& store, const Limits& limits, int64_t cache_bytes)
+      : store_(store), limits_(limits), cache_bytes_(cache_bytes) {}
 
-  // Null if there is no such name. Valid until the name is forgotten.
-  absl::StatusOr<TensorState*> Find(std::string_view name, std::string_view snapshot = "");
+  // Null if there is no such name. The contents of one that is being committed stay as they are.
+  absl::StatusOr<TensorCache::Ptr> Find(std::string_view name, std::string_view snapshot,
+                                        Freshness wanted);
+
+  // Whether only the running commit can make the name fresh enough.
+  bool AwaitsCommit(std::string_view name, Freshness wanted);
 
   // Returns whether the name was created.
   absl::StatusOr<bool> Declare(const std::string& name, const Settings& settings,
                                std::optional<bool> reuse);
 
-  absl::StatusOr<Admission> Admit(const BatchHeader& header);
+  absl::StatusOr<Admission> Admit(const BatchHeader& header, Freshness wanted);
 
   // Checks the batch again, since its name may have changed, and then applies
   // it. Without an observation it only reads.
   absl::StatusOr<Effect> Apply(const BatchHeader& header, const Admission& admission,
-                               std::optional<Observation> observation);
+                               std::optional<Observation> observation, Freshness wanted);
 
   // Adds all the parts, or none. Its errors do name the tensor. Returns the late names.
   absl::StatusOr<std::vector<std::string>> Merge(std::optional<int64_t> step,
                                                  std::vector<MergePart> parts);
 
-  std::vector<CommitGroup::TensorChange> TakeChanges();
+  // The store may commit these while other calls go on. EndCommit or ForgetAll must follow.
+  std::vector<CommitGroup::TensorChange> BeginCommit();
+  void EndCommit(std::span<const CommitGroup::TensorChange> stored);
 
-  // Drops current names from memory, with their changes.
-  void ForgetIf(const std::function<bool(std::string_view key)>& should_forget);
-  void ForgetSnapshots() { cache_.erase(cache_.upper_bound(kCurrent), cache_.end()); }
+  // For names that the store no longer has, and that have no changes. `key` may be empty.
+  void Forget(std::string_view key, std::optional<std::string_view> prefix);
 
-  // To be called when the store may have given out ids of its own.
-  void ForgetLastId() { ids_known_ = false; }
+  // Drops all current names from memory, with their changes.
+  void ForgetAll();
+
+  // Whether so much waits to be committed that writers should wait too.
+  bool congested() const { return open_bytes_ + committing_bytes_ > cache_bytes_ / 4; }
+  int64_t bytes() const { return cache_.bytes() + open_bytes_ + committing_bytes_; }
 
  private:
-  TensorState& Insert(int64_t snapshot_id, TensorState state);
-  absl::StatusOr<int64_t> NextId();
+  struct Committing {
+    TensorCache::Ptr tensor;
+    std::vector<Edit> edits;
+    std::optional<TensorState> redone;  // Set by the store's thread, if it found a newer version.
+  };
+
+  // The batch's name as it is now, or null, and the plan for it.
+  absl::StatusOr<Admission> Plan(const BatchHeader& header, Freshness wanted);
+  absl::StatusOr<Admission> Recheck(const BatchHeader& header, const Admission& admission,
+                                    const Summary& summary, Freshness wanted);
+
+  // Returns whether the store still has the name.
+  absl::StatusOr<bool> Refresh(CachedTensor& tensor, Freshness wanted);
+
+  absl::Status CheckRoomForNames(int64_t count);
+  TensorCache::Ptr Create(const std::string& name, const Settings& settings);
+
+  // Returns whether the edit came too late.
+  bool Change(const TensorCache::Ptr& tensor, Edit edit);
+  void Evict() { cache_.EvictDownTo(cache_bytes_ - open_bytes_ - committing_bytes_); }
 
   Store& store_;
-  int64_t last_id_ = 0;
-  bool ids_known_ = false;
-  std::map<int64_t, std::map<std::string, TensorState, std::less<>>>
-      cache_;  // By snapshot and key.
-  std::set<TensorState*> changed_;
+  const Limits limits_;
+  const int64_t cache_bytes_;
+  TensorCache cache_;
+  std::vector<TensorCache::Ptr> changed_;
+  std::deque<Committing> committing_;
+  Freshness commit_start_;
+  int64_t open_bytes_ = 0;  // Of the edits in `changed_`.
+  int64_t committing_bytes_ = 0;
+  std::optional<int64_t> name_count_;  // With those that are not stored yet.
+  Freshness::Clock::time_point names_counted_;
 };
 
 }  // namespace calibrant

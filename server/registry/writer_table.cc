@@ -8,6 +8,13 @@
 #include "server/registry/ticket.h"
 
 namespace calibrant {
+namespace {
+
+CommitGroup::WriterChange Unchanged(const WriterRecord& stored) {
+  return {.record = stored, .stored_epoch = stored.epoch, .stored_position = stored.position};
+}
+
+}  // namespace
 
 absl::StatusOr<WriterRecord> WriterTable::Resume(const std::string& id, int64_t last_epoch,
                                                  Time now) {
@@ -53,8 +60,7 @@ std::vector<CommitGroup::WriterChange> WriterTable::TakeChanges() {
   for (auto& [id, writer] : writers_) {
     if (!std::exchange(writer.changed, false)) continue;
     const WriterRecord record = writer.change.record;
-    changes.push_back(
-        std::exchange(writer.change, {.record = record, .stored_epoch = record.epoch}));
+    changes.push_back(std::exchange(writer.change, Unchanged(record)));
   }
   return changes;
 }
@@ -67,7 +73,7 @@ absl::StatusOr<WriterTable::Writer*> WriterTable::Find(const std::string& id) {
   if (const auto found = writers_.find(id); found != writers_.end()) return &found->second;
   ASSIGN_OR_RETURN(const std::optional<WriterRecord> record, store_.FindWriter(id));
   if (!record) return nullptr;
-  return &(writers_[id] = {.change = {.record = *record, .stored_epoch = record->epoch}});
+  return &(writers_[id] = {Unchanged(*record)});
 }
 
 }  // namespace calibrant

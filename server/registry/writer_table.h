@@ -38,7 +38,7 @@ class WriterTable {
 
   std::vector<CommitGroup::WriterChange> TakeChanges();
 
-  // To be called once the changes last taken are stored, or have been lost.
+  // To be called once the changes last taken are stored.
   void ForgetCommitted();
   void ForgetAll() { writers_.clear(); }
 

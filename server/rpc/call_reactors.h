@@ -4,102 +4,212 @@
 
 #include <grpcpp/support/server_callback.h>
 
+#include <algorithm>
 #include <deque>
-#include <functional>
 #include <optional>
 #include <utility>
 
 #include "common/assembler.h"
 #include "common/grpc.h"
-#include "server/ingest/incoming_merge.h"
+#include "server/access/authorize.h"
+#include "server/rpc/handlers.h"
+#include "server/rpc/open_call.h"
 #include "server/rpc/tensor_handlers.h"
 
 namespace calibrant {
 
-template <typename Base, typename Response>
-class Replying : public Base {
+template <typename Base>
+class RefusingReactor final : public Base {
  public:
-  // Writes the messages and finishes, or finishes with the error. Call it once.
-  void Reply(absl::StatusOr<std::deque<Response>> replies) {
-    if (!replies.ok()) return this->Finish(ToGrpc(replies.status()));
-    replies_ = *std::move(replies);
-    this->StartWrite(&replies_.front());
+  explicit RefusingReactor(const absl::Status& reason) { this->Finish(ToGrpc(reason)); }
+  void OnDone() override { delete this; }
+};
+
+// A call does one thing at a time: it waits for memory, for a worker, or under
+// the stall timer for its client. Any of the starts below may end in its deletion.
+template <typename Base>
+class CallReactor : public Base {
+ public:
+  explicit CallReactor(OpenCall call) : call_(std::move(call)), memory_(context().held_memory) {}
+
+  void OnDone() override { delete this; }
+
+ protected:
+  const RequestContext& context() const { return call_.context; }
+
+  template <typename Then>
+  void WithMemory(int64_t bytes, Then then) {
+    if (memory_.Reserve(bytes, then)) then();
   }
+
+  void Hold(int64_t bytes) { memory_.Resize(bytes); }
+
+  template <typename Task>
+  void OnWorker(Task task) {
+    call_.stall->Stop();
+    call_.workers.Post(std::move(task));
+  }
+
+  // Runs `handle` for the time that the metrics take as the call's.
+  template <typename Handler>
+  auto Timed(const Handler& handle) {
+    const Metrics::Timer timer(call_.method);
+    return handle();
+  }
+
+  template <typename Message>
+  void Read(Message* message) {
+    RestartTimer();
+    this->StartRead(message);
+  }
+
+  template <typename Message>
+  void Write(const Message* message) {
+    RestartTimer();
+    this->StartWrite(message);
+  }
+
+  void StopTimer() { call_.stall->Stop(); }
+
+  void End(const absl::Status& status) {
+    StopTimer();
+    call_.metrics.CountError(call_.method, status);
+    this->Finish(ToGrpc(status));
+  }
+
+ private:
+  void RestartTimer() {
+    call_.stall->Stop();
+    call_.stall->Start();
+  }
+
+  OpenCall call_;
+  Quota::Lease memory_;
+};
+
+template <typename Base, typename Response>
+class ReplyingReactor : public CallReactor<Base> {
+ public:
+  using CallReactor<Base>::CallReactor;
 
   void OnWriteDone(bool ok) override {
     replies_.pop_front();
-    if (ok && !replies_.empty()) return this->StartWrite(&replies_.front());
-    this->Finish(ok ? grpc::Status::OK : grpc::Status::CANCELLED);
+    if (ok && !replies_.empty()) return this->Write(&replies_.front());
+    this->End(ok ? absl::OkStatus() : absl::CancelledError());
   }
 
-  void OnDone() override { delete this; }
+ protected:
+  // Has a worker handle the request, and writes the replies.
+  template <typename Request>
+  void Answer(Request& request) {
+    this->OnWorker([this, &request] {
+      auto replies = this->Timed([&] { return Serve(this->context(), request); });
+      if (!replies.ok()) return this->End(replies.status());
+      replies_ = *std::move(replies);
+      int64_t bytes = 0;
+      for (const Response& reply : replies_) bytes += static_cast<int64_t>(reply.ByteSizeLong());
+      this->Hold(bytes);
+      this->Write(&replies_.front());
+    });
+  }
 
  private:
   std::deque<Response> replies_;
 };
 
 template <typename Response>
-using ReplyReactor = Replying<grpc::ServerWriteReactor<Response>, Response>;
-
-// Reads a request and its tensors, and hands them to `run`, which must not block
-// and must see to it that Reply is called.
-template <typename Request, typename Response>
-class TensorCallReactor final
-    : public Replying<grpc::ServerBidiReactor<Request, Response>, Response> {
+class DownloadReactor final : public ReplyingReactor<grpc::ServerWriteReactor<Response>, Response> {
  public:
-  using Run = std::function<void(TensorCallReactor*, TensorCall<Request>*)>;
-
-  TensorCallReactor(int64_t max_tensor_bytes, Run run)
-      : assembler_(max_tensor_bytes), run_(std::move(run)) {
-    this->StartRead(&call_.request);
+  // The size of the replies is not known yet, but a full server should not make them.
+  template <typename Request>
+  DownloadReactor(OpenCall call, const Request* request)
+      : DownloadReactor::ReplyingReactor(std::move(call)) {
+    this->WithMemory(kMaxKeptBytes, [this, request] { this->Answer(*request); });
   }
-
-  void OnReadDone(bool ok) override {
-    call_.fault = ok ? Take() : InvalidArgument("the request ended early, or could not be parsed");
-    if (call_.fault.ok() && !assembler_.complete())
-      return this->StartRead(&continuation_.emplace());
-    call_.tensors = std::move(assembler_.tensors());
-    run_(this, &call_);
-  }
-
- private:
-  absl::Status Take() {
-    return continuation_ ? assembler_.Add(continuation_->chunk())
-                         : BeginTensors(call_.request, assembler_);
-  }
-
-  TensorCall<Request> call_;
-  std::optional<Request> continuation_;
-  TensorAssembler assembler_;
-  Run run_;
 };
 
-// Reads a merge to its end, and hands it to `run`, which must not block and must
-// see to it that Finish is called.
-class MergeReactor final : public grpc::ServerReadReactor<v1::MergeRequest> {
+// Reads a request and its tensors.
+template <typename Request, typename Response>
+class TensorCallReactor final
+    : public ReplyingReactor<grpc::ServerBidiReactor<Request, Response>, Response> {
  public:
-  using Run = std::function<void(MergeReactor*, absl::StatusOr<IncomingMerge>*)>;
-
-  MergeReactor(int64_t max_bytes, Run run)
-      : merge_(IncomingMerge(max_bytes)), run_(std::move(run)) {
-    StartRead(&request_);
+  explicit TensorCallReactor(OpenCall call)
+      : TensorCallReactor::ReplyingReactor(std::move(call)),
+        assembler_(this->context().max_tensor_bytes) {
+    this->Read(&received_.request);
   }
 
   void OnReadDone(bool ok) override {
-    if (ok) {
-      const absl::Status status = merge_->Add(std::exchange(request_, {}));
-      if (status.ok()) return StartRead(&request_);
-      merge_ = status;
+    this->StopTimer();
+    absl::Status& fault = received_.fault;
+    if (!ok) {
+      fault = InvalidArgument("the request ended early, or could not be parsed");
+    } else if (continuation_) {
+      fault = assembler_.Add(continuation_->chunk());
+    } else {
+      fault = Authorize(*this->context().rights, received_.request);
+      if (!fault.ok()) return this->End(fault);
+      fault = BeginTensors(received_.request, assembler_);
+      // The results take as much again.
+      if (fault.ok()) return this->WithMemory(2 * AnnouncedBytes(), [this] { Continue(); });
     }
-    run_(this, &merge_);
+    Continue();
   }
 
-  void OnDone() override { delete this; }
+ private:
+  int64_t AnnouncedBytes() {
+    int64_t bytes = kChunkBytes;
+    for (const Tensor& each : assembler_.tensors())
+      bytes += ElementCount(each.shape) * SizeOf(each.dtype);
+    return bytes;
+  }
+
+  void Continue() {
+    if (received_.fault.ok() && !assembler_.complete()) return this->Read(&continuation_.emplace());
+    received_.tensors = std::move(assembler_.tensors());
+    this->Answer(received_);
+  }
+
+  TensorCall<Request> received_;
+  std::optional<Request> continuation_;
+  TensorAssembler assembler_;
+};
+
+// Reads a merge to its end.
+class MergeReactor final : public CallReactor<grpc::ServerReadReactor<v1::MergeRequest>> {
+ public:
+  MergeReactor(OpenCall call, v1::MergeResponse* response)
+      : CallReactor(std::move(call)), merge_(context().max_tensor_bytes), response_(*response) {
+    Read(&request_);
+  }
+
+  void OnReadDone(bool ok) override {
+    StopTimer();
+    if (!ok) return OnWorker([this] { Conclude(); });
+    const int64_t count = std::clamp<int64_t>(request_.summary_count(), 1, 1 << 30);
+    if (const absl::Status status = merge_.Add(std::exchange(request_, {})); !status.ok())
+      return End(status);
+    if (reserved_bytes_ == 0) {
+      reserved_bytes_ = std::min(count * kUsualSummaryBytes, context().max_tensor_bytes);
+      return WithMemory(reserved_bytes_, [this] { Read(&request_); });
+    }
+    Hold(std::max(reserved_bytes_, merge_.bytes()));
+    Read(&request_);
+  }
 
  private:
+  static constexpr int64_t kUsualSummaryBytes = 64 << 10;
+
+  void Conclude() {
+    auto response = Timed([&] { return Serve(context(), std::move(merge_)); });
+    if (response.ok()) response_ = *response;
+    End(response.status());
+  }
+
   v1::MergeRequest request_;
-  absl::StatusOr<IncomingMerge> merge_;
-  Run run_;
+  IncomingMerge merge_;
+  int64_t reserved_bytes_ = 0;
+  v1::MergeResponse& response_;
 };
 
 }  // namespace calibrant

@@ -13,6 +13,7 @@ namespace calibrant {
 namespace {
 
 constexpr int kMaxPageSize = 1000;
+constexpr size_t kMaxWriterIdBytes = 128;
 
 // Each holds a few names at most, so this many fit a message.
 constexpr int kMaxRefusals = 500;
@@ -25,13 +26,13 @@ absl::StatusOr<int> PageSize(int requested) {
 // Fills a page with what `describe` gives for each name of a scope, and returns
 // the next page's token. A name that is deleted meanwhile is left out.
 template <typename Request, typename Item, typename Describe>
-absl::StatusOr<std::string> FillPage(Registry& registry, const Request& request,
+absl::StatusOr<std::string> FillPage(const RequestContext& context, const Request& request,
                                      const std::string& snapshot,
                                      google::protobuf::RepeatedPtrField<Item>& page,
                                      const Describe& describe) {
   ASSIGN_OR_RETURN(const int size, PageSize(request.page_size()));
-  ASSIGN_OR_RETURN(const auto keys,
-                   registry.ListKeys(request.scope(), request.page_token(), size + 1, snapshot));
+  ASSIGN_OR_RETURN(const auto keys, context.registry.ListKeys(request.scope(), request.page_token(),
+                                                              size + 1, snapshot, *context.rights));
   size_t bytes = 0;
   int done = 0;
   for (; done < std::min<int64_t>(std::ssize(keys), size); ++done) {
@@ -47,11 +48,15 @@ absl::StatusOr<std::string> FillPage(Registry& registry, const Request& request,
 
 }  // namespace
 
-absl::StatusOr<v1::ResumeWriterResponse> Handle(Registry& registry,
+absl::StatusOr<v1::ResumeWriterResponse> Handle(const RequestContext& context,
                                                 const v1::ResumeWriterRequest& request) {
+  const std::string& id = request.writer().id();
+  if (id.empty() || id.size() > kMaxWriterIdBytes)
+    return InvalidArgument("a writer's id needs 1 to {} bytes, got {}", kMaxWriterIdBytes,
+                           id.size());
   ASSIGN_OR_RETURN(const Registry::Resumed resumed,
-                   registry.Resume(request.writer().id(), request.writer().epoch(),
-                                   request.acknowledged_sequence(), kMaxRefusals));
+                   context.registry.Resume(context.rights->Own(id), request.writer().epoch(),
+                                           request.acknowledged_sequence(), kMaxRefusals));
   v1::ResumeWriterResponse response;
   response.set_epoch(resumed.writer.epoch);
   response.set_durable_sequence(resumed.writer.position);
@@ -62,19 +67,23 @@ absl::StatusOr<v1::ResumeWriterResponse> Handle(Registry& registry,
   return response;
 }
 
-absl::StatusOr<v1::DeclareResponse> Handle(Registry& registry, const v1::DeclareRequest& request) {
+absl::StatusOr<v1::DeclareResponse> Handle(const RequestContext& context,
+                                           const v1::DeclareRequest& request) {
   ASSIGN_OR_RETURN(const Settings settings,
                    Annotate(FromProto(request.settings()), TensorLabel(request.name())));
   const auto reuse = request.has_reuse() ? std::optional(request.reuse()) : std::nullopt;
-  ASSIGN_OR_RETURN(const bool created, registry.Declare(request.name(), settings, reuse));
+  const absl::StatusOr<bool> created = context.registry.Declare(request.name(), settings, reuse);
+  RETURN_IF_ERROR(context.WithSuggestions(created.status(), request.name()));
   v1::DeclareResponse response;
-  response.set_created(created);
+  response.set_created(*created);
   return response;
 }
 
-absl::StatusOr<v1::MergeResponse> Handle(Registry& registry, IncomingMerge merge) {
+absl::StatusOr<v1::MergeResponse> Serve(const RequestContext& context, IncomingMerge merge) {
   ASSIGN_OR_RETURN(MergePlan plan, std::move(merge).Finish());
-  ASSIGN_OR_RETURN(MergeOutcome outcome, registry.Merge(std::move(plan)));
+  RETURN_IF_ERROR(Authorize(*context.rights, plan));
+  plan.mark.request_id = context.rights->Own(plan.mark.request_id);
+  ASSIGN_OR_RETURN(MergeOutcome outcome, context.registry.Merge(std::move(plan)));
   v1::MergeResponse response;
   response.set_merged(outcome.merged);
   outcome.late_names.resize(std::min<size_t>(outcome.late_names.size(), kMaxPageSize));
@@ -82,58 +91,64 @@ absl::StatusOr<v1::MergeResponse> Handle(Registry& registry, IncomingMerge merge
   return response;
 }
 
-absl::StatusOr<v1::Stats> Handle(Registry& registry, const v1::GetRequest& request) {
+absl::StatusOr<v1::Stats> Handle(const RequestContext& context, const v1::GetRequest& request) {
   ASSIGN_OR_RETURN(const auto recipe, Annotate(RecipeIn(request), TensorLabel(request.name())));
-  const auto stats =
-      registry.Get(request.name(), {recipe, request.include_histogram(), request.snapshot()});
-  if (!stats.ok()) return registry.WithSuggestions(stats.status(), request.name());
+  const auto stats = context.registry.Get(
+      request.name(), {recipe, request.include_histogram(), request.snapshot()});
+  if (!stats.ok()) return context.WithSuggestions(stats.status(), request.name());
   return ToProto(*stats);
 }
 
-absl::StatusOr<v1::ListResponse> Handle(Registry& registry, const v1::ListRequest& request) {
+absl::StatusOr<v1::ListResponse> Handle(const RequestContext& context,
+                                        const v1::ListRequest& request) {
   ASSIGN_OR_RETURN(const auto recipe, RecipeIn(request));
   const auto describe = [&](const std::string& name) -> absl::StatusOr<v1::Stats> {
-    ASSIGN_OR_RETURN(const Stats stats,
-                     registry.Get(name, {.recipe = recipe, .snapshot = request.snapshot()}));
+    ASSIGN_OR_RETURN(
+        const Stats stats,
+        context.registry.Get(name, {.recipe = recipe, .snapshot = request.snapshot()}));
     return ToProto(stats);
   };
   v1::ListResponse response;
   ASSIGN_OR_RETURN(
       *response.mutable_next_page_token(),
-      FillPage(registry, request, request.snapshot(), *response.mutable_tensors(), describe));
+      FillPage(context, request, request.snapshot(), *response.mutable_tensors(), describe));
   return response;
 }
 
-absl::StatusOr<std::deque<v1::ValueResponse>> Handle(Registry& registry,
+absl::StatusOr<std::deque<v1::ValueResponse>> Handle(const RequestContext& context,
                                                      const v1::ValueRequest& request) {
-  const absl::StatusOr<Tensor> tensor = registry.Value(request.name(), request.snapshot());
-  RETURN_IF_ERROR(registry.WithSuggestions(tensor.status(), request.name()));
+  const absl::StatusOr<Tensor> tensor = context.registry.Value(request.name(), request.snapshot());
+  RETURN_IF_ERROR(context.WithSuggestions(tensor.status(), request.name()));
   std::deque<v1::ValueResponse> replies(1);
   RETURN_IF_ERROR(PutTensor(tensor->view(), *replies.front().mutable_tensor(), replies));
   return replies;
 }
 
-absl::StatusOr<v1::DeleteResponse> Handle(Registry& registry, const v1::DeleteRequest& request) {
-  ASSIGN_OR_RETURN(const int64_t count, registry.Delete(request.name(), request.recursive()));
+absl::StatusOr<v1::DeleteResponse> Handle(const RequestContext& context,
+                                          const v1::DeleteRequest& request) {
+  ASSIGN_OR_RETURN(const int64_t count,
+                   context.registry.Delete(request.name(), request.recursive(), *context.rights));
   v1::DeleteResponse response;
   response.set_deleted_count(count);
   return response;
 }
 
-absl::StatusOr<v1::Snapshot> Handle(Registry& registry, const v1::CreateSnapshotRequest& request) {
+absl::StatusOr<v1::Snapshot> Handle(const RequestContext& context,
+                                    const v1::CreateSnapshotRequest& request) {
   ASSIGN_OR_RETURN(const Snapshot snapshot,
-                   registry.CreateSnapshot(request.scope(), request.tag()));
+                   context.registry.CreateSnapshot(request.scope(), request.tag()));
   return ToProto(snapshot);
 }
 
-absl::StatusOr<v1::ListSnapshotsResponse> Handle(Registry& registry,
+absl::StatusOr<v1::ListSnapshotsResponse> Handle(const RequestContext& context,
                                                  const v1::ListSnapshotsRequest& request) {
   ASSIGN_OR_RETURN(const int size, PageSize(request.page_size()));
   int64_t after_id = 0;
   if (!request.page_token().empty() && !absl::SimpleAtoi(request.page_token(), &after_id)) {
     return InvalidArgument("page_token is not one that this call gave");
   }
-  ASSIGN_OR_RETURN(const auto records, registry.ListSnapshots(request.scope(), after_id, size + 1));
+  ASSIGN_OR_RETURN(const auto records,
+                   context.registry.ListSnapshots(request.scope(), after_id, size + 1));
   v1::ListSnapshotsResponse response;
   for (int i = 0; i < size && i < std::ssize(records); ++i)
     *response.add_snapshots() = ToProto(records[i].snapshot);
@@ -142,26 +157,28 @@ absl::StatusOr<v1::ListSnapshotsResponse> Handle(Registry& registry,
   return response;
 }
 
-absl::StatusOr<v1::DeleteSnapshotResponse> Handle(Registry& registry,
+absl::StatusOr<v1::DeleteSnapshotResponse> Handle(const RequestContext& context,
                                                   const v1::DeleteSnapshotRequest& request) {
-  RETURN_IF_ERROR(registry.DeleteSnapshot(request.scope(), request.tag()));
+  RETURN_IF_ERROR(context.registry.DeleteSnapshot(request.scope(), request.tag()));
   return v1::DeleteSnapshotResponse();
 }
 
-absl::StatusOr<v1::RestoreResponse> Handle(Registry& registry, const v1::RestoreRequest& request) {
-  ASSIGN_OR_RETURN(const int64_t count, registry.Restore(request.scope(), request.tag()));
+absl::StatusOr<v1::RestoreResponse> Handle(const RequestContext& context,
+                                           const v1::RestoreRequest& request) {
+  ASSIGN_OR_RETURN(const int64_t count, context.registry.Restore(request.scope(), request.tag()));
   v1::RestoreResponse response;
   response.set_tensor_count(count);
   return response;
 }
 
-absl::StatusOr<v1::CompareResponse> Handle(Registry& registry, const v1::CompareRequest& request) {
+absl::StatusOr<v1::CompareResponse> Handle(const RequestContext& context,
+                                           const v1::CompareRequest& request) {
   RETURN_IF_ERROR(ValidateTag(request.tag()));
-  RETURN_IF_ERROR(
-      registry.ListKeys(request.scope(), "", 0, request.tag()).status());  // That it exists.
+  RETURN_IF_ERROR(context.registry.ListKeys(request.scope(), "", 0, request.tag())
+                      .status());  // That it exists.
   const auto describe =
       [&](const std::string& name) -> absl::StatusOr<v1::CompareResponse::Comparison> {
-    ASSIGN_OR_RETURN(const Comparison comparison, registry.Compare(name, request.tag()));
+    ASSIGN_OR_RETURN(const Comparison comparison, context.registry.Compare(name, request.tag()));
     v1::CompareResponse::Comparison proto;
     proto.set_name(comparison.name);
     if (comparison.drift) proto.set_drift(*comparison.drift);
@@ -169,11 +186,11 @@ absl::StatusOr<v1::CompareResponse> Handle(Registry& registry, const v1::Compare
   };
   v1::CompareResponse response;
   ASSIGN_OR_RETURN(*response.mutable_next_page_token(),
-                   FillPage(registry, request, "", *response.mutable_comparisons(), describe));
+                   FillPage(context, request, "", *response.mutable_comparisons(), describe));
   return response;
 }
 
-absl::StatusOr<std::deque<v1::ExportResponse>> Handle(Registry& registry,
+absl::StatusOr<std::deque<v1::ExportResponse>> Handle(const RequestContext& context,
                                                       const v1::ExportRequest& request) {
   ExportPlan plan = {.scope = request.scope(),
                      .snapshot = request.snapshot(),
@@ -181,7 +198,7 @@ absl::StatusOr<std::deque<v1::ExportResponse>> Handle(Registry& registry,
                      .skip_missing = request.missing() == v1::ExportRequest::MISSING_SKIP};
   ASSIGN_OR_RETURN(plan.format, EnumOf<ExportFormat>("format", request.format(), std::nullopt));
   ASSIGN_OR_RETURN(plan.recipe, RecipeIn(request));
-  ASSIGN_OR_RETURN(const ExportedFile file, Export(registry, plan));
+  ASSIGN_OR_RETURN(const ExportedFile file, Export(context.registry, plan));
   std::deque<v1::ExportResponse> replies;
   for (size_t i = 0; i < file.data.size(); i += kChunkBytes)
     replies.emplace_back().set_data(file.data.substr(i, kChunkBytes));

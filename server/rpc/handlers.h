@@ -6,28 +6,44 @@
 
 #include "absl/status/statusor.h"
 #include "calibrant/v1/calibrant.pb.h"
+#include "server/access/authorize.h"
 #include "server/ingest/incoming_merge.h"
-#include "server/registry/registry.h"
+#include "server/ingest/request_context.h"
 
 namespace calibrant {
 
-absl::StatusOr<v1::ResumeWriterResponse> Handle(Registry& registry,
+absl::StatusOr<v1::ResumeWriterResponse> Handle(const RequestContext& context,
                                                 const v1::ResumeWriterRequest& request);
-absl::StatusOr<v1::DeclareResponse> Handle(Registry& registry, const v1::DeclareRequest& request);
-absl::StatusOr<v1::MergeResponse> Handle(Registry& registry, IncomingMerge merge);
-absl::StatusOr<v1::Stats> Handle(Registry& registry, const v1::GetRequest& request);
-absl::StatusOr<v1::ListResponse> Handle(Registry& registry, const v1::ListRequest& request);
-absl::StatusOr<std::deque<v1::ValueResponse>> Handle(Registry& registry,
+absl::StatusOr<v1::DeclareResponse> Handle(const RequestContext& context,
+                                           const v1::DeclareRequest& request);
+absl::StatusOr<v1::Stats> Handle(const RequestContext& context, const v1::GetRequest& request);
+absl::StatusOr<v1::ListResponse> Handle(const RequestContext& context,
+                                        const v1::ListRequest& request);
+absl::StatusOr<std::deque<v1::ValueResponse>> Handle(const RequestContext& context,
                                                      const v1::ValueRequest& request);
-absl::StatusOr<v1::DeleteResponse> Handle(Registry& registry, const v1::DeleteRequest& request);
-absl::StatusOr<v1::Snapshot> Handle(Registry& registry, const v1::CreateSnapshotRequest& request);
-absl::StatusOr<v1::ListSnapshotsResponse> Handle(Registry& registry,
+absl::StatusOr<v1::DeleteResponse> Handle(const RequestContext& context,
+                                          const v1::DeleteRequest& request);
+absl::StatusOr<v1::Snapshot> Handle(const RequestContext& context,
+                                    const v1::CreateSnapshotRequest& request);
+absl::StatusOr<v1::ListSnapshotsResponse> Handle(const RequestContext& context,
                                                  const v1::ListSnapshotsRequest& request);
-absl::StatusOr<v1::DeleteSnapshotResponse> Handle(Registry& registry,
+absl::StatusOr<v1::DeleteSnapshotResponse> Handle(const RequestContext& context,
                                                   const v1::DeleteSnapshotRequest& request);
-absl::StatusOr<v1::RestoreResponse> Handle(Registry& registry, const v1::RestoreRequest& request);
-absl::StatusOr<v1::CompareResponse> Handle(Registry& registry, const v1::CompareRequest& request);
-absl::StatusOr<std::deque<v1::ExportResponse>> Handle(Registry& registry,
+absl::StatusOr<v1::RestoreResponse> Handle(const RequestContext& context,
+                                           const v1::RestoreRequest& request);
+absl::StatusOr<v1::CompareResponse> Handle(const RequestContext& context,
+                                           const v1::CompareRequest& request);
+absl::StatusOr<std::deque<v1::ExportResponse>> Handle(const RequestContext& context,
                                                       const v1::ExportRequest& request);
+
+// Handles a request that the caller has the rights for.
+template <typename Request>
+auto Serve(const RequestContext& context, const Request& request)
+    -> decltype(Handle(context, request)) {
+  RETURN_IF_ERROR(Authorize(*context.rights, request));
+  return Handle(context, request);
+}
+
+absl::StatusOr<v1::MergeResponse> Serve(const RequestContext& context, IncomingMerge merge);
 
 }  // namespace calibrant

@@ -1,11 +1,14 @@
 #include "server/rpc/service.h"
 
+#include <spdlog/spdlog.h>
+
 #include <mutex>
 #include <set>
 #include <utility>
 
 #include "calibrant/v1/calibrant.grpc.pb.h"
 #include "common/grpc.h"
+#include "server/rpc/backup_reactors.h"
 #include "server/rpc/call_reactors.h"
 #include "server/rpc/handlers.h"
 #include "server/rpc/stream_reactor.h"
@@ -35,32 +38,36 @@ using CallbackMethods =
          Api::WithCallbackMethod_RunOp, Api::WithCallbackMethod_Merge,
          Api::WithCallbackMethod_CreateSnapshot, Api::WithCallbackMethod_ListSnapshots,
          Api::WithCallbackMethod_DeleteSnapshot, Api::WithCallbackMethod_Restore,
-         Api::WithCallbackMethod_Compare, Api::WithCallbackMethod_Export>::Type;
+         Api::WithCallbackMethod_Compare, Api::WithCallbackMethod_Export,
+         Api::WithCallbackMethod_Backup, Api::WithCallbackMethod_Load>::Type;
 using Context = grpc::CallbackServerContext;
 using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
 // These threads mostly wait for commits, and all that wait share one.
 constexpr int kCallThreads = 16;
 
-// Ends a call that has one reply.
-template <typename Reactor, typename Response>
-std::function<void(absl::StatusOr<Response>)> Finisher(Reactor* reactor, Response* response) {
-  return [=](absl::StatusOr<Response> result) {
-    const grpc::Status status = ToGrpc(result.status());
-    if (result.ok()) *response = *std::move(result);
-    reactor->Finish(status);
-  };
+std::string_view AuthorizationOf(const Context& call) {
+  const auto found = call.client_metadata().find("authorization");
+  if (found == call.client_metadata().end()) return "";
+  return {found->second.data(), found->second.size()};
 }
 
 }  // namespace
 
 class Service::Methods final : public CallbackMethods {
  public:
-  Methods(const IngestContext& context, Metrics& metrics, int ingest_threads)
-      : context_(context), metrics_(metrics), ingest_workers_(ingest_threads) {}
+  Methods(const RequestContext& context, const Tokens& tokens, Metrics& metrics,
+          const Options& options)
+      : context_(context),
+        tokens_(tokens),
+        metrics_(metrics),
+        queue_bytes_(options.queue_bytes),
+        slots_(options.max_streams),
+        stalls_(options.stall_timeout),
+        ingest_workers_(options.ingest_threads) {}
 
-  RawReactor* Observe(Context* /*context*/) override { return OpenStream("Observe", false); }
-  RawReactor* Quantize(Context* /*context*/) override { return OpenStream("Quantize", true); }
+  RawReactor* Observe(Context* context) override { return OpenStream("Observe", context, false); }
+  RawReactor* Quantize(Context* context) override { return OpenStream("Quantize", context, true); }
 
   grpc::ServerUnaryReactor* ResumeWriter(Context* context, const v1::ResumeWriterRequest* request,
                                          v1::ResumeWriterResponse* response) override {
@@ -114,35 +121,44 @@ class Service::Methods final : public CallbackMethods {
     return Unary("Compare", context, request, response);
   }
 
-  grpc::ServerWriteReactor<v1::ValueResponse>* Value(Context* /*context*/,
+  grpc::ServerWriteReactor<v1::ValueResponse>* Value(Context* context,
                                                      const v1::ValueRequest* request) override {
-    return Download<v1::ValueResponse>("Value", request);
+    return Download<v1::ValueResponse>("Value", context, request);
   }
 
-  grpc::ServerWriteReactor<v1::ExportResponse>* Export(Context* /*context*/,
+  grpc::ServerWriteReactor<v1::ExportResponse>* Export(Context* context,
                                                        const v1::ExportRequest* request) override {
-    return Download<v1::ExportResponse>("Export", request);
+    return Download<v1::ExportResponse>("Export", context, request);
   }
 
   grpc::ServerBidiReactor<v1::GradientRequest, v1::GradientResponse>* Gradient(
-      Context* /*context*/) override {
-    return Compute<v1::GradientRequest, v1::GradientResponse>("Gradient");
+      Context* context) override {
+    return Compute<v1::GradientRequest, v1::GradientResponse>("Gradient", context);
   }
 
-  grpc::ServerBidiReactor<v1::RunOpRequest, v1::RunOpResponse>* RunOp(
-      Context* /*context*/) override {
-    return Compute<v1::RunOpRequest, v1::RunOpResponse>("RunOp");
+  grpc::ServerBidiReactor<v1::RunOpRequest, v1::RunOpResponse>* RunOp(Context* context) override {
+    return Compute<v1::RunOpRequest, v1::RunOpResponse>("RunOp", context);
   }
 
-  grpc::ServerReadReactor<v1::MergeRequest>* Merge(Context* /*context*/,
+  grpc::ServerReadReactor<v1::MergeRequest>* Merge(Context* context,
                                                    v1::MergeResponse* response) override {
-    return new MergeReactor(context_.max_tensor_bytes, [=, this](auto* reactor, auto* merge) {
-      const auto handle = [=, this]() -> absl::StatusOr<v1::MergeResponse> {
-        RETURN_IF_ERROR(merge->status());
-        return Handle(context_.registry, *std::move(*merge));
-      };
-      Run("Merge", handle, Finisher(reactor, response));
-    });
+    return Open<grpc::ServerReadReactor<v1::MergeRequest>>(
+        "Merge", context, call_workers_,
+        [=](OpenCall call) { return new MergeReactor(std::move(call), response); });
+  }
+
+  grpc::ServerWriteReactor<v1::BackupResponse>* Backup(Context* context,
+                                                       const v1::BackupRequest* request) override {
+    return Open<grpc::ServerWriteReactor<v1::BackupResponse>>(
+        "Backup", context, call_workers_,
+        [=](OpenCall call) { return NewBackupReactor(std::move(call), request); });
+  }
+
+  grpc::ServerReadReactor<v1::LoadRequest>* Load(Context* context,
+                                                 v1::LoadResponse* response) override {
+    return Open<grpc::ServerReadReactor<v1::LoadRequest>>(
+        "Load", context, call_workers_,
+        [=](OpenCall call) { return NewLoadReactor(std::move(call), response); });
   }
 
   void Drain() {
@@ -154,65 +170,91 @@ class Service::Methods final : public CallbackMethods {
   }
 
  private:
-  // Calls `handle` on a worker, and gives the result to `reply` there.
-  template <typename Handler, typename Reply>
-  void Run(const char* name, Handler handle, Reply reply) {
+  absl::StatusOr<RequestContext> Authenticate(const Context& call) const {
+    RequestContext context = context_;
+    ASSIGN_OR_RETURN(context.rights, tokens_.Authenticate(AuthorizationOf(call)));
+    return context;
+  }
+
+  template <typename Request, typename Response>
+  grpc::ServerUnaryReactor* Unary(const char* name, Context* call, const Request* request,
+                                  Response* response) {
+    grpc::ServerUnaryReactor* reactor = call->DefaultReactor();
     Metrics::Method& method = metrics_.Called(name);
-    call_workers_.Post(
-        [=, this, &method, timer = std::make_shared<Metrics::Timer>(method)]() mutable {
-          auto result = handle();
-          timer.reset();
-          metrics_.CountError(method, result.status());
-          reply(std::move(result));
-        });
+    call_workers_.Post([=, this, &method,
+                        timer = std::make_shared<Metrics::Timer>(method)]() mutable {
+      const absl::StatusOr<RequestContext> context = Authenticate(*call);
+      absl::StatusOr<Response> result = context.ok() ? Serve(*context, *request) : context.status();
+      timer.reset();
+      const absl::Status status = result.status();
+      metrics_.CountError(method, status);
+      if (result.ok()) *response = *std::move(result);
+      reactor->Finish(ToGrpc(status));
+    });
+    return reactor;
+  }
+
+  // Has `make` start a streaming call, if its caller is known and there is room for it.
+  template <typename Reactor, typename Make>
+  Reactor* Open(const char* name, Context* call, WorkerPool& workers, const Make& make) {
+    Metrics::Method& method = metrics_.Called(name);
+    const absl::StatusOr<RequestContext> context = Authenticate(*call);
+    auto slot = std::make_unique<Quota::Lease>(slots_);
+    if (context.ok() && slot->TryReserve(1)) {
+      auto stall = std::make_unique<StallWatch::Timer>(stalls_, [=] {
+        spdlog::warn("{} from {} has stalled past --stall-timeout, and is cancelled", name,
+                     call->peer());
+        call->TryCancel();
+      });
+      return make(OpenCall{*context, workers, metrics_, method, std::move(slot), std::move(stall)});
+    }
+    const absl::Status reason =
+        !context.ok()
+            ? context.status()
+            : ResourceExhausted("the server has the {} open streams that --max-streams allows",
+                                slots_.capacity());
+    metrics_.CountError(method, reason);
+    return new RefusingReactor<Reactor>(reason);
   }
 
   template <typename Response, typename Request>
-  ReplyReactor<Response>* Download(const char* name, const Request* request) {
-    auto* reactor = new ReplyReactor<Response>;
-    Run(
-        name, [=, this] { return Handle(context_.registry, *request); },
-        [=](auto replies) { reactor->Reply(std::move(replies)); });
-    return reactor;
+  grpc::ServerWriteReactor<Response>* Download(const char* name, Context* context,
+                                               const Request* request) {
+    return Open<grpc::ServerWriteReactor<Response>>(
+        name, context, call_workers_,
+        [=](OpenCall call) { return new DownloadReactor<Response>(std::move(call), request); });
   }
 
   template <typename Request, typename Response>
-  TensorCallReactor<Request, Response>* Compute(const char* name) {
-    return new TensorCallReactor<Request, Response>(
-        context_.max_tensor_bytes, [=, this](auto* reactor, auto* call) {
-          Run(
-              name, [=, this] { return Handle(context_, *call); },
-              [=](auto replies) { reactor->Reply(std::move(replies)); });
-        });
+  grpc::ServerBidiReactor<Request, Response>* Compute(const char* name, Context* context) {
+    return Open<grpc::ServerBidiReactor<Request, Response>>(
+        name, context, call_workers_,
+        [](OpenCall call) { return new TensorCallReactor<Request, Response>(std::move(call)); });
   }
 
-  template <typename Request, typename Response>
-  grpc::ServerUnaryReactor* Unary(const char* name, Context* context, const Request* request,
-                                  Response* response) {
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    Run(
-        name, [=, this] { return Handle(context_.registry, *request); },
-        Finisher(reactor, response));
-    return reactor;
-  }
-
-  RawReactor* OpenStream(const char* name, bool quantize_all) {
-    const auto stream =
-        std::make_shared<StreamReactor>(ingest_workers_, metrics_, metrics_.Called(name));
-    stream->Start(context_, quantize_all, [this, weak = std::weak_ptr(stream)] {
+  RawReactor* OpenStream(const char* name, Context* context, bool quantize_all) {
+    return Open<RawReactor>(name, context, ingest_workers_, [&](OpenCall call) {
+      const auto stream = std::make_shared<StreamReactor>(
+          std::move(call), [this] { return queue_bytes_ / std::max<int64_t>(slots_.used(), 1); });
+      stream->Start(quantize_all, [this, weak = std::weak_ptr(stream)] {
+        const std::lock_guard lock(mu_);
+        streams_.erase(weak.lock());
+        metrics_.open_streams().Decrement();
+      });
       const std::lock_guard lock(mu_);
-      streams_.erase(weak.lock());
-      metrics_.open_streams().Decrement();
+      streams_.insert(stream);
+      metrics_.open_streams().Increment();
+      if (draining_) stream->Drain();
+      return stream.get();
     });
-    const std::lock_guard lock(mu_);
-    streams_.insert(stream);
-    metrics_.open_streams().Increment();
-    if (draining_) stream->Drain();
-    return stream.get();
   }
 
-  const IngestContext context_;
+  const RequestContext context_;
+  const Tokens& tokens_;
   Metrics& metrics_;
+  const int64_t queue_bytes_;
+  Quota slots_;
+  StallWatch stalls_;
 
   std::mutex mu_;  // Guards the next two.
   std::set<std::shared_ptr<StreamReactor>> streams_;
@@ -222,8 +264,9 @@ class Service::Methods final : public CallbackMethods {
   WorkerPool call_workers_{kCallThreads};
 };
 
-Service::Service(const IngestContext& context, Metrics& metrics, int ingest_threads)
-    : methods_(std::make_unique<Methods>(context, metrics, ingest_threads)) {}
+Service::Service(const RequestContext& context, const Tokens& tokens, Metrics& metrics,
+                 const Options& options)
+    : methods_(std::make_unique<Methods>(context, tokens, metrics, options)) {}
 
 Service::~Service() = default;
 

@@ -1,9 +1,11 @@
 // calibrant.v1.Calibrant, on gRPC's callback API.
 #pragma once
 
+#include <chrono>
 #include <memory>
 
-#include "server/ingest/incoming_batch.h"
+#include "server/access/tokens.h"
+#include "server/ingest/request_context.h"
 #include "server/metrics/metrics.h"
 
 namespace grpc {
@@ -12,11 +14,18 @@ class Service;
 
 namespace calibrant {
 
-// Must outlive the gRPC server that it is registered with. Calls that it has no
-// code for answer UNIMPLEMENTED.
+// Must outlive the gRPC server that it is registered with.
 class Service {
  public:
-  Service(const IngestContext& context, Metrics& metrics, int ingest_threads);
+  struct Options {
+    int ingest_threads;
+    int64_t max_streams;
+    int64_t queue_bytes;  // For all streams together.
+    std::chrono::milliseconds stall_timeout;
+  };
+
+  Service(const RequestContext& context, const Tokens& tokens, Metrics& metrics,
+          const Options& options);
   ~Service();
 
   grpc::Service* grpc_service();

@@ -2,6 +2,7 @@
 
 #include <grpcpp/impl/codegen/proto_utils.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "common/grpc.h"
@@ -10,11 +11,9 @@
 namespace calibrant {
 namespace {
 
-// Of each queue. Enough to receive one chunk while another is summarized.
-constexpr int64_t kQueueBytes = 4 << 20;
-
-// How far a paced client may be ahead of its worker.
-constexpr int64_t kWindowBytes = 8 << 20;
+// Enough to receive some chunks while another is summarized, and the least that makes progress.
+constexpr int64_t kMaxWindowBytes = 8 << 20;
+constexpr int64_t kMinWindowBytes = 64 << 10;
 
 // What a message costs beside its bytes, so that empty ones fill a queue too.
 constexpr int64_t kMessageOverheadBytes = 256;
@@ -29,19 +28,20 @@ int64_t CostOf(const v1::StreamResponse& message) {
 
 }  // namespace
 
-void StreamReactor::Start(const IngestContext& context, bool quantize_all,
-                          std::function<void()> on_done) {
+void StreamReactor::Start(bool quantize_all, std::function<void()> on_done) {
   self_ = shared_from_this();
   on_done_ = std::move(on_done);
   const auto wake = [weak = weak_from_this()] {
-    if (const auto self = weak.lock()) {
+    const auto self = weak.lock();
+    if (self == nullptr) return;
+    self->call_.workers.Post([self] {
       const std::lock_guard lock(self->mu_);
       self->ScheduleStep();
-    }
+    });
   };
-  session_.emplace(context,
+  session_.emplace(call_.context,
                    Session::Options{quantize_all, wake, [this](const absl::Status& verdict) {
-                                      metrics_.CountBatch(method_, verdict);
+                                      call_.metrics.CountBatch(call_.method, verdict);
                                     }});
   const std::lock_guard lock(mu_);
   Pump();
@@ -55,10 +55,11 @@ void StreamReactor::Drain() {
 void StreamReactor::OnReadDone(bool ok) {
   const std::lock_guard lock(mu_);
   reading_ = false;
+  if (!writing_) call_.stall->Stop();
   if (input_ended_) return;
   if (!ok) return EndInput(absl::OkStatus());
-  metrics_.received_bytes().Increment(static_cast<double>(read_buffer_.Length()));
-  metrics_.queued_bytes().Increment(static_cast<double>(CostOf(read_buffer_)));
+  call_.metrics.received_bytes().Increment(static_cast<double>(read_buffer_.Length()));
+  call_.metrics.queued_bytes().Increment(static_cast<double>(CostOf(read_buffer_)));
   inbox_bytes_ += CostOf(read_buffer_);
   inbox_.emplace_back().Swap(&read_buffer_);
   ScheduleStep();
@@ -69,6 +70,7 @@ void StreamReactor::OnWriteDone(bool ok) {
   if (!ok) OnCancel();
   const std::lock_guard lock(mu_);
   writing_ = false;
+  call_.stall->Stop();
   Pump();
   if (HasInput()) ScheduleStep();
 }
@@ -81,6 +83,8 @@ void StreamReactor::OnCancel() {
 }
 
 void StreamReactor::OnDone() {
+  call_.stall.reset();  // Before gRPC destroys the context that it would cancel.
+  call_.slot.reset();
   on_done_();
   self_.reset();
 }
@@ -94,7 +98,7 @@ void StreamReactor::Step() {
     message.emplace().Swap(&inbox_.front());
     inbox_.pop_front();
     inbox_bytes_ -= CostOf(*message);
-    metrics_.queued_bytes().Decrement(static_cast<double>(CostOf(*message)));
+    call_.metrics.queued_bytes().Decrement(static_cast<double>(CostOf(*message)));
     Pump();
   }
   const bool last = input_ended_ && !message && inbox_.empty() && !backlog_;
@@ -106,13 +110,16 @@ void StreamReactor::Step() {
   if (last) status.Update(session_->End());
   status.Update(session_->Poll());
   std::vector<v1::StreamResponse> replies = session_->TakeReplies();
-  pacer_.Grant(kWindowBytes, replies);
+  pacer_.Grant(WindowBytes(), replies);
 
   lock.lock();
   for (v1::StreamResponse& reply : replies) {
     outbox_bytes_ += CostOf(reply);
     outbox_.push_back(std::move(reply));
   }
+  std::ranges::move(session_->TakeReplyMemory(), std::back_inserter(outbox_memory_));
+  blocked_ = session_->blocked();
+  holding_ = session_->holds_memory();
   if (message || resume) {
     backlog_ = session_->has_backlog() && !broken_;
     step_again_ = step_again_ || input_ended_;
@@ -129,7 +136,7 @@ void StreamReactor::Step() {
 }
 
 absl::Status StreamReactor::Handle(grpc::ByteBuffer& message) {
-  const Metrics::Timer timer(method_);
+  const Metrics::Timer timer(call_.method);
   pacer_.Consume(static_cast<int64_t>(message.Length()));
   v1::StreamRequest request;
   if (!grpc::SerializationTraits<v1::StreamRequest>::Deserialize(&message, &request).ok()) {
@@ -142,7 +149,7 @@ absl::Status StreamReactor::Handle(grpc::ByteBuffer& message) {
 void StreamReactor::ScheduleStep() {
   step_again_ = true;
   if (finished_ || std::exchange(stepping_, true)) return;
-  workers_.Post([self = shared_from_this()] { self->Step(); });
+  call_.workers.Post([self = shared_from_this()] { self->Step(); });
 }
 
 void StreamReactor::EndInput(const absl::Status& status) {
@@ -152,37 +159,47 @@ void StreamReactor::EndInput(const absl::Status& status) {
 }
 
 void StreamReactor::DropInbox() {
-  metrics_.queued_bytes().Decrement(static_cast<double>(std::exchange(inbox_bytes_, 0)));
+  call_.metrics.queued_bytes().Decrement(static_cast<double>(std::exchange(inbox_bytes_, 0)));
   inbox_.clear();
   backlog_ = false;
 }
 
 bool StreamReactor::HasInput() const {
-  return (backlog_ || !inbox_.empty()) && outbox_bytes_ < kQueueBytes;
+  return (backlog_ || !inbox_.empty()) && !blocked_ && outbox_bytes_ < WindowBytes() / 2;
+}
+
+int64_t StreamReactor::WindowBytes() const {
+  return std::clamp(queue_share_() / 2, kMinWindowBytes, kMaxWindowBytes);
 }
 
 // Starts whichever of a read, a write and the finish is due.
 void StreamReactor::Pump() {
   if (finished_) return;
-  if (!reading_ && !input_ended_ && inbox_bytes_ < kQueueBytes) {
+  if (!reading_ && !input_ended_ && inbox_bytes_ < WindowBytes() / 2) {
     reading_ = true;
     StartRead(&read_buffer_);
   }
   if (writing_) return;
+  if (outbox_.empty() || broken_) outbox_memory_.clear();
   if (!outbox_.empty() && !broken_) {
     bool owned = false;
     write_buffer_.Clear();
     grpc::SerializationTraits<v1::StreamResponse>::Serialize(outbox_.front(), &write_buffer_,
                                                              &owned);
-    metrics_.sent_bytes().Increment(static_cast<double>(write_buffer_.Length()));
+    call_.metrics.sent_bytes().Increment(static_cast<double>(write_buffer_.Length()));
     outbox_bytes_ -= CostOf(outbox_.front());
     outbox_.pop_front();
     writing_ = true;
+    call_.stall->Start();
     StartWrite(&write_buffer_);
   } else if (settled_) {
     finished_ = true;
-    metrics_.CountError(method_, status_);
+    call_.metrics.CountError(call_.method, status_);
     Finish(ToGrpc(status_));
+  } else if (holding_ && !blocked_ && inbox_.empty()) {
+    call_.stall->Start();
+  } else {
+    call_.stall->Stop();
   }
 }
 

@@ -11,9 +11,8 @@
 #include <optional>
 
 #include "server/ingest/session.h"
-#include "server/metrics/metrics.h"
+#include "server/rpc/open_call.h"
 #include "server/rpc/pacer.h"
-#include "server/rpc/worker_pool.h"
 
 namespace calibrant {
 
@@ -26,11 +25,12 @@ namespace calibrant {
 class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>,
                             public std::enable_shared_from_this<StreamReactor> {
  public:
-  StreamReactor(WorkerPool& workers, Metrics& metrics, Metrics::Method& method)
-      : workers_(workers), metrics_(metrics), method_(method) {}
+  // `queue_share` gives the bytes that each stream's messages may take just now.
+  StreamReactor(OpenCall call, std::function<int64_t()> queue_share)
+      : call_(std::move(call)), queue_share_(std::move(queue_share)) {}
 
   // The reactor keeps itself alive from here until it has called `on_done`.
-  void Start(const IngestContext& context, bool quantize_all, std::function<void()> on_done);
+  void Start(bool quantize_all, std::function<void()> on_done);
 
   // Reads no more, and finishes with Unavailable once all that was read is
   // durable and answered.
@@ -52,22 +52,27 @@ class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
   void Pump();
   bool HasInput() const;
 
-  WorkerPool& workers_;
-  Metrics& metrics_;
-  Metrics::Method& method_;
+  // How far a paced client may be ahead of its worker. Each queue takes half as much.
+  int64_t WindowBytes() const;
+
+  OpenCall call_;
+  const std::function<int64_t()> queue_share_;
   std::function<void()> on_done_;
   std::shared_ptr<StreamReactor> self_;
   grpc::ByteBuffer read_buffer_;    // gRPC's while `reading_`.
   grpc::ByteBuffer write_buffer_;   // gRPC's while `writing_`.
   std::optional<Session> session_;  // The running step's.
-  Pacer pacer_;  // Likewise.
+  Pacer pacer_;                     // Likewise.
 
   std::mutex mu_;  // Guards all below.
   std::deque<grpc::ByteBuffer> inbox_;
   std::deque<v1::StreamResponse> outbox_;
+  std::vector<std::unique_ptr<Quota::Lease>> outbox_memory_;
   int64_t inbox_bytes_ = 0;
   int64_t outbox_bytes_ = 0;
   bool backlog_ = false;  // The session has yet to finish a message.
+  bool blocked_ = false;  // It waits for memory.
+  bool holding_ = false;  // It holds memory for a tensor that is still arriving.
   bool reading_ = false;
   bool writing_ = false;
   bool stepping_ = false;     // A step is posted or running.

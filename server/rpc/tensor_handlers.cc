@@ -35,7 +35,7 @@ absl::StatusOr<BatchHeader> HeaderOf(const TensorCall<v1::GradientRequest>& call
   return header;
 }
 
-absl::StatusOr<std::deque<v1::GradientResponse>> Gradient(const IngestContext& context,
+absl::StatusOr<std::deque<v1::GradientResponse>> Gradient(const RequestContext& context,
                                                           TensorCall<v1::GradientRequest>& call) {
   ASSIGN_OR_RETURN(const BatchHeader header, HeaderOf(call));
   ASSIGN_OR_RETURN(const auto planned, context.registry.Inspect(header));
@@ -132,16 +132,16 @@ absl::Status BeginTensors(v1::RunOpRequest& request, TensorAssembler& assembler)
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::deque<v1::GradientResponse>> Handle(const IngestContext& context,
-                                                        TensorCall<v1::GradientRequest>& call) {
+absl::StatusOr<std::deque<v1::GradientResponse>> Serve(const RequestContext& context,
+                                                       TensorCall<v1::GradientRequest>& call) {
   const std::string& name = call.request.name();
   auto replies = Annotate(Gradient(context, call), TensorLabel(name));
-  if (!replies.ok()) return context.registry.WithSuggestions(replies.status(), name);
+  if (!replies.ok()) return context.WithSuggestions(replies.status(), name);
   return replies;
 }
 
-absl::StatusOr<std::deque<v1::RunOpResponse>> Handle(const IngestContext& context,
-                                                     TensorCall<v1::RunOpRequest>& call) {
+absl::StatusOr<std::deque<v1::RunOpResponse>> Serve(const RequestContext& context,
+                                                    TensorCall<v1::RunOpRequest>& call) {
   const std::string label = LabelOf(call.request);
   RETURN_IF_ERROR(Annotate(call.fault, label));
   Tensors operands;
@@ -149,7 +149,7 @@ absl::StatusOr<std::deque<v1::RunOpResponse>> Handle(const IngestContext& contex
   for (const v1::Operand& operand : call.request.operands()) {
     absl::StatusOr<Tensor> tensor =
         operand.has_name() ? context.registry.Value(operand.name()) : std::move(*sent++);
-    RETURN_IF_ERROR(context.registry.WithSuggestions(tensor.status(), operand.name()));
+    RETURN_IF_ERROR(context.WithSuggestions(tensor.status(), operand.name()));
     operands.push_back(*std::move(tensor));
   }
   ASSIGN_OR_RETURN(const Tensors results,

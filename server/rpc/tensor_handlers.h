@@ -6,7 +6,7 @@
 
 #include "calibrant/v1/ops.pb.h"
 #include "common/assembler.h"
-#include "server/ingest/incoming_batch.h"
+#include "server/ingest/request_context.h"
 
 namespace calibrant {
 
@@ -20,9 +20,10 @@ struct TensorCall {
 absl::Status BeginTensors(v1::GradientRequest& request, TensorAssembler& assembler);
 absl::Status BeginTensors(v1::RunOpRequest& request, TensorAssembler& assembler);
 
-absl::StatusOr<std::deque<v1::GradientResponse>> Handle(const IngestContext& context,
-                                                        TensorCall<v1::GradientRequest>& call);
-absl::StatusOr<std::deque<v1::RunOpResponse>> Handle(const IngestContext& context,
-                                                     TensorCall<v1::RunOpRequest>& call);
+// A call without a fault has been authorized, before its tensors were read.
+absl::StatusOr<std::deque<v1::GradientResponse>> Serve(const RequestContext& context,
+                                                       TensorCall<v1::GradientRequest>& call);
+absl::StatusOr<std::deque<v1::RunOpResponse>> Serve(const RequestContext& context,
+                                                    TensorCall<v1::RunOpRequest>& call);
 
 }  // namespace calibrant

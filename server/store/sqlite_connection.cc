@@ -2,19 +2,23 @@
 
 #include <sqlite3.h>
 
+#include <filesystem>
+
 #include "absl/cleanup/cleanup.h"
-#include "kernels/base/status.h"
+#include "server/store/schema.h"
 
 namespace calibrant {
 namespace {
 
+constexpr int64_t kApplicationId = 0x434C4252;  // "CLBR".
+
 // SQLite reads a null pointer as NULL, and an empty view may have one.
-int Bind(sqlite3_stmt* statement, int index, const SqliteConnection::Value& value) {
+int Bind(sqlite3_stmt* statement, int index, const SqlConnection::Value& value) {
   if (const auto* text = std::get_if<std::string_view>(&value)) {
     return sqlite3_bind_text64(statement, index, text->empty() ? "" : text->data(), text->size(),
                                SQLITE_STATIC, SQLITE_UTF8);
   }
-  if (const auto* blob = std::get_if<SqliteConnection::Blob>(&value)) {
+  if (const auto* blob = std::get_if<SqlConnection::Blob>(&value)) {
     if (blob->empty()) return sqlite3_bind_zeroblob(statement, index, 0);
     return sqlite3_bind_blob64(statement, index, blob->data(), blob->size(), SQLITE_STATIC);
   }
@@ -23,25 +27,52 @@ int Bind(sqlite3_stmt* statement, int index, const SqliteConnection::Value& valu
                 : sqlite3_bind_null(statement, index);
 }
 
+class SqliteRow final : public SqlConnection::Row {
+ public:
+  explicit SqliteRow(sqlite3_stmt* statement) : statement_(statement) {}
+
+  std::optional<int64_t> OptionalInt(int column) const override {
+    if (sqlite3_column_type(statement_, column) == SQLITE_NULL) return std::nullopt;
+    return sqlite3_column_int64(statement_, column);
+  }
+
+  std::string_view Bytes(int column) const override {
+    const auto* data = static_cast<const char*>(sqlite3_column_blob(statement_, column));
+    return {data, static_cast<size_t>(sqlite3_column_bytes(statement_, column))};
+  }
+
+ private:
+  sqlite3_stmt* statement_;
+};
+
 }  // namespace
 
-std::optional<int64_t> SqliteConnection::Row::OptionalInt(int column) const {
-  if (sqlite3_column_type(statement_, column) == SQLITE_NULL) return std::nullopt;
-  return sqlite3_column_int64(statement_, column);
-}
-
-std::string_view SqliteConnection::Row::Bytes(int column) const {
-  const auto* data = static_cast<const char*>(sqlite3_column_blob(statement_, column));
-  return {data, static_cast<size_t>(sqlite3_column_bytes(statement_, column))};
+absl::StatusOr<std::unique_ptr<SqlConnection>> SqliteConnection::OpenStore(
+    const std::string& path) {
+  // From "./", so that SQLite takes no path for a URI or for ":memory:".
+  const std::string plain_path = std::filesystem::path(".") / path;
+  ASSIGN_OR_RETURN(FileLock lock, FileLock::Acquire(plain_path));
+  ASSIGN_OR_RETURN(auto db, Open(plain_path));
+  db->lock_ = std::make_shared<FileLock>(std::move(lock));
+  ASSIGN_OR_RETURN(const int64_t application, db->QueryInt("PRAGMA application_id"));
+  ASSIGN_OR_RETURN(const int64_t tables, db->QueryInt("SELECT count(*) FROM sqlite_schema"));
+  const bool blank = application == 0 && tables == 0;
+  if (!blank) RETURN_IF_ERROR(db->CheckIsStore());
+  RETURN_IF_ERROR(db->RunScript(
+      "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
+      "PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = OFF"));
+  if (blank) RETURN_IF_ERROR(db->CreateTables());
+  return db;
 }
 
 absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteConnection::Open(const std::string& path) {
-  sqlite3* db = nullptr;
-  const int code =
-      sqlite3_open_v2(path.c_str(), &db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, nullptr);
-  auto connection = std::make_unique<SqliteConnection>(db);
-  RETURN_IF_ERROR(connection->Check(code));
-  sqlite3_busy_timeout(db, /*ms=*/5000);
+  std::unique_ptr<SqliteConnection> connection(new SqliteConnection(path));
+  RETURN_IF_ERROR(connection->Check(sqlite3_open_v2(
+      path.c_str(), &connection->db_, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, nullptr)));
+  sqlite3_busy_timeout(connection->db_, /*ms=*/5000);
+  // A backup comes from outside, and a view in it could compute without end.
+  sqlite3_db_config(connection->db_, SQLITE_DBCONFIG_ENABLE_VIEW, 0, nullptr);
+  sqlite3_db_config(connection->db_, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, nullptr);
   return connection;
 }
 
@@ -54,8 +85,40 @@ absl::Status SqliteConnection::RunScript(const std::string& sql) {
   return Check(sqlite3_exec(db_, sql.c_str(), nullptr, nullptr, nullptr));
 }
 
-absl::Status SqliteConnection::Run(const char* sql, std::initializer_list<Value> parameters,
-                                   const std::function<void(const Row&)>& on_row) {
+absl::Status SqliteConnection::CreateTables() {
+  return InTransaction(Access::kExclusive, [&] {
+    return RunScript(
+        fmt::format("{} PRAGMA application_id = {}; PRAGMA user_version = {}",
+                    CreateTablesScript({"INTEGER PRIMARY KEY AUTOINCREMENT", "TEXT", "BLOB"}),
+                    kApplicationId, kSchemaVersion));
+  });
+}
+
+absl::Status SqliteConnection::CheckIsStore() {
+  ASSIGN_OR_RETURN(const int64_t application, QueryInt("PRAGMA application_id"));
+  if (application != kApplicationId) return InvalidArgument("it is not a Calibrant store");
+  ASSIGN_OR_RETURN(const int64_t version, QueryInt("PRAGMA user_version"));
+  return CheckSchemaVersion(version);
+}
+
+absl::StatusOr<std::unique_ptr<SqlConnection>> SqliteConnection::Another() const {
+  ASSIGN_OR_RETURN(auto other, Open(path_));
+  other->lock_ = lock_;
+  return other;
+}
+
+// The file does not shrink, so the pages that deletes have freed count too.
+absl::StatusOr<std::optional<int64_t>> SqliteConnection::FreeBytes() {
+  ASSIGN_OR_RETURN(const int64_t pages, QueryInt("PRAGMA freelist_count"));
+  ASSIGN_OR_RETURN(const int64_t page_bytes, QueryInt("PRAGMA page_size"));
+  std::error_code error;
+  const std::filesystem::space_info disk = std::filesystem::space(path_, error);
+  if (error) return std::nullopt;
+  return static_cast<int64_t>(disk.available) + pages * page_bytes;
+}
+
+absl::Status SqliteConnection::PostSpan(const char* sql, std::span<const Value> parameters,
+                                        OnRow on_row) {
   sqlite3_stmt*& statement = statements_[sql];
   if (statement == nullptr) {
     RETURN_IF_ERROR(
@@ -67,27 +130,19 @@ absl::Status SqliteConnection::Run(const char* sql, std::initializer_list<Value>
     RETURN_IF_ERROR(Check(Bind(statement, ++index, parameter)));
   int code = sqlite3_step(statement);
   for (; code == SQLITE_ROW; code = sqlite3_step(statement)) {
-    if (on_row) on_row(Row(statement));
+    if (on_row) on_row(SqliteRow(statement));
   }
   return Check(code);
 }
 
-absl::StatusOr<int64_t> SqliteConnection::QueryInt(const char* sql,
-                                                   std::initializer_list<Value> parameters) {
-  int64_t value = 0;
-  RETURN_IF_ERROR(Run(sql, parameters, [&](const Row& row) { value = row.Int(0); }));
-  return value;
-}
-
-absl::Status SqliteConnection::InTransaction(const std::function<absl::Status()>& body) {
-  absl::Status status = Run("BEGIN IMMEDIATE");
+absl::Status SqliteConnection::InTransaction(Access access,
+                                             const std::function<absl::Status()>& body) {
+  absl::Status status = Run(access == Access::kRead ? "BEGIN" : "BEGIN IMMEDIATE");
   if (status.ok()) status = body();
   if (status.ok()) status = Run("COMMIT");
   if (sqlite3_get_autocommit(db_) == 0) status.Update(Run("ROLLBACK"));
   return status;
 }
-
-int64_t SqliteConnection::changes() const { return sqlite3_changes64(db_); }
 
 absl::Status SqliteConnection::Check(int code) const {
   if (code == SQLITE_OK || code == SQLITE_DONE) return absl::OkStatus();

@@ -1,69 +1,53 @@
-// A thin owner of a SQLite connection and its prepared statements.
+// A SQLite file.
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <initializer_list>
 #include <map>
 #include <memory>
-#include <optional>
-#include <span>
 #include <string>
-#include <string_view>
-#include <variant>
 
-#include "absl/status/statusor.h"
+#include "server/store/file_lock.h"
+#include "server/store/sql_connection.h"
 
 struct sqlite3;
 struct sqlite3_stmt;
 
 namespace calibrant {
 
-// Not thread-safe.
-class SqliteConnection {
+class SqliteConnection final : public SqlConnection {
  public:
-  using Blob = std::span<const std::byte>;
-  using Value = std::variant<std::optional<int64_t>, std::string_view, Blob>;
+  // Opens a store for this process alone, and creates it if it is missing or empty. Any other file
+  // is left untouched.
+  static absl::StatusOr<std::unique_ptr<SqlConnection>> OpenStore(const std::string& path);
 
-  // Valid during the call that it is passed to.
-  class Row {
-   public:
-    explicit Row(sqlite3_stmt* statement) : statement_(statement) {}
-    std::optional<int64_t> OptionalInt(int column) const;
-    int64_t Int(int column) const { return OptionalInt(column).value_or(0); }
-    std::string_view Bytes(int column) const;
-
-   private:
-    sqlite3_stmt* statement_;
-  };
-
+  // Opens a file that exists, as it is.
   static absl::StatusOr<std::unique_ptr<SqliteConnection>> Open(const std::string& path);
 
-  explicit SqliteConnection(sqlite3* db) : db_(db) {}
   SqliteConnection(const SqliteConnection&) = delete;
   SqliteConnection& operator=(const SqliteConnection&) = delete;
-  ~SqliteConnection();
+  ~SqliteConnection() override;
 
   // Runs several statements without parameters.
   absl::Status RunScript(const std::string& sql);
 
-  // Runs one statement, which is prepared once. `sql` must be a literal.
-  absl::Status Run(const char* sql, std::initializer_list<Value> parameters = {},
-                   const std::function<void(const Row&)>& on_row = {});
+  absl::Status CreateTables();
+  absl::Status CheckIsStore();
 
-  // The first column of the statement's last row, or 0.
-  absl::StatusOr<int64_t> QueryInt(const char* sql, std::initializer_list<Value> parameters = {});
-
-  // Commits what `body` does, or rolls all of it back.
-  absl::Status InTransaction(const std::function<absl::Status()>& body);
-
-  // The rows that the last statement inserted, updated or deleted.
-  int64_t changes() const;
+  absl::StatusOr<std::unique_ptr<SqlConnection>> Another() const override;
+  bool shared() const override { return false; }
+  absl::StatusOr<std::optional<int64_t>> FreeBytes() override;
+  absl::Status PostSpan(const char* sql, std::span<const Value> parameters, OnRow on_row) override;
+  absl::Status Flush() override { return absl::OkStatus(); }
+  absl::Status InTransaction(Access access, const std::function<absl::Status()>& body) override;
 
  private:
+  explicit SqliteConnection(std::string path) : path_(std::move(path)) {}
+
   absl::Status Check(int code) const;
 
-  sqlite3* db_;
+  // Outlives every connection: closing any descriptor of the file drops SQLite's own locks.
+  std::shared_ptr<FileLock> lock_;
+  std::string path_;
+  sqlite3* db_ = nullptr;
   std::map<const char*, sqlite3_stmt*> statements_;
 };
 

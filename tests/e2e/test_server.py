@@ -16,7 +16,6 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
-from prometheus_client.parser import text_string_to_metric_families
 
 SERVICE = "calibrant.v1.Calibrant"
 HAND_TYPED = {"batches": [{"name": "typed/x", "tensor": {"values": [-1, 3]}}]}
@@ -86,13 +85,6 @@ def test_sigterm_commits_what_an_open_stream_has_sent(server, channel):
     assert server.json("get", "typed/x")["count"] == 2
 
 
-def metric(server, name, **labels):
-    families = text_string_to_metric_families(server.fetch("/metrics"))
-    samples = [sample for family in families for sample in family.samples]
-    (value,) = [s.value for s in samples if s.name == name and labels.items() <= s.labels.items()]
-    return value
-
-
 def test_the_command_outlives_kill_9_and_counts_each_file_once(server):
     files = [f"{i}.npy" for i in range(1, 7)]
     for i, file in enumerate(files, 1):
@@ -101,7 +93,7 @@ def test_the_command_outlives_kill_9_and_counts_each_file_once(server):
         server.command("observe", "x", *files * 8), stdout=subprocess.PIPE
     ) as writer:
         for _ in range(4):
-            while metric(server, "calibrant_ingested_bytes_total") < 50e6:
+            while server.metric("calibrant_ingested_bytes_total") < 50e6:
                 assert writer.poll() is None
             server.crash_and_restart()
         writer.communicate(timeout=120)
@@ -124,16 +116,16 @@ def test_health_and_metrics(server, channel):
 
     list(call(channel, "Observe", [HAND_TYPED, {"batches": [{"name": 'bad"name'}]}]))
     assert server.run("get", "missing").returncode == 1
-    assert metric(server, "calibrant_requests_total", method="Observe") == 1
-    assert metric(server, "calibrant_request_duration_seconds_count", method="Observe") == 2
-    assert metric(server, "calibrant_errors_total", method="Observe", code="INVALID_ARGUMENT") == 1
-    assert metric(server, "calibrant_errors_total", method="Get", code="NOT_FOUND") == 1
-    assert metric(server, "calibrant_batches_total") == 2
-    assert metric(server, "calibrant_refused_batches_total") == 1
-    assert metric(server, "calibrant_ingested_bytes_total") > 8
-    assert metric(server, "calibrant_queue_bytes") == 0
-    assert metric(server, "calibrant_commits_total") == 1
-    assert metric(server, "calibrant_device_info", device=server.device) == 1
+    assert server.metric("calibrant_requests_total", method="Observe") == 1
+    assert server.metric("calibrant_request_duration_seconds_count", method="Observe") == 2
+    assert server.metric("calibrant_errors_total", method="Observe", code="INVALID_ARGUMENT") == 1
+    assert server.metric("calibrant_errors_total", method="Get", code="NOT_FOUND") == 1
+    assert server.metric("calibrant_batches_total") == 2
+    assert server.metric("calibrant_refused_batches_total") == 1
+    assert server.metric("calibrant_ingested_bytes_total") > 8
+    assert server.metric("calibrant_queue_bytes") == 0
+    assert server.metric("calibrant_commits_total") == 1
+    assert server.metric("calibrant_device_info", device=server.device) == 1
     assert "name" not in server.fetch("/metrics")
 
 

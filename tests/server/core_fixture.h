@@ -8,17 +8,17 @@
 
 #include "kernels/cpu/cpu_backend.h"
 #include "server/ingest/session.h"
-#include "server/store/sqlite_store.h"
+#include "server/store/store.h"
 #include "tests/support/faulty_store.h"
 #include "tests/support/scratch_directory.h"
-#include "tests/support/status_matchers.h"
+#include "tests/support/stores.h"
 
 namespace calibrant {
 
 // A stream without a network. It gathers all replies into one.
 class TestStream {
  public:
-  explicit TestStream(const IngestContext& context)
+  explicit TestStream(const RequestContext& context)
       : session_(context, {.wake = [signal = signal_] { signal->Raise(); }}) {}
 
   absl::Status Send(const std::string& text) {
@@ -37,6 +37,7 @@ class TestStream {
     }
   }
 
+  bool blocked() const { return session_.blocked(); }
   absl::Status End() { return session_.End(); }
 
   // Since the last call.
@@ -71,16 +72,15 @@ class CoreTest : public testing::Test {
  protected:
   CoreTest() { Restart(); }
 
-  // Commits happen only when asked for, so that tests decide what is in a group.
   void Restart() {
     registry_.reset();
     registry_ = std::make_unique<Registry>(
-        std::make_unique<FaultyStore>(Must(OpenSqliteStore(path_)), faults_),
-        Registry::Options{.commit_delay = std::chrono::hours(1),
-                          .clock = [this] { return now_.load(); }});
+        std::make_unique<FaultyStore>(Must(Store::Open(location_)), faults_), options_);
   }
 
-  TestStream Open() { return TestStream({*registry_, *backend_, /*max_tensor_bytes=*/4000}); }
+  TestStream Open() {
+    return TestStream({*registry_, *backend_, memory_, /*max_tensor_bytes=*/4000});
+  }
 
   // Resumes the writer "w", and opens its stream.
   TestStream OpenAsWriter() {
@@ -107,9 +107,13 @@ class CoreTest : public testing::Test {
   Stats Get(const std::string& name) { return Must(registry_->Get(name)); }
 
   ScratchDirectory directory_;
-  std::string path_ = directory_ / "store.db";
+  std::string location_ = directory_ / "store.db";
   StoreFaults faults_;
   std::atomic<Time> now_ = std::chrono::system_clock::now();
+  // Commits happen only when asked for, so that tests decide what is in a group.
+  Registry::Options options_ = {.commit_delay = std::chrono::hours(1),
+                                .clock = [this] { return now_.load(); }};
+  Quota memory_{8000};
   std::unique_ptr<Backend> backend_ = NewCpuBackend();
   std::unique_ptr<Registry> registry_;
   Registry::Resumed resumed_;

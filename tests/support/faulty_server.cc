@@ -1,42 +1,54 @@
 // A real server whose commits and connections fail on request, for the Python SDK's tests.
 //
-//   faulty_server STORE HOST:PORT
+//   faulty_server STORE HOST:PORT [broken]
+//
+// With `broken`, its device fails every summary.
 //
 // It prints its address, answers each line of standard input with one line, and
 // drains when that ends.
 //
 //   lose N, doubt N    so many of the next commits fail; see StoreFaults
+//   die                such a commit kills the process instead, by SIGKILL
+//   http               its HTTP address
 //   faults             how many of those are still to come
 //   proxy BYTES SEED   the address of a new CuttingProxy
 //   cuts               how many connections that has cut
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include <csignal>
 #include <iostream>
 #include <optional>
 
 #include "kernels/cpu/cpu_backend.h"
 #include "server/server.h"
-#include "server/store/sqlite_store.h"
+#include "server/store/store.h"
 #include "tests/support/cutting_proxy.h"
+#include "tests/support/faulty_backend.h"
 #include "tests/support/faulty_store.h"
 
 namespace calibrant {
 namespace {
 
-absl::Status Serve(const std::string& path, const std::string& address) {
+absl::Status Serve(const std::string& path, const std::string& address, bool broken) {
   StoreFaults faults;
-  ASSIGN_OR_RETURN(auto store, OpenSqliteStore(path));
+  ASSIGN_OR_RETURN(auto store, Store::Open(path));
   ASSIGN_OR_RETURN(
       const auto server,
       Server::Start({.listen = address, .http = "127.0.0.1:0"},
-                    std::make_unique<FaultyStore>(std::move(store), faults), NewCpuBackend()));
+                    std::make_unique<FaultyStore>(std::move(store), faults),
+                    broken ? std::make_unique<FaultyBackend>(FaultyBackend::Fault::kError)
+                           : NewCpuBackend()));
   std::optional<CuttingProxy> proxy;
   std::cout << server->grpc_address() << std::endl;
   for (std::string command; std::cin >> command; std::cout << std::endl) {
     if (int count = 0; command == "lose" || command == "doubt") {
       std::cin >> count;
       (command == "lose" ? faults.lost : faults.doubtful) = count;
+    } else if (command == "die") {
+      faults.on_fault = +[] { std::raise(SIGKILL); };
+    } else if (command == "http") {
+      std::cout << server->http_address();
     } else if (command == "faults") {
       std::cout << faults.lost + faults.doubtful;
     } else if (command == "proxy") {
@@ -59,7 +71,7 @@ absl::Status Serve(const std::string& path, const std::string& address) {
 int main(int argc, char** argv) {
   // Standard output is for the answers.
   spdlog::set_default_logger(spdlog::stderr_color_mt("faulty_server"));
-  const absl::Status status = argc == 3 ? calibrant::Serve(argv[1], argv[2])
+  const absl::Status status = argc >= 3 ? calibrant::Serve(argv[1], argv[2], argc > 3)
                                         : absl::InvalidArgumentError("needs STORE HOST:PORT");
   if (!status.ok()) std::cerr << status << '\n';
   return status.ok() ? 0 : 1;

@@ -105,22 +105,20 @@ class Connection:
         return self.retry(attempt, patience)
 
     def retry(self, attempt: Callable[[Transport], T], patience: float | None = None) -> T:
-        stream = self.stream
-        stream.drain(patience)
+        self.stream.drain(patience)
         self.ledger.give_warnings()
         first_failure = None
         while True:
+            transport = self.stream.transport
+            replica = transport.replica
             try:
-                return attempt(self.stream.transport)
+                return attempt(transport)
             except Unavailable as error:
+                transport.move_on(replica)
                 now = time.monotonic()
                 first_failure = first_failure or now
-                if now - first_failure >= (
-                    stream.transport.patience if patience is None else patience
-                ):
-                    raise Unavailable(
-                        f"no server answers at {self.options.address}: {error}"
-                    ) from None
+                if transport.is_lost(now - first_failure, patience):
+                    raise transport.lost(error) from None
             time.sleep(RETRY_SECONDS)
 
     def flush(self) -> None:

@@ -59,6 +59,7 @@ class _Entry:
 class _Attempt:
     """One gRPC stream."""
 
+    replica: int
     sent_sequence: int = 0
     unflushed_bytes: int = 0
     send_limit_bytes: int = 4 << 20  # Until the server raises it.
@@ -210,9 +211,10 @@ class BatchStream:
         while not done():
             self._raise_if_stopped()
             # Only failures are timed: a connection that works may take its time.
-            limit = self.transport.patience if patience is None else patience
-            if (outage := self._outage) and outage.last_failure - max(start, outage.since) >= limit:
-                raise self._lost(outage)
+            if outage := self._outage:
+                seconds = outage.last_failure - max(start, outage.since)
+                if self.transport.is_lost(seconds, patience):
+                    raise self._lost(outage)
             self._progress.wait()
 
     def _withdraw(self, entry: _Entry) -> None:
@@ -234,7 +236,7 @@ class BatchStream:
 
     def _run(self) -> None:
         while self._has_work():
-            attempt = _Attempt()
+            attempt = _Attempt(self.transport.replica)
             resumed = None
             try:
                 self._resume()
@@ -245,6 +247,7 @@ class BatchStream:
                 if attempt.ended_by_us:
                     continue
                 if isinstance(error, Unavailable):
+                    self.transport.move_on(attempt.replica)
                     self._note_failure(error, resumed)
                 else:
                     self._stop(error if isinstance(error, Error) else Error(repr(error)))
@@ -407,7 +410,8 @@ class BatchStream:
             due = self._work.wait_for(is_due, _IDLE_SECONDS)
             if attempt.over:
                 return None
-            if not due or is_done():
+            # It follows the client's other calls, whose writes a quantize call must see.
+            if not due or is_done() or attempt.replica != self.transport.replica:
                 attempt.ended_by_us = True
                 return None
 
@@ -441,7 +445,7 @@ class BatchStream:
             raise type(self._stopped)(*self._stopped.args)
 
     def _lost(self, outage: _Outage) -> Unavailable:
-        return Unavailable(f"no server answers at {self._options.address}: {outage.cause}")
+        return self.transport.lost(outage.cause)
 
     def _first_sequence(self) -> int:
         return self._last_sequence - len(self._queue) + 1

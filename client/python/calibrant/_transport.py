@@ -1,7 +1,8 @@
-"""The channel to the server. The only module that knows gRPC."""
+"""The channels to the servers. The only module that knows gRPC."""
 
 import contextlib
 import os
+import secrets
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from calibrant.errors import InvalidArgument, from_status
+from calibrant.errors import Error, InvalidArgument, Unavailable, from_status
 from calibrant.options import Options, Tls
 
 Reply = TypeVar("Reply", bound=Message)
@@ -57,32 +58,54 @@ class Replies(Generic[Reply]):
         self._call.cancel()
 
 
+def _split(addresses: str) -> list[str]:
+    if addresses.startswith(("ipv4:", "ipv6:")):  # gRPC's own lists have commas too.
+        return [addresses]
+    if not (found := addresses.replace(",", " ").split()):
+        raise InvalidArgument(f"{addresses!r} holds no address")
+    return found
+
+
+def _open(address: str, tls: Tls | None) -> grpc.Channel:
+    # gRPC's fork handlers restart its threads in the child, where they can crash on a call that
+    # the parent had open. It reads this once, when it is first used.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    arguments = list(_CHANNEL_ARGUMENTS)
+    if address.startswith(("127.", "localhost:", "[::1]")):
+        arguments.append(("grpc.enable_http_proxy", 0))
+    if tls:
+        return grpc.secure_channel(address, _credentials(tls), arguments)
+    return grpc.insecure_channel(address, arguments)
+
+
 class Transport:
-    """Thread-safe. A call is tried once, and fails at once while there is no connection."""
+    """Thread-safe. A call is tried once, and fails at once while there is no connection.
+
+    It begins with any of the replicas, and stays with it until it is told to move on.
+    """
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self._metadata = (("authorization", f"Bearer {options.token}"),) if options.token else None
-        self.has_answered = False
-        arguments = list(_CHANNEL_ARGUMENTS)
-        if options.address.startswith(("127.", "localhost:", "[::1]")):
-            arguments.append(("grpc.enable_http_proxy", 0))
-        # gRPC's fork handlers restart its threads in the child, where they can crash on a call
-        # that the parent had open. It reads this once, when it is first used.
-        os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-        self._channel: Any
-        if options.tls:
-            self._channel = grpc.secure_channel(
-                options.address, _credentials(options.tls), arguments
-            )
-        else:
-            self._channel = grpc.insecure_channel(options.address, arguments)
+        self._has_answered = False
+        self._channels: list[Any] = [_open(each, options.tls) for each in _split(options.address)]
+        # Not from `random`, which the workers of a job all seed alike.
+        self.replica = secrets.randbelow(len(self._channels))
 
-    @property
-    def patience(self) -> float:
-        """How long a call may wait for a server that does not answer, in seconds."""
-        timeout = self._options.reconnect_timeout
-        return timeout if self.has_answered else min(timeout, self._options.connect_timeout)
+    def move_on(self, failed: int) -> None:
+        if self.replica == failed:
+            self.replica = (failed + 1) % len(self._channels)
+
+    def is_lost(self, seconds: float, patience: float | None) -> bool:
+        """Whether a call should give up, after failing for so long."""
+        if patience is None:
+            patience = self._options.reconnect_timeout
+            if not self._has_answered:
+                patience = min(patience, self._options.connect_timeout)
+        return seconds >= patience
+
+    def lost(self, cause: Error) -> Unavailable:
+        return Unavailable(f"no server answers at {self._options.address}: {cause}")
 
     def ping(self) -> None:
         with _translated():
@@ -103,11 +126,16 @@ class Transport:
         return Replies(start(iter(requests), metadata=self._metadata))
 
     def close(self) -> None:
-        self._channel.close()
+        for channel in self._channels:
+            channel.close()
+
+    @property
+    def _channel(self) -> Any:
+        return self._channels[self.replica]
 
     def _parser(self, reply: type[Reply]) -> Callable[[bytes], Reply]:
         def parse(data: bytes) -> Reply:
-            self.has_answered = True
+            self._has_answered = True
             return reply.FromString(data)
 
         return parse

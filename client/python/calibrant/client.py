@@ -1,7 +1,8 @@
 """A connection to the service."""
 
+import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Literal, Self
 
@@ -21,9 +22,11 @@ class Client(Scope):
     connected cannot connect, and its calls raise an Error that says what to do.
 
     Args:
-        address: HOST:PORT. Default $CALIBRANT_ADDRESS, else 127.0.0.1:7807.
+        address: HOST:PORT, or several replicas: as a list, or with commas between. Default
+            $CALIBRANT_ADDRESS, else 127.0.0.1:7807.
         token: A bearer token to send with each call. Default $CALIBRANT_TOKEN.
-        tls: True for TLS with the usual roots, or the files to use.
+        tls: True for TLS with the usual roots, or the files to use. $CALIBRANT_TLS_CA turns it on
+            too, and is the default `ca`.
         labels: Who is sending, over job, host and rank from the environment.
         on_full: What `observe` does while the queue is full. "block" waits, and raises Unavailable
             once the server has been lost for the timeout. "drop" leaves the batch out, and adds to
@@ -37,7 +40,7 @@ class Client(Scope):
 
     def __init__(
         self,
-        address: str | None = None,
+        address: str | Sequence[str] | None = None,
         *,
         token: str | None = None,
         tls: bool | Tls = False,
@@ -47,10 +50,15 @@ class Client(Scope):
         reconnect_timeout: float = 60,
         resend_buffer_bytes: int = 256 << 20,
     ) -> None:
+        if not isinstance(address, str | None):
+            address = ",".join(address) or ","  # An empty list is no wish for the default.
+        files = tls if isinstance(tls, Tls) else Tls() if tls else None
+        if (ca := os.environ.get("CALIBRANT_TLS_CA")) and not (files and files.ca):
+            files = dataclasses.replace(files or Tls(), ca=ca)
         options = Options(
             address=address or os.environ.get("CALIBRANT_ADDRESS") or "127.0.0.1:7807",
             token=token or os.environ.get("CALIBRANT_TOKEN"),
-            tls=tls if isinstance(tls, Tls) else Tls() if tls else None,
+            tls=files,
             labels={key: str(value) for key, value in (labels or {}).items()},
             on_full=on_full,
             connect_timeout=connect_timeout,

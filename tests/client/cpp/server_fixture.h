@@ -9,7 +9,7 @@
 #include "client/cpp/client.h"
 #include "server/device.h"
 #include "server/server.h"
-#include "server/store/sqlite_store.h"
+#include "server/store/store.h"
 #include "tests/support/faulty_store.h"
 #include "tests/support/scratch_directory.h"
 #include "tests/support/status_matchers.h"
@@ -22,10 +22,10 @@ class ServerTest : public testing::Test {
  protected:
   // Keeps the port of the first start. It uses a GPU if there is one.
   std::unique_ptr<Server> StartServer(const std::string& store = "store.db") {
-    auto server = Must(Server::Start(
-        {.listen = address_, .http = "127.0.0.1:0"},
-        std::make_unique<FaultyStore>(Must(OpenSqliteStore(directory_ / store)), faults_),
-        Must(OpenDevice("auto"))));
+    auto server = Must(
+        Server::Start({.listen = address_, .http = "127.0.0.1:0"},
+                      std::make_unique<FaultyStore>(Must(Store::Open(directory_ / store)), faults_),
+                      Must(OpenDevice("auto"))));
     address_ = server->grpc_address();
     return server;
   }

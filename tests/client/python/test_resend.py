@@ -3,11 +3,11 @@
 import contextlib
 import random
 import signal
-import subprocess
 import threading
 
 import numpy as np
 import pytest
+from conftest import FaultyServer
 
 import calibrant as cb
 from calibrant._arrays import View
@@ -15,39 +15,9 @@ from calibrant._arrays import View
 WHOLE_NUMBERS = cb.Recipe("fixed", min=0, max=255)
 
 
-class FaultyServer:
-    def __init__(self, build, directory):
-        self.program, self.directory = build / "tests/faulty_server", directory
-        self.address = "127.0.0.1:0"
-        self.start()
-
-    def start(self, store="store.db"):
-        command = [self.program, self.directory / store, self.address]
-        self.process = subprocess.Popen(command, stdin=-1, stdout=-1, text=True)
-        self.address = self.process.stdout.readline().strip()
-
-    def ask(self, line):
-        print(line, file=self.process.stdin, flush=True)
-        return self.process.stdout.readline().strip()
-
-    def stop(self):
-        if self.process.returncode is None:
-            self.process.communicate(timeout=30)
-            assert self.process.returncode == 0
-
-    def restart(self):
-        self.stop()
-        self.start()
-
-    def histogram(self, name="x"):
-        with cb.Client(self.address) as client:
-            bins = client.get(name, histogram=True).histogram
-        return dict(zip(bins.values.tolist(), bins.counts.tolist(), strict=True))
-
-
 @pytest.fixture
 def faulty(build, tmp_path):
-    server = FaultyServer(build, tmp_path)
+    server = FaultyServer(build, tmp_path / "store.db")
     yield server
     server.stop()
 
@@ -191,7 +161,7 @@ def test_a_server_that_has_forgotten_the_writer_is_fine_unless_a_batch_is_in_dou
     faulty.ask("lose 1000000")
     doubting.quantize("x", [2.0])
     faulty.stop()
-    faulty.start("another.db")
+    faulty.start(faulty.store.with_name("another.db"))
 
     with pytest.raises(cb.DataLoss, match="cannot tell which batches"):
         doubting.close()

@@ -190,7 +190,7 @@ TEST_F(SessionTest, ManyLargeAnswersToOneMessageAreMadeAFewAtATime) {
     batch.set_name("x");
     batch.mutable_tensor()->add_shape(0);
   }
-  Session session({*registry_, *backend_, 4000}, {.quantize_all = true});
+  Session session({*registry_, *backend_, memory_, 4000}, {.quantize_all = true});
   ASSERT_OK(session.Handle(request));
   size_t answers = session.TakeReplies().size();
   EXPECT_LE(answers, 2);  // Each has over half a MiB of statistics.

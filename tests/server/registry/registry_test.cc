@@ -1,20 +1,30 @@
 #include <thread>
 
 #include "common/protos.h"
-#include "server/store/sqlite_connection.h"
 #include "tests/server/core_fixture.h"
 
 namespace calibrant {
 namespace {
 
-using RegistryTest = CoreTest;
 using testing::ElementsAre;
+
+class RegistryTest : public CoreTest, public testing::WithParamInterface<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() != "Postgres") return;
+    SKIP_WITHOUT_POSTGRES();
+    location_ = NewPostgresLocation();
+    Restart();
+  }
+};
+
+INSTANTIATE_FOR_EVERY_STORE(RegistryTest);
 
 constexpr const char* kHalfABatch =
     "batches { name: 'x' tensor { shape: 2 data: '1234' more: true } }";
 constexpr const char* kOtherHalf = "chunk { data: '1234' }";
 
-TEST_F(RegistryTest, OutputZeroIsTheSameTensorUnderItsFirstSpelling) {
+TEST_P(RegistryTest, OutputZeroIsTheSameTensorUnderItsFirstSpelling) {
   Exchange(Batch("s/b:0", "1") + Batch("s/b", "2") + Batch("s/b:1", "3"));
   Restart();
   EXPECT_EQ(Get("s/b").name, "s/b:0");
@@ -22,7 +32,7 @@ TEST_F(RegistryTest, OutputZeroIsTheSameTensorUnderItsFirstSpelling) {
   EXPECT_EQ(Get("s/b:1").count, 1);
 }
 
-TEST_F(RegistryTest, DeclaringAgainMustAgreeButForTheRecipe) {
+TEST_P(RegistryTest, DeclaringAgainMustAgreeButForTheRecipe) {
   EXPECT_TRUE(FailsWith(registry_->Declare("x", {}, true), kNotFound, "tensor x"));
   EXPECT_TRUE(Must(registry_->Declare("x", {.axis = 1}, false)));
   EXPECT_FALSE(Must(registry_->Declare("x", {.axis = 1, .recipe = Recipe{.bits = 4}}, true)));
@@ -34,7 +44,7 @@ TEST_F(RegistryTest, DeclaringAgainMustAgreeButForTheRecipe) {
   EXPECT_EQ(Get("x").recipe.bits, 4);
 }
 
-TEST_F(RegistryTest, OnlyTheChannelCountMustStayTheSame) {
+TEST_P(RegistryTest, OnlyTheChannelCountMustStayTheSame) {
   Exchange(
       "batches { name: 'x' axis: 0 tensor { shape: [2, 1] values: [1, 10] } }"
       "batches { name: 'x' axis: -1 tensor { shape: [2, 2] values: [2, 20, 3, 30] } }");
@@ -46,7 +56,7 @@ TEST_F(RegistryTest, OnlyTheChannelCountMustStayTheSame) {
                         kInvalidArgument, "without one"));
 }
 
-TEST_F(RegistryTest, AnEmptyOrFullyMaskedBatchIsNoStepAndSettlesNoChannels) {
+TEST_P(RegistryTest, AnEmptyOrFullyMaskedBatchIsNoStepAndSettlesNoChannels) {
   ASSERT_OK(registry_->Declare("x", {.axis = 0, .window = WindowSpec::Last(1)}));
   const std::string nothing = "batches { name: 'x' tensor { shape: [0, 5] } }";
   Exchange(nothing + Batch("x", "7, 8, 9", "mask { values: [0, 0, 0] }"));
@@ -58,7 +68,7 @@ TEST_F(RegistryTest, AnEmptyOrFullyMaskedBatchIsNoStepAndSettlesNoChannels) {
   EXPECT_EQ(Get("x").max, 2);
 }
 
-TEST_F(RegistryTest, StepsJoinBatchesAndLateOnesAreLeftOut) {
+TEST_P(RegistryTest, StepsJoinBatchesAndLateOnesAreLeftOut) {
   ASSERT_OK(registry_->Declare("x", {.window = WindowSpec::Last(2), .keep_last = true}));
   Exchange(Batch("x", "1", "step: 4") + Batch("x", "2", "step: 7") + Batch("x", "3") +
            Batch("x", "4", "step: 7"));
@@ -71,7 +81,7 @@ TEST_F(RegistryTest, StepsJoinBatchesAndLateOnesAreLeftOut) {
   EXPECT_EQ(Must(registry_->Value("x")).values<float>()[0], 3);
 }
 
-TEST_F(RegistryTest, DeleteTakesWholeSegmentsAndWhatWasNotYetCommitted) {
+TEST_P(RegistryTest, DeleteTakesWholeSegmentsAndWhatWasNotYetCommitted) {
   TestStream stream = Open();
   ASSERT_OK(stream.Send(Batch("run1/a", "1") + Batch("run1/b/c", "1") + Batch("run10/a", "1")));
   EXPECT_TRUE(FailsWith(registry_->Delete("run1", false), kNotFound, "it is a scope"));
@@ -82,7 +92,7 @@ TEST_F(RegistryTest, DeleteTakesWholeSegmentsAndWhatWasNotYetCommitted) {
   EXPECT_THAT(Must(registry_->ListKeys("", "", 9)), ElementsAre("run1/a", "run10/a"));
 }
 
-TEST_F(RegistryTest, DeleteRefusesWhatWasInFlightEvenIfTheNameComesBack) {
+TEST_P(RegistryTest, DeleteRefusesWhatWasInFlightEvenIfTheNameComesBack) {
   Exchange(Batch("x", "1"));
   TestStream stream = Open();
   ASSERT_OK(stream.Send(kHalfABatch));
@@ -93,7 +103,7 @@ TEST_F(RegistryTest, DeleteRefusesWhatWasInFlightEvenIfTheNameComesBack) {
   EXPECT_EQ(Get("x").count, 1);
 }
 
-TEST_F(RegistryTest, AFirstBatchMeetsTheNameThatWasCreatedMeanwhile) {
+TEST_P(RegistryTest, AFirstBatchMeetsTheNameThatWasCreatedMeanwhile) {
   for (const bool fits : {true, false}) {
     TestStream stream = Open();
     ASSERT_OK(stream.Send(kHalfABatch));
@@ -106,7 +116,7 @@ TEST_F(RegistryTest, AFirstBatchMeetsTheNameThatWasCreatedMeanwhile) {
   }
 }
 
-TEST_F(RegistryTest, AResentBatchCountsOnceAndAResentQuantizeIsAnswered) {
+TEST_P(RegistryTest, AResentBatchCountsOnceAndAResentQuantizeIsAnswered) {
   const std::string batches =
       Batch("x", "1", "sequence: 1") + Batch("x", "2", "sequence: 2 quantize {}");
   ASSERT_OK(OpenAsWriter().Send(batches));
@@ -118,7 +128,7 @@ TEST_F(RegistryTest, AResentBatchCountsOnceAndAResentQuantizeIsAnswered) {
   EXPECT_EQ(Get("x").count, 3);
 }
 
-TEST_F(RegistryTest, ResumingFencesTheOldStreamAndGapsAreRefused) {
+TEST_P(RegistryTest, ResumingFencesTheOldStreamAndGapsAreRefused) {
   TestStream old_stream = OpenAsWriter();
   TestStream stream = OpenAsWriter();
   EXPECT_TRUE(FailsWith(old_stream.Send(Batch("x", "1", "sequence: 1")), kAborted, "epoch"));
@@ -126,7 +136,7 @@ TEST_F(RegistryTest, ResumingFencesTheOldStreamAndGapsAreRefused) {
   EXPECT_EQ(registry_->Get("x").status().code(), kNotFound);
 }
 
-TEST_F(RegistryTest, RefusalsAreStoredUntilTheyAreAcknowledged) {
+TEST_P(RegistryTest, RefusalsAreStoredUntilTheyAreAcknowledged) {
   ASSERT_OK(OpenAsWriter().Send(Batch("x/", "1", "sequence: 1")));
   Restart();
   TestStream stream = OpenAsWriter();
@@ -137,7 +147,7 @@ TEST_F(RegistryTest, RefusalsAreStoredUntilTheyAreAcknowledged) {
   EXPECT_EQ(resumed_.refusals.size(), 0);
 }
 
-TEST_F(RegistryTest, AWriterExpiresAfterSevenIdleDays) {
+TEST_P(RegistryTest, AWriterExpiresAfterSevenIdleDays) {
   OpenAsWriter();
   now_ = now_.load() + std::chrono::days(6);
   OpenAsWriter();
@@ -145,10 +155,10 @@ TEST_F(RegistryTest, AWriterExpiresAfterSevenIdleDays) {
   EXPECT_TRUE(FailsWith(registry_->Resume("w", 2, 0, 1), kNotFound, "expired"));
   Exchange(Batch("x", "1"));
   registry_.reset();
-  EXPECT_FALSE(Must(Must(OpenSqliteStore(path_))->FindWriter("w")).has_value());
+  EXPECT_FALSE(Must(Must(Store::Open(location_))->FindWriter("w")).has_value());
 }
 
-TEST_F(RegistryTest, AFailedCommitDropsItsGroupAndTheWriterLearnsWhereItStands) {
+TEST_P(RegistryTest, AFailedCommitDropsItsGroupAndTheWriterLearnsWhereItStands) {
   for (const bool stored : {false, true}) {
     (stored ? faults_.doubtful : faults_.lost) = 1;
     TestStream bystander = Open();
@@ -164,11 +174,10 @@ TEST_F(RegistryTest, AFailedCommitDropsItsGroupAndTheWriterLearnsWhereItStands) 
   }
 }
 
-TEST_F(RegistryTest, ADamagedSummaryFailsItsNameAloneAndCanBeDeleted) {
+TEST_P(RegistryTest, ADamagedSummaryFailsItsNameAloneAndCanBeDeleted) {
   Exchange(Batch("x", "1") + Batch("y", "1"));
   registry_.reset();
-  ASSERT_OK(Must(SqliteConnection::Open(path_))
-                ->RunScript("UPDATE summaries SET data = data || 'x' WHERE tensor_id = 1"));
+  RunSql(location_, "UPDATE summaries SET data = data || 'x' WHERE tensor_id = 1");
   Restart();
   EXPECT_TRUE(FailsWith(registry_->Get("x"), kDataLoss, "tensor x: the summary's checksum"));
   EXPECT_EQ(FromProto(Exchange(Batch("x", "1")).refusals(0)).code(), kDataLoss);
@@ -176,7 +185,7 @@ TEST_F(RegistryTest, ADamagedSummaryFailsItsNameAloneAndCanBeDeleted) {
   EXPECT_OK(registry_->Delete("x", false));
 }
 
-TEST_F(RegistryTest, WritersReadersAndDeletesShareItAndCommitsFailWithoutLoss) {
+TEST_P(RegistryTest, WritersReadersAndDeletesShareItAndCommitsFailWithoutLoss) {
   constexpr int kWriters = 4;
   constexpr int kBatches = 150;
   std::vector<std::jthread> writers;
@@ -210,7 +219,7 @@ TEST_F(RegistryTest, WritersReadersAndDeletesShareItAndCommitsFailWithoutLoss) {
             std::vector<double>(kBatches, kWriters));
 }
 
-TEST_F(RegistryTest, ASearchIsMadeOnceForEachStateOfAName) {
+TEST_P(RegistryTest, ASearchIsMadeOnceForEachStateOfAName) {
   Exchange(Batch("x", "1, 2, 30"));
   const BatchHeader header = {.name = "x",
                               .shape = {1},
@@ -230,7 +239,7 @@ TEST_F(RegistryTest, ASearchIsMadeOnceForEachStateOfAName) {
   EXPECT_FALSE(searched(60));
 }
 
-TEST_F(RegistryTest, RestoreRefusesWhatWasInFlightAndIdsStayDistinct) {
+TEST_P(RegistryTest, RestoreRefusesWhatWasInFlightAndIdsStayDistinct) {
   Exchange(Batch("x", "1"));
   ASSERT_OK(registry_->CreateSnapshot("", "v1"));
   Exchange(Batch("newer", "7"));
@@ -244,6 +253,70 @@ TEST_F(RegistryTest, RestoreRefusesWhatWasInFlightAndIdsStayDistinct) {
   EXPECT_THAT(Must(registry_->ListKeys("", "", 9)), ElementsAre("newest", "x"));
   EXPECT_EQ(Get("x").mean, 1.5);
   EXPECT_EQ(Must(registry_->Get("x", {.snapshot = "v1"})).mean, 1);
+}
+
+TEST_P(RegistryTest, NamesThatDoNotFitTheCacheComeBackWhole) {
+  options_.cache_bytes = 40'000;
+  Restart();
+  TestStream stream = Open();
+  ASSERT_OK(stream.Send(kHalfABatch));
+  for (int round = 1; round <= 3; ++round) {
+    for (int i = 0; i < 200; i += 4) {
+      std::string batches;
+      for (int name = i; name < i + 4; ++name)
+        batches += Batch(std::to_string(name), std::to_string(round));
+      Exchange(batches + Batch("x", "0"));
+      ASSERT_LE(registry_->cache_bytes(), 40'000);
+    }
+  }
+  for (int name = 0; name < 200; ++name) {
+    const Stats stats = Must(registry_->Get(std::to_string(name), {.histogram = true}));
+    ASSERT_THAT(stats.histogram.value().counts, ElementsAre(1, 1, 1));
+  }
+  ASSERT_OK(stream.Send(kOtherHalf));
+  EXPECT_EQ(Get("x").count, 152);
+}
+
+TEST_P(RegistryTest, EachLimitRefusesWithItsFlagAndSparesWhatExists) {
+  options_.limits = {.max_names = 2, .max_channels = 2, .max_window_steps = 2, .max_snapshots = 1};
+  Restart();
+  const auto expect_refused = [](const absl::Status& status, std::string_view flag) {
+    EXPECT_TRUE(FailsWith(status, kResourceExhausted, flag));
+  };
+  const auto refusal = [&](const std::string& batch) {
+    return FromProto(Exchange(batch).refusals(0));
+  };
+  const auto merge = [&](const Settings& settings, int channels) {
+    return registry_
+        ->Merge({.parts = {{"m", settings, Summary::Empty(channels, HistogramMode::kTensor)}}})
+        .status();
+  };
+  expect_refused(refusal(Batch("a", "1, 2, 3", "axis: 0")), "--max-channels");
+  expect_refused(merge({.axis = 0}, 3), "--max-channels");
+  expect_refused(refusal(Batch("a", "1", "settings { window { last: 3 } }")), "--max-window-steps");
+  expect_refused(registry_->Declare("a", {.window = WindowSpec::Last(3)}).status(), "--max-window");
+  expect_refused(merge({.window = WindowSpec::Last(3)}, 1), "--max-window-steps");
+
+  expect_refused(refusal(Batch("a", "1") + Batch("b", "1") + Batch("c", "1") + Batch("a", "2")),
+                 "--max-names");
+  expect_refused(registry_->Declare("c", {}).status(), "--max-names");
+  expect_refused(merge({}, 1), "--max-names");
+  EXPECT_EQ(Get("a").count, 2);
+
+  ASSERT_OK(registry_->CreateSnapshot("", "v1"));
+  expect_refused(registry_->CreateSnapshot("", "v2").status(), "--max-snapshots");
+  ASSERT_OK(registry_->Delete("b", false));
+  EXPECT_OK(registry_->Declare("c", {}));
+}
+
+TEST_P(RegistryTest, AStreamWaitsForMemoryThatAnotherHolds) {
+  const std::string head = "batches { name: 'x' quantize {} tensor { shape: 1000 more: true } }";
+  std::array streams = {Open(), Open(), Open()};
+  for (TestStream& stream : streams) ASSERT_OK(stream.Send(head));
+  EXPECT_FALSE(streams[1].blocked());
+  EXPECT_TRUE(streams[2].blocked());
+  streams[0].End().IgnoreError();
+  EXPECT_FALSE(streams[2].blocked());
 }
 
 }  // namespace

@@ -1,0 +1,48 @@
+// The servers that a client may use, and the one that it is using.
+#pragma once
+
+#include <grpcpp/channel.h>
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "calibrant/v1/calibrant.grpc.pb.h"
+#include "client/cpp/options.h"
+
+namespace calibrant {
+
+// A client begins with any of them, and stays with it until it fails. Thread-safe.
+class Replicas {
+ public:
+  struct Replica {
+    size_t index;
+    std::shared_ptr<grpc::Channel> channel;  // It connects when it is first used.
+    v1::Calibrant::Stub stub{channel};
+  };
+
+  // Fails for an address, a token or a TLS file that cannot be used.
+  static absl::StatusOr<std::unique_ptr<Replicas>> Create(const ClientOptions& options);
+
+  Replica& current() { return replicas_[current_]; }
+
+  // Goes to the next one, unless another thread has.
+  void MoveOn(const Replica& failed);
+
+  // Moves on until one is connected. The error gives the cause, if that is more than a closed port.
+  absl::Status Await(std::chrono::system_clock::time_point deadline);
+
+  // Adds the token to a call.
+  void Sign(grpc::ClientContext& context) const;
+
+ private:
+  std::string addresses_;
+  std::string token_;
+  std::deque<Replica> replicas_;
+  std::atomic<size_t> current_ = 0;
+};
+
+}  // namespace calibrant

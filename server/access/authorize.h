@@ -1,0 +1,30 @@
+// The rights that each call needs. A call without a rule here does not compile.
+//
+// A stream's batches are checked one by one, as they come.
+#pragma once
+
+#include "calibrant/v1/calibrant.pb.h"
+#include "server/access/rights.h"
+#include "server/registry/merge.h"
+
+namespace calibrant {
+
+absl::Status Authorize(const Rights& rights, const v1::ResumeWriterRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::DeclareRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::GetRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::ListRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::ValueRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::DeleteRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::GradientRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::RunOpRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::CreateSnapshotRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::ListSnapshotsRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::DeleteSnapshotRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::RestoreRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::CompareRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::ExportRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::BackupRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::LoadRequest& request);
+absl::Status Authorize(const Rights& rights, const MergePlan& plan);
+
+}  // namespace calibrant

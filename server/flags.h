@@ -1,0 +1,22 @@
+// calibrant-server's command line.
+#pragma once
+
+#include <string>
+#include <variant>
+
+#include "server/server.h"
+
+namespace calibrant {
+
+struct Flags {
+  Server::Options server;
+  std::string store = "calibrant.db";
+  std::string device = "auto";
+  std::string log_level = "info";
+};
+
+// Reads CALIBRANT_* variables too. Returns the flags, or the status to exit with once help or an
+// error is printed.
+std::variant<Flags, int> ParseFlags(int argc, char** argv);
+
+}  // namespace calibrant

@@ -1,0 +1,51 @@
+// Deadlines for clients that hold the server's memory and do nothing.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <mutex>
+#include <set>
+#include <thread>
+
+namespace calibrant {
+
+// Thread-safe, and must outlive its timers.
+class StallWatch {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // Calls `on_stall` if it runs for the watch's timeout. That may destroy any timer, and is never
+  // called after this one's destructor has returned. Start and Stop take no lock.
+  class Timer {
+   public:
+    Timer(StallWatch& watch, std::function<void()> on_stall);
+    Timer(const Timer&) = delete;
+    Timer& operator=(const Timer&) = delete;
+    ~Timer();
+
+    // Does nothing if it is running.
+    void Start();
+    void Stop() { deadline_ = kNever; }
+
+   private:
+    friend class StallWatch;
+    static constexpr Clock::time_point kNever = Clock::time_point::max();
+
+    StallWatch& watch_;
+    const std::function<void()> on_stall_;
+    std::atomic<Clock::time_point> deadline_ = kNever;
+  };
+
+  explicit StallWatch(std::chrono::milliseconds timeout);
+
+ private:
+  void Check();
+
+  const std::chrono::milliseconds timeout_;
+  std::recursive_mutex mu_;
+  std::set<Timer*> timers_;
+  std::jthread thread_;
+};
+
+}  // namespace calibrant

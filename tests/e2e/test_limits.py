@@ -1,0 +1,124 @@
+"""The byte budget, stalled clients, and the limits that need a running server."""
+
+import contextlib
+import queue
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import pytest
+from conftest import wait_until
+
+import calibrant as cb
+from calibrant.v1 import ops_pb2, stream_pb2
+
+MIB = 1 << 20
+
+
+@contextlib.contextmanager
+def open_call(server, method, *messages):
+    """A call that sends the messages, and then neither sends, reads nor ends."""
+    requests = queue.SimpleQueue()
+    for message in messages:
+        requests.put(message.SerializeToString())
+    options = [("grpc.enable_http_proxy", 0), ("grpc.http2.bdp_probe", 0)]
+    with grpc.insecure_channel(server.grpc, options) as channel:
+        try:
+            yield channel.stream_stream(f"/calibrant.v1.Calibrant/{method}")(
+                iter(requests.get, None), timeout=100
+            )
+        finally:
+            requests.put(None)
+
+
+def tensor_messages(mebibytes):
+    head = {"name": "stalled", "tensor": {"shape": [mebibytes * MIB // 4], "more": True}}
+    yield stream_pb2.StreamRequest(batches=[head])
+    for i in range(mebibytes):
+        yield stream_pb2.StreamRequest(chunk={"data": bytes(MIB), "more": i + 1 < mebibytes})
+
+
+@pytest.mark.parametrize("stall", ["reading", "sending", "sending an operand"])
+def test_a_stalled_client_is_cancelled_and_its_memory_goes_to_the_next(start, stall):
+    server = start("--max-memory-bytes", "64MiB", "--stall-timeout", "1s")
+    operand = {"tensor": {"shape": [6 * MIB], "more": True}}
+    call = {
+        "reading": ("Quantize", *tensor_messages(24)),
+        "sending": ("Quantize", *list(tensor_messages(24))[:5]),
+        "sending an operand": ("RunOp", ops_pb2.RunOpRequest(operands=[operand])),
+    }[stall]
+    with open_call(server, *call) as stalled, cb.Client(server.grpc) as client:
+        wait_until(lambda: server.metric("calibrant_held_bytes") >= 24 * MIB)
+        assert client.quantize("small", [0.0, 1.0]).stats.count == 2
+        x = np.ones(6 * MIB, np.float32)
+        np.testing.assert_array_equal(client.quantize("x", x, cb.Recipe("minmax")).values, x)
+        with pytest.raises(grpc.RpcError, match="CANCELLED"):
+            list(stalled)
+        counts = {stats.name: stats.count for stats in client.list()}
+    assert counts.get("stalled") == (6 * MIB if stall == "reading" else None)
+    wait_until(lambda: server.metric("calibrant_held_bytes") == 0)
+
+
+def test_an_idle_stream_is_not_a_stalled_one(start):
+    server = start("--stall-timeout", "1s")
+    head = stream_pb2.StreamRequest(
+        batches=[{"name": "x", "tensor": {"shape": [MIB], "more": True}}]
+    )
+    with cb.Client(server.grpc) as client:
+        client.quantize("x", np.ones(MIB, np.float32))
+        with open_call(server, "Quantize", head) as stalled:
+            assert stalled.code() == grpc.StatusCode.CANCELLED
+        client.quantize("x", [1.0])
+    assert server.metric("calibrant_requests_total", method="Observe") == 1
+
+
+@pytest.mark.usefixtures("unsanitized")
+def test_the_server_keeps_to_its_budget_and_counts_everything(start):
+    """Unbounded, these tensors would take 360 MiB, and the names 250 MiB."""
+    server = start("--max-memory-bytes", "128MiB", "--threads", "2", "--device", "cpu")
+    idle = server.peak_bytes()
+    x = np.random.default_rng(0).standard_normal(30 * MIB // 4, np.float32)
+
+    def work(worker):
+        with cb.Client(server.grpc) as client:
+            client.quantize("large", x)
+            for i in range(700):
+                client.observe(f"many/{worker}/{i}", x[:4096])
+
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(work, range(12)))
+    assert server.peak_bytes() - idle < 1.5 * 128 * MIB
+    with cb.Client(server.grpc) as client:
+        assert client.get("large").count == 12 * x.size
+        assert [s.count for s in client.scope("many/7").list()] == [4096] * 700
+        with pytest.raises(cb.ResourceExhausted, match="--max-memory-bytes"):
+            client.quantize("large", np.tile(x, 3))
+        client.observe("large", np.tile(x, 3))
+
+
+def test_past_the_limit_on_streams_the_refusal_names_its_flag(start):
+    server = start("--max-streams", "2")
+    with open_call(server, "Observe"), open_call(server, "Observe"):
+        wait_until(lambda: server.metric("calibrant_open_streams") == 2)
+        with pytest.raises(cb.ResourceExhausted, match="--max-streams"):
+            cb.Client(server.grpc).ops.argwhere([1.0])
+        np.save("x.npy", np.ones(3))
+        assert "--max-streams" in server.refusal("observe", "x", "x.npy")
+    wait_until(lambda: server.metric("calibrant_open_streams") == 0)
+    server.text("observe", "x", "x.npy")
+
+
+def test_a_scope_expires_only_while_it_is_idle(start):
+    server = start("--expire-idle-scopes", "2s")
+    with cb.Client(server.grpc) as client:
+        for name in ("idle/a", "busy/old", "unscoped"):
+            client.observe(name, [1.0])
+        client.scope("idle").snapshot("v")
+
+        def names():
+            client.observe("busy/new", [1.0])
+            return [stats.name for stats in client.list()]
+
+        wait_until(lambda: "idle/a" not in names())
+        assert names() == ["busy/new", "busy/old", "unscoped"]
+        assert client.scope("idle").snapshots() == []

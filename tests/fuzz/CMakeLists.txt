@@ -1,0 +1,12 @@
+# libFuzzer targets. Without the fuzz preset they are only there for clang-tidy.
+foreach(target files request summary)
+  if(CALIBRANT_SANITIZE MATCHES fuzzer)
+    add_executable(${target}_fuzzer ${target}_fuzzer.cc)
+    target_link_options(${target}_fuzzer PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${target}_fuzzer OBJECT EXCLUDE_FROM_ALL ${target}_fuzzer.cc)
+  endif()
+endforeach()
+target_link_libraries(files_fuzzer PRIVATE calibrant_files)
+target_link_libraries(request_fuzzer PRIVATE calibrant_core GTest::gtest)
+target_link_libraries(summary_fuzzer PRIVATE calibrant_cpu)

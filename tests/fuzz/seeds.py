@@ -1,0 +1,111 @@
+"""Writes valid inputs for the fuzzers to start from, into the directory given."""
+
+import io
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+import calibrant as cb
+from calibrant.collector import encode
+from calibrant.v1 import calibrant_pb2, ops_pb2, scope_pb2, stream_pb2
+
+X = np.array([[-1.5, 0, 2], [3, np.nan, 1e-3]], np.float32)
+TENSOR = {"shape": [2, 3], "data": X.tobytes()}
+RECIPES = [
+    *({"method": method, "bits": 4} for method in range(1, 7)),
+    {"method": 7, "min": [-1], "max": [1], "narrow_range": True, "decimals": 2},
+    {"format": 2, "per_channel": True, "symmetric": True},
+    {"k": 2, "convention": 2, "symmetric": True},
+    {"method": 3, "percentile": 99, "convention": 3},
+]
+
+
+def saved(save, *arguments, **arrays):
+    file = io.BytesIO()
+    save(file, *arguments, **arrays)
+    return file.getvalue()
+
+
+def files():
+    for array in (X, X.T, X.astype(">f8"), X.astype("f2"), np.arange(3), np.array(True)):
+        yield saved(np.save, array)
+    yield saved(np.savez, a=X, b=X.T)
+    yield saved(np.savez_compressed, a=X)
+    yield safetensors.numpy.save({"a": X, "b": np.arange(2)}, {"format": "pt"})
+    for text in ('a,"b"\r\n1,2.5e3\r\n-inf,nan\r\n', "sep=;\n1,5;2\n", "# x\n[[1 2]\n [3 4]]\n"):
+        yield from (text.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16"))
+
+
+def summaries():
+    collector = cb.Collector()
+    collector.declare("channels", axis=0, histogram="channel")
+    collector.declare("moments", histogram="none")
+    for name in ("plain", "channels", "moments"):
+        collector.observe(name, X)
+    return [summary.data for summary in encode(collector)]
+
+
+def framed(call, message):
+    data = message.SerializeToString()
+    return struct.pack("<BH", call, len(data)) + data
+
+
+def streamed(**fields):
+    return framed(0, stream_pb2.StreamRequest(**fields))
+
+
+def requests():
+    for window in ({"last": 2}, {"decay": 0.5}):
+        settings = {"axis": -1, "window": window, "histogram": 2, "keep_last": True}
+        batch = {"name": "s/c", "tensor": TENSOR, "settings": settings}
+        yield streamed(batches=[{**batch, "step": step} for step in range(10)])
+        yield framed(1, calibrant_pb2.DeclareRequest(name="s/d", settings=settings))
+    mask = {"dtype": 13, "shape": [2], "data": b"\1", "more": True}
+    head = {"shape": [2, 3], "data": X[0].tobytes(), "more": True}
+    yield (
+        streamed(batches=[{"name": "s/b", "tensor": head, "mask": mask, "mask_axes": [0]}])
+        + streamed(chunk={"data": b"\0"})
+        + streamed(chunk={"data": X[1].tobytes()}, flush=True)
+    )
+    yield streamed(batches=[{"name": "x", "tensor": TENSOR, "lengths": [1, 3], "last_valid": True}])
+    for i, recipe in enumerate(RECIPES):
+        quantize = {"recipe": recipe, "outliers": True}
+        yield streamed(batches=[{"name": "s/b", "tensor": TENSOR, "quantize": quantize}]) + framed(
+            2, calibrant_pb2.GetRequest(name="s/b", recipe=recipe, include_histogram=True)
+        )
+        yield framed(6, scope_pb2.ExportRequest(scope="s", format=1 + i % 5, recipe=recipe))
+        yield framed(
+            9, ops_pb2.GradientRequest(name="s/b", tensor=TENSOR, upstream=TENSOR, recipe=recipe)
+        )
+    yield framed(3, calibrant_pb2.ListRequest(scope="s", snapshot="v", page_size=1))
+    yield framed(4, calibrant_pb2.ValueRequest(name="s/a"))
+    yield framed(5, scope_pb2.CompareRequest(scope="s", tag="v"))
+    named = [{"name": "a", "data": summaries()[0]}]
+    yield framed(7, scope_pb2.MergeRequest(scope="s", key="k", step=1, summaries=named))
+    yield framed(8, scope_pb2.ListSnapshotsRequest(scope="s", page_token="0"))
+    one, cube = [{"tensor": TENSOR}], [{"tensor": {**TENSOR, "shape": [2, 3, 1]}}]
+    lengths = {"dtype": 6, "shape": [2], "data": b"\1\2"}
+    for op, operands in (
+        ({"repeat": {"repeats": 2, "axis": 1}}, one),
+        ({"flatten3d": {}}, cube),
+        ({"dense_to_sparse": {}}, one * 2),
+        ({"smooth_l1_loss": {}}, one * 2),
+        ({"last_valid_features": {}}, [*cube, {"tensor": lengths}]),
+        ({"argwhere": {}}, [{"name": "s/a"}]),
+        ({"top_k": {"k": 2}}, one),
+        ({"convert_layout": {"source": "NCW", "target": "NWC"}}, cube),
+    ):
+        yield framed(10, ops_pb2.RunOpRequest(op=op, operands=operands))
+
+
+if __name__ == "__main__":
+    unsealed = [summary[:-8] for summary in summaries()]
+    unsealed.append(b"CLBD\1" + bytes(4) + b"\1\1" + bytes(4) + bytes(9))
+    for target, seeds in {"files": files(), "request": requests(), "summary": unsealed}.items():
+        folder = Path(sys.argv[1], target)
+        folder.mkdir(parents=True, exist_ok=True)
+        for i, seed in enumerate(seeds):
+            (folder / f"seed-{i}").write_bytes(seed)
