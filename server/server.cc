@@ -2,6 +2,7 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -26,6 +27,8 @@ namespace {
 
 // Calls that are still open after this are cancelled.
 constexpr std::chrono::seconds kDrainTime(10);
+
+constexpr int kMaxReflectionThreads = 256;
 
 absl::StatusOr<Endpoint> Permitted(const char* flag, const std::string& address,
                                    const Server::Options& options) {
@@ -145,6 +148,8 @@ absl::Status Server::ServeGrpc(const Options& options) {
   grpc::ServerBuilder builder;
   builder.RegisterService(service_->grpc_service());
   builder.AddListeningPort(endpoint.ToString(), GrpcCredentials(credentials_.tls), &endpoint.port);
+  // Each reflection stream takes a thread, and needs no token.
+  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxReflectionThreads));
   // Or a second server would bind the same port in silence.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 3 * kKeepaliveIntervalMs);

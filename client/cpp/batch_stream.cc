@@ -24,6 +24,9 @@ constexpr std::chrono::hours kIdleTime(1);
 // A stream that lasts this long was working, and its time is no part of an outage.
 constexpr std::chrono::seconds kWorkingTime(2);
 
+// How long a call waits while the servers have no room for its stream.
+constexpr std::chrono::milliseconds kFullTime(1000);
+
 constexpr size_t kRefusalsShown = 10;
 
 // Spare blocks are freed when the sending thread has had no work for this long.
@@ -33,7 +36,8 @@ absl::Status Closed() { return absl::CancelledError("the client is closed"); }
 
 bool IsWorthRetrying(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsAborted(status) || absl::IsCancelled(status) ||
-         absl::IsDeadlineExceeded(status) || absl::IsInternal(status) || absl::IsUnknown(status);
+         absl::IsDeadlineExceeded(status) || absl::IsInternal(status) || absl::IsUnknown(status) ||
+         absl::IsResourceExhausted(status);
 }
 
 }  // namespace
@@ -175,8 +179,10 @@ absl::Status BatchStream::Await(Lock& lock, const std::function<bool()>& done) {
   for (; !done(); progress_.wait(lock)) {
     RETURN_IF_ERROR(stopped_);
     // Only failures are timed: a connection that works may take its time.
-    if (outage_ &&
-        outage_->last_failure - std::max(start, outage_->since) >= options_.reconnect_timeout) {
+    if (!outage_) continue;
+    const auto failed_for = outage_->last_failure - std::max(start, outage_->since);
+    if (absl::IsResourceExhausted(outage_->cause) && failed_for >= kFullTime) return outage_->cause;
+    if (failed_for >= options_.reconnect_timeout) {
       return Unavailable("lost the server at {}: {}", options_.address, MessageOf(outage_->cause));
     }
   }

@@ -14,8 +14,9 @@ std::string Label(const char* flag, const std::string& path) {
   return fmt::format("{} {}", flag, Printable(path));
 }
 
+// An error leaves the path out, in case the secret itself was passed in its place.
 absl::StatusOr<std::string> ReadIfGiven(const char* flag, const std::string& path) {
-  return path.empty() ? std::string() : Annotate(ReadSmallFile(path), Label(flag, path));
+  return path.empty() ? std::string() : Annotate(ReadSmallFile(path), Label(flag, "FILE"));
 }
 
 gnutls_datum_t Datum(std::string& pem) {
@@ -57,8 +58,7 @@ absl::StatusOr<Credentials> Credentials::Load(const CredentialFiles& files) {
   ASSIGN_OR_RETURN(tls.client_ca, ReadIfGiven("--tls-client-ca", files.tls_client_ca));
   if (!files.tls_cert.empty()) RETURN_IF_ERROR(CheckUsable(tls, files));
   if (files.tokens.empty()) return credentials;
-  // The label leaves the path out, in case a token was passed in its place.
-  ASSIGN_OR_RETURN(const std::string json, Annotate(ReadSmallFile(files.tokens), "--tokens FILE"));
+  ASSIGN_OR_RETURN(const std::string json, ReadIfGiven("--tokens", files.tokens));
   ASSIGN_OR_RETURN(credentials.tokens,
                    Annotate(Tokens::Parse(json), Label("--tokens", files.tokens)));
   return credentials;

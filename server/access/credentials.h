@@ -27,7 +27,7 @@ struct TlsCredentials {
 };
 
 struct Credentials {
-  // Errors name the flag and the file.
+  // Errors name the flag.
   static absl::StatusOr<Credentials> Load(const CredentialFiles& files);
 
   TlsCredentials tls;

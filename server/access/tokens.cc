@@ -55,7 +55,7 @@ absl::StatusOr<Rights> RightsOf(const Json& entry) {
   if (owner.empty() || owner.size() > kMaxOwnerBytes || !IsWord(owner) ||
       owner.find('/') != std::string::npos || owner == token) {
     return InvalidArgument(
-        "\"name\" needs 1 to {} ASCII characters, without spaces or slashes, that are no secret",
+        "\"name\" needs 1 to {} ASCII characters, without spaces or slashes, and not the token",
         kMaxOwnerBytes);
   }
   ASSIGN_OR_RETURN(auto read, PrefixesAt(entry, "read"));

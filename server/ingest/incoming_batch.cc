@@ -30,6 +30,11 @@ absl::Status ReadOptions(const v1::Batch& batch, BatchHeader& header) {
   return absl::OkStatus();
 }
 
+// Of one value and its index.
+int64_t OutlierBytes(const BatchHeader& header) {
+  return std::ssize(header.shape) * SizeOf(DType::kInt64) + SizeOf(header.dtype);
+}
+
 // The batch is not to blame, so it is not refused: its stream ends, and its
 // writer keeps it to send again.
 absl::Status AsDeviceFault(const absl::Status& status) {
@@ -124,19 +129,18 @@ absl::Status IncomingBatch::CheckSize() const {
     RETURN_IF_ERROR(CheckHoldable("quantizing it", values_->total_bytes(), limit));
   if (!wants_outliers_) return absl::OkStatus();
   // The batch has counted by the time that they are known, so all may be outliers.
-  return Annotate(
-      ops::CheckResultSize(
-          ElementCount(header_.shape),
-          std::ssize(header_.shape) * SizeOf(DType::kInt64) + SizeOf(header_.dtype), limit),
-      "if all its values were outliers");
+  return Annotate(ops::CheckResultSize(ElementCount(header_.shape), OutlierBytes(header_), limit),
+                  "if all its values were outliers");
 }
 
 int64_t IncomingBatch::BytesToHold() const {
   if (!fault_.ok()) return 0;
-  const int64_t copies =
-      (header_.quantize ? 1 : 0) + (wants_outliers_ ? 1 : 0) + (IsKept() ? 2 : 0);
+  const int64_t copies = (header_.quantize ? 1 : 0) + (IsKept() ? 2 : 0);
+  // Outliers are held twice: as tensors, and as replies.
+  const int64_t outliers =
+      wants_outliers_ ? 2 * ElementCount(header_.shape) * OutlierBytes(header_) : 0;
   const int64_t histograms = std::ssize(summary_.histograms);
-  return copies * values_->total_bytes() + (mask_ ? ElementCount(mask_->shape()) : 0) +
+  return copies * values_->total_bytes() + outliers + (mask_ ? ElementCount(mask_->shape()) : 0) +
          (histograms > 1 ? histograms * kUsualHistogramBytes : 0);
 }
 

@@ -15,6 +15,9 @@ namespace {
 
 constexpr size_t kMaxRequestIdBytes = 128;
 
+// What a summary takes beside its bytes.
+constexpr int64_t kSummaryOverheadBytes = 256;
+
 absl::StatusOr<MergePart> PartOf(const std::string& name, const v1::NamedSummary& named,
                                  int64_t max_bytes) {
   MergePart part = {name};
@@ -35,8 +38,10 @@ absl::StatusOr<MergePart> PartOf(const std::string& name, const v1::NamedSummary
 }  // namespace
 
 absl::Status IncomingMerge::Add(v1::MergeRequest request) {
-  bytes_ += static_cast<int64_t>(request.ByteSizeLong());
+  bytes_ += static_cast<int64_t>(request.ByteSizeLong()) +
+            request.summaries_size() * kSummaryOverheadBytes;
   RETURN_IF_ERROR(CheckHoldable("the merge", bytes_, max_bytes_));
+  RETURN_IF_ERROR(Hold(bytes_));
   if (request.has_chunk()) {
     if (!unfinished()) return InvalidArgument("a chunk came, but no summary had `more` set");
     summaries_.back().mutable_data()->append(request.chunk().data());
@@ -71,8 +76,14 @@ absl::StatusOr<MergePlan> IncomingMerge::Finish() && {
     ASSIGN_OR_RETURN(plan.parts.emplace_back(),
                      Annotate(PartOf(name, std::exchange(named, {}), room), label));
     room -= BytesOf(plan.parts.back().summary);
+    RETURN_IF_ERROR(Hold(max_bytes_ - room));
   }
   return plan;
+}
+
+absl::Status IncomingMerge::Hold(int64_t bytes) {
+  if (memory_ == nullptr || memory_->TryGrow(bytes)) return absl::OkStatus();
+  return Unavailable("the server's --max-memory-bytes has no room for the merge just now");
 }
 
 }  // namespace calibrant

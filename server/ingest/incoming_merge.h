@@ -6,27 +6,30 @@
 #include <vector>
 
 #include "calibrant/v1/scope.pb.h"
+#include "server/limits/quota.h"
 #include "server/registry/merge.h"
 
 namespace calibrant {
 
 class IncomingMerge {
  public:
-  // It holds at most `max_bytes` of messages, and as much once they are decoded.
-  explicit IncomingMerge(int64_t max_bytes) : max_bytes_(max_bytes) {}
+  // It holds at most `max_bytes` of messages, and as much once they are decoded. It grows
+  // `memory` to match, and is Unavailable while that is not possible.
+  explicit IncomingMerge(int64_t max_bytes, Quota::Lease* memory = nullptr)
+      : max_bytes_(max_bytes), memory_(memory) {}
 
   // Only gathers bytes, so it is quick.
   absl::Status Add(v1::MergeRequest request);
-
-  int64_t bytes() const { return bytes_; }
 
   // Decodes and checks all that was added.
   absl::StatusOr<MergePlan> Finish() &&;
 
  private:
+  absl::Status Hold(int64_t bytes);
   bool unfinished() const { return !summaries_.empty() && summaries_.back().more(); }
 
   int64_t max_bytes_;
+  Quota::Lease* memory_;
   int64_t bytes_ = 0;
   bool started_ = false;
   v1::MergeRequest head_;  // Without its summaries.

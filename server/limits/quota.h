@@ -28,6 +28,12 @@ class Quota {
     // under that thread's locks. More than the capacity counts as the capacity.
     bool Reserve(int64_t amount, std::function<void()> on_grant);
 
+    // Leaves the queue, and returns whether it was in it.
+    bool StopWaiting();
+
+    // Holds at least this much from now on, if that is free. To wait while holding could deadlock.
+    bool TryGrow(int64_t amount);
+
     // Holds this much from now on, even past the capacity.
     void Resize(int64_t amount);
 
@@ -49,6 +55,9 @@ class Quota {
 
  private:
   bool TakeIfFree(Lease& lease, int64_t amount);
+
+  // Releases the lock.
+  void GrantWaiting(std::unique_lock<std::mutex>& lock);
 
   const int64_t capacity_;
   mutable std::mutex mu_;  // Guards all below, and the leases.

@@ -32,6 +32,7 @@ void StallWatch::Check() {
     const auto due = std::ranges::find_if(timers_, is_due);
     if (due == timers_.end()) return;
     const std::function<void()> on_stall = (*due)->on_stall_;
+    (*due)->expired_ = true;
     timers_.erase(due);
     on_stall();
   }

@@ -27,6 +27,7 @@ class StallWatch {
     // Does nothing if it is running.
     void Start();
     void Stop() { deadline_ = kNever; }
+    bool expired() const { return expired_; }
 
    private:
     friend class StallWatch;
@@ -35,6 +36,7 @@ class StallWatch {
     StallWatch& watch_;
     const std::function<void()> on_stall_;
     std::atomic<Clock::time_point> deadline_ = kNever;
+    std::atomic<bool> expired_ = false;
   };
 
   explicit StallWatch(std::chrono::milliseconds timeout);

@@ -45,9 +45,7 @@ absl::StatusOr<Admission> Registry::Admit(const BatchHeader& header) {
   const Freshness wanted = Freshness::For(header);
   const std::unique_lock lock = LockFor(header.name, wanted);
   if (header.observe) RETURN_IF_ERROR(CheckRoom());
-  ASSIGN_OR_RETURN(Admission admission, tensors_.Admit(header, wanted));
-  admission.generation = generation_;
-  return admission;
+  return tensors_.Admit(header, wanted);
 }
 
 absl::StatusOr<Registry::Receipt> Registry::Apply(const Position& position,
@@ -56,7 +54,6 @@ absl::StatusOr<Registry::Receipt> Registry::Apply(const Position& position,
                                                   std::optional<Observation> observation) {
   const Freshness wanted = Freshness::For(header);
   const std::unique_lock lock = LockFor(header.name, wanted);
-  if (admission.generation != generation_) return Unavailable("a commit failed during the batch");
   ASSIGN_OR_RETURN(const bool repeat, writers_.IsRepeat(position));
   if (repeat && !header.quantize) return Conclude(position, repeat, Effect());
   if (repeat) observation.reset();
@@ -229,7 +226,6 @@ absl::Status Registry::DropUncommitted(const absl::Status& cause) {
   tensors_.ForgetAll();
   writers_.ForgetAll();
   merges_.clear();
-  ++generation_;
   hurry_ = false;
   if (std::exchange(group_open_, false)) latest_->Resolve(status);
   latest_ = ResolvedTicket();

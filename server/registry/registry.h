@@ -163,7 +163,6 @@ class Registry {
   bool group_open_ = false;         // Whether `latest_` still takes changes.
   bool hurry_ = false;
   bool stopping_ = false;
-  int64_t generation_ = 0;  // Raised whenever uncommitted state is dropped.
   Time next_expiry_;
   Freshness::Clock::time_point next_room_check_;
 

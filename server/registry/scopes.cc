@@ -87,7 +87,7 @@ absl::StatusOr<int64_t> Registry::LoadBackup(const std::string& path) {
   int64_t count = 0;
   RETURN_IF_ERROR(Exclusively([&]() -> absl::Status {
     RETURN_IF_ERROR(CheckRoom());
-    ASSIGN_OR_RETURN(count, store_->LoadBackup(path));
+    ASSIGN_OR_RETURN(count, store_->LoadBackup(path, options_.clock()));
     tensors_.Forget("", "");
     return absl::OkStatus();
   }));

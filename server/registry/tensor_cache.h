@@ -22,7 +22,7 @@ struct CachedTensor {
   bool changed = false;      // In the open group.
   bool committing = false;   // In the group that is being stored.
   bool must_be_new = false;  // Its commit fails if another server has created it.
-  bool gone = false;         // Deleted or restored.
+  bool gone = false;         // No longer in the cache.
 };
 
 // Evicts the least recently used names, but never one that is held elsewhere. Not thread-safe.

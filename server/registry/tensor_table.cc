@@ -90,9 +90,14 @@ absl::StatusOr<Admission> TensorTable::Recheck(const BatchHeader& header,
                                                Freshness wanted) {
   absl::StatusOr<Admission> now = Plan(header, wanted);
   if (admission.tensor != nullptr && admission.tensor->gone) {
-    // A name that was not verified may have gone before the batch was sent.
-    if (store_.shared() && !header.chunked) return Unavailable("it was deleted or restored");
-    return NotFound("it was deleted or restored while the batch was on its way");
+    const int64_t id = RecordOf(admission.tensor)->id;
+    if (id == 0) return Unavailable("the commit that was to create it has failed");
+    ASSIGN_OR_RETURN(const Ptr found, Find(header.name, header.snapshot, wanted));
+    if (found == nullptr || RecordOf(found)->id != id) {
+      // A name that was not verified may have gone before the batch was sent.
+      if (store_.shared() && !header.chunked) return Unavailable("it was deleted or restored");
+      return NotFound("it was deleted or restored while the batch was on its way");
+    }
   }
   RETURN_IF_ERROR(now.status());
   if (!GatherAlike(now->plan, admission.plan)) {
@@ -157,7 +162,10 @@ Ptr TensorTable::Create(const std::string& name, const Settings& settings) {
 }
 
 bool TensorTable::Change(const Ptr& tensor, Edit edit) {
-  if (!std::exchange(tensor->changed, true)) changed_.push_back(tensor);
+  if (!std::exchange(tensor->changed, true)) {
+    changed_.push_back(tensor);
+    pinned_bytes_ += tensor->state.Bytes();
+  }
   open_bytes_ += edit.Bytes();
   if (store_.shared()) tensor->edits.push_back(edit);
   return tensor->state.Apply(std::move(edit));

@@ -21,7 +21,6 @@ namespace calibrant {
 struct Admission {
   BatchPlan plan;
   TensorCache::Ptr tensor;  // Null if the name did not exist.
-  int64_t generation = 0;   // Of the registry's cache.
 };
 
 // What an accepted batch did.
@@ -76,7 +75,9 @@ class TensorTable {
   void ForgetAll();
 
   // Whether so much waits to be committed that writers should wait too.
-  bool congested() const { return open_bytes_ + committing_bytes_ > cache_bytes_ / 4; }
+  bool congested() const {
+    return open_bytes_ + committing_bytes_ + pinned_bytes_ > cache_bytes_ / 4;
+  }
   int64_t bytes() const { return cache_.bytes() + open_bytes_ + committing_bytes_; }
 
  private:
@@ -110,6 +111,7 @@ class TensorTable {
   Freshness commit_start_;
   int64_t open_bytes_ = 0;  // Of the edits in `changed_`.
   int64_t committing_bytes_ = 0;
+  int64_t pinned_bytes_ = 0;           // Of the names in `changed_`, which cannot be evicted.
   std::optional<int64_t> name_count_;  // With those that are not stored yet.
   Freshness::Clock::time_point names_counted_;
 };

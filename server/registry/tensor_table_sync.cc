@@ -103,6 +103,7 @@ absl::StatusOr<bool> TensorTable::Refresh(CachedTensor& tensor, Freshness wanted
 std::vector<CommitGroup::TensorChange> TensorTable::BeginCommit() {
   commit_start_ = Freshness::Now();
   committing_bytes_ = std::exchange(open_bytes_, 0);
+  pinned_bytes_ = 0;
   std::ranges::sort(changed_, {}, [](const Ptr& each) { return KeyOf(each->state.record().name); });
   std::vector<CommitGroup::TensorChange> changes;
   for (const Ptr& tensor : std::exchange(changed_, {})) {
@@ -153,7 +154,7 @@ void TensorTable::ForgetAll() {
   Forget("", "");
   changed_.clear();
   committing_.clear();
-  open_bytes_ = committing_bytes_ = 0;
+  open_bytes_ = committing_bytes_ = pinned_bytes_ = 0;
 }
 
 }  // namespace calibrant

@@ -47,18 +47,20 @@ absl::StatusOr<bool> WriterTable::IsRepeat(const Position& position) {
 
 void WriterTable::Advance(const Position& position, const absl::Status& verdict, Time now) {
   if (position.writer_id.empty()) return;
-  auto& [change, changed] = writers_.at(position.writer_id);
+  Writer& writer = writers_.at(position.writer_id);
+  CommitGroup::WriterChange& change = writer.change;
   change.record.position = position.sequence;
   change.record.last_seen = now;
   change.acknowledged = std::max(change.acknowledged, position.acknowledged);
   if (!verdict.ok()) change.refusals.push_back({position.sequence, Unshared(verdict)});
-  changed = true;
+  writer.changed = true;
 }
 
 std::vector<CommitGroup::WriterChange> WriterTable::TakeChanges() {
   std::vector<CommitGroup::WriterChange> changes;
   for (auto& [id, writer] : writers_) {
     if (!std::exchange(writer.changed, false)) continue;
+    writer.committing = true;
     const WriterRecord record = writer.change.record;
     changes.push_back(std::exchange(writer.change, Unchanged(record)));
   }
@@ -70,7 +72,10 @@ void WriterTable::ForgetCommitted() {
 }
 
 absl::StatusOr<WriterTable::Writer*> WriterTable::Find(const std::string& id) {
-  if (const auto found = writers_.find(id); found != writers_.end()) return &found->second;
+  // One that was only looked at may since have moved on through another server.
+  if (const auto found = writers_.find(id);
+      found != writers_.end() && (found->second.changed || found->second.committing))
+    return &found->second;
   ASSIGN_OR_RETURN(const std::optional<WriterRecord> record, store_.FindWriter(id));
   if (!record) return nullptr;
   return &(writers_[id] = {Unchanged(*record)});

@@ -46,6 +46,7 @@ class WriterTable {
   struct Writer {
     CommitGroup::WriterChange change;
     bool changed = false;
+    bool committing = false;
   };
 
   // Null if the store has no such writer.

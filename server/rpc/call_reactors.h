@@ -32,9 +32,14 @@ class CallReactor : public Base {
  public:
   explicit CallReactor(OpenCall call) : call_(std::move(call)), memory_(context().held_memory) {}
 
+  void OnCancel() override {
+    if (memory_.StopWaiting()) End(absl::CancelledError());
+  }
+
   void OnDone() override { delete this; }
 
  protected:
+  bool stalled() const { return call_.stall->expired(); }
   const RequestContext& context() const { return call_.context; }
 
   template <typename Then>
@@ -42,7 +47,7 @@ class CallReactor : public Base {
     if (memory_.Reserve(bytes, then)) then();
   }
 
-  void Hold(int64_t bytes) { memory_.Resize(bytes); }
+  Quota::Lease& memory() { return memory_; }
 
   template <typename Task>
   void OnWorker(Task task) {
@@ -108,7 +113,7 @@ class ReplyingReactor : public CallReactor<Base> {
       replies_ = *std::move(replies);
       int64_t bytes = 0;
       for (const Response& reply : replies_) bytes += static_cast<int64_t>(reply.ByteSizeLong());
-      this->Hold(bytes);
+      this->memory().Resize(bytes);
       this->Write(&replies_.front());
     });
   }
@@ -150,20 +155,16 @@ class TensorCallReactor final
       fault = Authorize(*this->context().rights, received_.request);
       if (!fault.ok()) return this->End(fault);
       fault = BeginTensors(received_.request, assembler_);
-      // The results take as much again.
-      if (fault.ok()) return this->WithMemory(2 * AnnouncedBytes(), [this] { Continue(); });
+      if (fault.ok()) {
+        const int64_t bytes =
+            BytesToHold(received_.request, assembler_.tensors(), this->context().max_tensor_bytes);
+        return this->WithMemory(bytes, [this] { Continue(); });
+      }
     }
     Continue();
   }
 
  private:
-  int64_t AnnouncedBytes() {
-    int64_t bytes = kChunkBytes;
-    for (const Tensor& each : assembler_.tensors())
-      bytes += ElementCount(each.shape) * SizeOf(each.dtype);
-    return bytes;
-  }
-
   void Continue() {
     if (received_.fault.ok() && !assembler_.complete()) return this->Read(&continuation_.emplace());
     received_.tensors = std::move(assembler_.tensors());
@@ -179,26 +180,28 @@ class TensorCallReactor final
 class MergeReactor final : public CallReactor<grpc::ServerReadReactor<v1::MergeRequest>> {
  public:
   MergeReactor(OpenCall call, v1::MergeResponse* response)
-      : CallReactor(std::move(call)), merge_(context().max_tensor_bytes), response_(*response) {
+      : CallReactor(std::move(call)),
+        merge_(context().max_tensor_bytes, &memory()),
+        response_(*response) {
     Read(&request_);
   }
 
   void OnReadDone(bool ok) override {
     StopTimer();
-    if (!ok) return OnWorker([this] { Conclude(); });
+    if (!ok) return stalled() ? End(absl::CancelledError()) : OnWorker([this] { Conclude(); });
+    if (std::exchange(started_, true)) return Take();
     const int64_t count = std::clamp<int64_t>(request_.summary_count(), 1, 1 << 30);
-    if (const absl::Status status = merge_.Add(std::exchange(request_, {})); !status.ok())
-      return End(status);
-    if (reserved_bytes_ == 0) {
-      reserved_bytes_ = std::min(count * kUsualSummaryBytes, context().max_tensor_bytes);
-      return WithMemory(reserved_bytes_, [this] { Read(&request_); });
-    }
-    Hold(std::max(reserved_bytes_, merge_.bytes()));
-    Read(&request_);
+    const auto bytes = count * kUsualSummaryBytes + static_cast<int64_t>(request_.ByteSizeLong());
+    WithMemory(std::min(bytes, context().max_tensor_bytes), [this] { Take(); });
   }
 
  private:
   static constexpr int64_t kUsualSummaryBytes = 64 << 10;
+
+  void Take() {
+    const absl::Status status = merge_.Add(std::exchange(request_, {}));
+    status.ok() ? Read(&request_) : End(status);
+  }
 
   void Conclude() {
     auto response = Timed([&] { return Serve(context(), std::move(merge_)); });
@@ -208,7 +211,7 @@ class MergeReactor final : public CallReactor<grpc::ServerReadReactor<v1::MergeR
 
   v1::MergeRequest request_;
   IncomingMerge merge_;
-  int64_t reserved_bytes_ = 0;
+  bool started_ = false;
   v1::MergeResponse& response_;
 };
 

@@ -181,15 +181,20 @@ class Service::Methods final : public CallbackMethods {
                                   Response* response) {
     grpc::ServerUnaryReactor* reactor = call->DefaultReactor();
     Metrics::Method& method = metrics_.Called(name);
-    call_workers_.Post([=, this, &method,
-                        timer = std::make_shared<Metrics::Timer>(method)]() mutable {
-      const absl::StatusOr<RequestContext> context = Authenticate(*call);
-      absl::StatusOr<Response> result = context.ok() ? Serve(*context, *request) : context.status();
-      timer.reset();
-      const absl::Status status = result.status();
+    const auto finish = [=, this, &method](const absl::Status& status) {
       metrics_.CountError(method, status);
-      if (result.ok()) *response = *std::move(result);
       reactor->Finish(ToGrpc(status));
+    };
+    const absl::StatusOr<RequestContext> context = Authenticate(*call);
+    if (!context.ok()) {
+      finish(context.status());
+      return reactor;
+    }
+    call_workers_.Post([=, timer = std::make_shared<Metrics::Timer>(method)]() mutable {
+      absl::StatusOr<Response> result = Serve(*context, *request);
+      timer.reset();
+      if (result.ok()) *response = std::move(*result);
+      finish(result.status());
     });
     return reactor;
   }

@@ -97,6 +97,7 @@ void StreamReactor::Step() {
   if (HasInput() && !backlog_) {
     message.emplace().Swap(&inbox_.front());
     inbox_.pop_front();
+    holding_ = false;  // The step's time is not the client's.
     inbox_bytes_ -= CostOf(*message);
     call_.metrics.queued_bytes().Decrement(static_cast<double>(CostOf(*message)));
     Pump();

@@ -1,5 +1,6 @@
 #include "server/rpc/tensor_handlers.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/name.h"
@@ -107,6 +108,18 @@ absl::StatusOr<Tensors> Apply(const v1::Op& op, Tensors& in, int64_t max_bytes) 
   return InvalidArgument("the request names none that this server knows");
 }
 
+int64_t DataBytes(const Tensor& head) { return ElementCount(head.shape) * SizeOf(head.dtype); }
+
+// How many times its first operand's size an op's results can take.
+double GrowthOf(const v1::Op& op, int64_t rank, int64_t element_bytes) {
+  if (op.has_repeat()) return std::max(static_cast<double>(op.repeat().repeats()), 1.0);
+  const int64_t indices = op.has_argwhere() || op.has_dense_to_sparse() ? rank
+                          : op.has_top_k()                              ? 1
+                                                                        : 0;
+  return 1 +
+         static_cast<double>(indices * SizeOf(DType::kInt64)) / static_cast<double>(element_bytes);
+}
+
 // Such as "op top_k of tensor net/a".
 std::string LabelOf(const v1::RunOpRequest& request) {
   const auto* kind = v1::Op::descriptor()->FindFieldByNumber(request.op().kind_case());
@@ -130,6 +143,25 @@ absl::Status BeginTensors(v1::RunOpRequest& request, TensorAssembler& assembler)
     if (!operand.has_name()) RETURN_IF_ERROR(assembler.Begin(*operand.mutable_tensor()));
   }
   return absl::OkStatus();
+}
+
+int64_t BytesToHold(const v1::GradientRequest& /*request*/, const Tensors& heads,
+                    int64_t /*max_tensor_bytes*/) {
+  return DataBytes(heads[0]) + 2 * DataBytes(heads[1]);
+}
+
+// Results are held twice: as tensors, and as replies. A kept batch may be of any form.
+int64_t BytesToHold(const v1::RunOpRequest& request, const Tensors& heads,
+                    int64_t max_tensor_bytes) {
+  int64_t operands = (request.operands_size() - std::ssize(heads)) * kMaxKeptBytes;
+  for (const Tensor& head : heads) operands += DataBytes(head);
+  const double growth =
+      heads.empty() || request.operands(0).has_name()
+          ? GrowthOf(request.op(), kMaxRank, 1)
+          : GrowthOf(request.op(), std::ssize(heads[0].shape), SizeOf(heads[0].dtype));
+  const double results =
+      std::min(static_cast<double>(operands) * growth, static_cast<double>(max_tensor_bytes));
+  return operands + 2 * static_cast<int64_t>(results);
 }
 
 absl::StatusOr<std::deque<v1::GradientResponse>> Serve(const RequestContext& context,

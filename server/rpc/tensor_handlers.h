@@ -20,6 +20,12 @@ struct TensorCall {
 absl::Status BeginTensors(v1::GradientRequest& request, TensorAssembler& assembler);
 absl::Status BeginTensors(v1::RunOpRequest& request, TensorAssembler& assembler);
 
+// The most memory that a call can take, by the heads of its tensors.
+int64_t BytesToHold(const v1::GradientRequest& request, const std::vector<Tensor>& heads,
+                    int64_t max_tensor_bytes);
+int64_t BytesToHold(const v1::RunOpRequest& request, const std::vector<Tensor>& heads,
+                    int64_t max_tensor_bytes);
+
 // A call without a fault has been authorized, before its tensors were read.
 absl::StatusOr<std::deque<v1::GradientResponse>> Serve(const RequestContext& context,
                                                        TensorCall<v1::GradientRequest>& call);

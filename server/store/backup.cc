@@ -139,13 +139,17 @@ absl::Status Store::WriteBackup(const std::string& path) {
   });
 }
 
-absl::StatusOr<int64_t> Store::LoadBackup(const std::string& path) {
+absl::StatusOr<int64_t> Store::LoadBackup(const std::string& path, Time now) {
   ASSIGN_OR_RETURN(const auto file, OpenBackup(path));
   return Exclusively<int64_t>([&](SqlConnection& db) -> absl::StatusOr<int64_t> {
     ASSIGN_OR_RETURN(const int64_t held, db.CountRows("SELECT 1 FROM tensors LIMIT 1"));
     if (held > 0) return Conflict("the server's store is not empty");
     RETURN_IF_ERROR(db.Post("DELETE FROM merge_keys"));
     RETURN_IF_ERROR(Copier(db).CopyFrom(*file));
+    RETURN_IF_ERROR(db.Post("UPDATE tensors SET write_time = ?1", {Seconds(now)}));
+    RETURN_IF_ERROR(
+        db.Post("DELETE FROM refusals WHERE sequence > (SELECT position FROM writers WHERE id = "
+                "writer_id)"));
     return db.QueryInt("SELECT count(*) FROM tensors WHERE snapshot_id = 0");
   });
 }

@@ -25,8 +25,13 @@ constexpr int kBinary = 1;
 constexpr size_t kMaxPosted = 1000;
 
 constexpr const char* kSessionSettings = R"sql(
-  -- A replica that hangs must not keep its locks.
+  -- A replica that hangs or vanishes must not keep its locks, nor others wait for them unawares.
   SET idle_in_transaction_session_timeout = '30s';
+  SET tcp_keepalives_idle = 5;
+  SET tcp_keepalives_interval = 5;
+  SET tcp_keepalives_count = 3;
+  SET tcp_user_timeout = 20000;
+  SET lock_timeout = '45s';
   -- Every lookup has an index, and a plan that is made while a table is small is kept.
   SET enable_seqscan = off;
   SET jit = off;

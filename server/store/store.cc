@@ -2,6 +2,7 @@
 #include "server/store/store.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "common/chunks.h"
@@ -15,7 +16,12 @@ namespace {
 
 using Row = SqlConnection::Row;
 
-bool IsUrl(std::string_view location) { return location.find("://") != std::string::npos; }
+// Or meant as one, so that a slip does not become the name of a file, with the password in it.
+bool IsUrl(std::string_view location) {
+  return std::ranges::any_of(
+      std::array{"://", "postgres:", "postgresql:", "password=", "dbname="},
+      [&](const char* sign) { return location.find(sign) != std::string::npos; });
+}
 
 absl::StatusOr<std::unique_ptr<SqlConnection>> Connect(const std::string& location) {
   if (!IsUrl(location)) return SqliteConnection::OpenStore(location);

@@ -62,8 +62,9 @@ class Store {
   // no change, if it has none.
   absl::StatusOr<int64_t> Restore(int64_t snapshot_id, std::string_view prefix, Time now);
 
-  // Fills a store without names or snapshots from a backup, and counts the names.
-  absl::StatusOr<int64_t> LoadBackup(const std::string& path);
+  // Fills a store without names or snapshots from a backup, and counts the names. They count as
+  // written `now`.
+  absl::StatusOr<int64_t> LoadBackup(const std::string& path, Time now);
 
   // Writes one moment's state into an empty file, and holds no commit up.
   absl::Status WriteBackup(const std::string& path);

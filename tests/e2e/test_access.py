@@ -258,6 +258,8 @@ def test_refuses_to_start_unsafely_or_with_a_bad_file(build):
     assert "no certificate" in refusal(*TLS, "--tls-client-ca", "tokens.json")
     assert "--tokens FILE: cannot open" in refusal("--tokens", TOKENS["admin"])
 
+    assert "cannot open" in refusal("--tls-cert", "server.pem", "--tls-key", "the secret itself")
+
     good = {"name": "a", "token": TOKENS["admin"]}
     assert "line 2" in refusal(tokens='{"tokens":\n[{"token": "secret-0123456789')
     assert "one entry or more" in refusal(tokens={"tokens": []})

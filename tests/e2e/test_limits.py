@@ -10,7 +10,7 @@ import pytest
 from conftest import wait_until
 
 import calibrant as cb
-from calibrant.v1 import ops_pb2, stream_pb2
+from calibrant.v1 import ops_pb2, scope_pb2, stream_pb2
 
 MIB = 1 << 20
 
@@ -23,10 +23,10 @@ def open_call(server, method, *messages):
         requests.put(message.SerializeToString())
     options = [("grpc.enable_http_proxy", 0), ("grpc.http2.bdp_probe", 0)]
     with grpc.insecure_channel(server.grpc, options) as channel:
+        start = channel.stream_stream(f"/calibrant.v1.Calibrant/{method}")
+        call = start(iter(requests.get, None), timeout=100)  # Dropping it would cancel it.
         try:
-            yield channel.stream_stream(f"/calibrant.v1.Calibrant/{method}")(
-                iter(requests.get, None), timeout=100
-            )
+            yield call
         finally:
             requests.put(None)
 
@@ -57,6 +57,25 @@ def test_a_stalled_client_is_cancelled_and_its_memory_goes_to_the_next(start, st
         counts = {stats.name: stats.count for stats in client.list()}
     assert counts.get("stalled") == (6 * MIB if stall == "reading" else None)
     wait_until(lambda: server.metric("calibrant_held_bytes") == 0)
+
+
+def test_a_merge_that_stalls_is_not_taken_for_a_whole_one(start):
+    server = start("--stall-timeout", "1s")
+    first = scope_pb2.MergeRequest(key="part", summaries=[{"name": "a"}])
+    with open_call(server, "Merge", first) as stalled:
+        assert stalled.code() == grpc.StatusCode.CANCELLED
+    wait_until(lambda: server.metric("calibrant_held_bytes") == 0)
+    with cb.Client(server.grpc) as client:
+        assert client.list() == []
+        assert client.merge(cb.Collector(), key="part")
+
+
+def test_an_op_reserves_what_its_result_can_take(start):
+    server = start()
+    operand = {"tensor": {"shape": [1000], "more": True}}
+    request = ops_pb2.RunOpRequest(op={"repeat": {"repeats": 50_000}}, operands=[operand])
+    with open_call(server, "RunOp", request):
+        wait_until(lambda: server.metric("calibrant_held_bytes") >= 4 * 1000 * 50_000)
 
 
 def test_an_idle_stream_is_not_a_stalled_one(start):
@@ -98,14 +117,18 @@ def test_the_server_keeps_to_its_budget_and_counts_everything(start):
 
 def test_past_the_limit_on_streams_the_refusal_names_its_flag(start):
     server = start("--max-streams", "2")
+    client = cb.Client(server.grpc)
     with open_call(server, "Observe"), open_call(server, "Observe"):
         wait_until(lambda: server.metric("calibrant_open_streams") == 2)
         with pytest.raises(cb.ResourceExhausted, match="--max-streams"):
-            cb.Client(server.grpc).ops.argwhere([1.0])
+            client.ops.argwhere([1.0])
+        client.observe("queued", [1.0])
+        with pytest.raises(cb.ResourceExhausted, match="--max-streams"):
+            client.flush()
         np.save("x.npy", np.ones(3))
         assert "--max-streams" in server.refusal("observe", "x", "x.npy")
-    wait_until(lambda: server.metric("calibrant_open_streams") == 0)
-    server.text("observe", "x", "x.npy")
+    client.close()
+    assert server.json("get", "queued")["count"] == 1
 
 
 def test_a_scope_expires_only_while_it_is_idle(start):

@@ -67,9 +67,12 @@ class Connection:
     def call_once(self, method: str, request: Message, reply: type[Reply]) -> Reply:
         """For a call whose second try could fail because the first had worked."""
         self.retry(Transport.ping)
+        transport = self.stream.transport
+        replica = transport.replica
         try:
-            return self.stream.transport.call(method, request, reply)
+            return transport.call(method, request, reply)
         except Unavailable as error:
+            transport.move_on(replica, error)
             raise Unavailable(f"{error}; the call may or may not have taken effect") from None
 
     def call_paged(self, method: str, request: Any, reply: type[Reply]) -> Iterator[Reply]:
@@ -114,7 +117,7 @@ class Connection:
             try:
                 return attempt(transport)
             except Unavailable as error:
-                transport.move_on(replica)
+                transport.move_on(replica, error)
                 now = time.monotonic()
                 first_failure = first_failure or now
                 if transport.is_lost(now - first_failure, patience):

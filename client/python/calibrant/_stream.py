@@ -12,7 +12,7 @@ from calibrant._batch import OutgoingBatch, SpentChunks, numbered
 from calibrant._chunks import CHUNK_BYTES, Assembler
 from calibrant._ledger import Ledger
 from calibrant._transport import Transport
-from calibrant.errors import DataLoss, Error, NotFound, Unavailable, from_status
+from calibrant.errors import DataLoss, Error, NotFound, ResourceExhausted, Unavailable, from_status
 from calibrant.options import Options
 from calibrant.v1 import stats_pb2
 from calibrant.v1 import stream_pb2 as pb
@@ -30,6 +30,13 @@ _GOODBYE_SECONDS = 1
 
 # A stream that lasts this long was working, and its time is no part of an outage.
 _WORKING_SECONDS = 2
+
+# How long a call waits while the servers have no room for its stream.
+_FULL_SECONDS = 1
+
+
+class ServerFull(ResourceExhausted, Unavailable):
+    """Past the limit on streams. Queued batches are kept, as when the server is lost."""
 
 
 @dataclass
@@ -213,7 +220,8 @@ class BatchStream:
             # Only failures are timed: a connection that works may take its time.
             if outage := self._outage:
                 seconds = outage.last_failure - max(start, outage.since)
-                if self.transport.is_lost(seconds, patience):
+                is_full = isinstance(outage.cause, ResourceExhausted) and seconds >= _FULL_SECONDS
+                if is_full or self.transport.is_lost(seconds, patience):
                     raise self._lost(outage)
             self._progress.wait()
 
@@ -246,8 +254,8 @@ class BatchStream:
             except Exception as error:
                 if attempt.ended_by_us:
                     continue
-                if isinstance(error, Unavailable):
-                    self.transport.move_on(attempt.replica)
+                if isinstance(error, Unavailable | ResourceExhausted):
+                    self.transport.move_on(attempt.replica, error)
                     self._note_failure(error, resumed)
                 else:
                     self._stop(error if isinstance(error, Error) else Error(repr(error)))
@@ -445,6 +453,8 @@ class BatchStream:
             raise type(self._stopped)(*self._stopped.args)
 
     def _lost(self, outage: _Outage) -> Unavailable:
+        if isinstance(outage.cause, ResourceExhausted):
+            return ServerFull(*outage.cause.args)
         return self.transport.lost(outage.cause)
 
     def _first_sequence(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from calibrant.errors import Error, InvalidArgument, Unavailable, from_status
+from calibrant.errors import Aborted, Error, InvalidArgument, Unavailable, from_status
 from calibrant.options import Options, Tls
 
 Reply = TypeVar("Reply", bound=Message)
@@ -92,8 +92,8 @@ class Transport:
         # Not from `random`, which the workers of a job all seed alike.
         self.replica = secrets.randbelow(len(self._channels))
 
-    def move_on(self, failed: int) -> None:
-        if self.replica == failed:
+    def move_on(self, failed: int, cause: Error) -> None:
+        if self.replica == failed and not isinstance(cause, Aborted):
             self.replica = (failed + 1) % len(self._channels)
 
     def is_lost(self, seconds: float, patience: float | None) -> bool:

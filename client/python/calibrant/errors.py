@@ -29,6 +29,10 @@ class Unavailable(Error):
     """The server could not be reached in time."""
 
 
+class Aborted(Unavailable):
+    """The server is sound, but met a conflict with another. The call had no effect."""
+
+
 class PermissionDenied(Error):
     """The server does not accept this client, or not for this scope."""
 
@@ -56,7 +60,7 @@ _ERRORS: dict[int, type[Error]] = {
     7: PermissionDenied,
     8: ResourceExhausted,
     9: NoData,  # FAILED_PRECONDITION
-    10: Unavailable,  # ABORTED
+    10: Aborted,
     13: Unavailable,
     14: Unavailable,
     15: DataLoss,

@@ -22,7 +22,7 @@ class MergeTest : public CoreTest {
     v1::MergeRequest request;
     EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &request)) << text;
     for (v1::NamedSummary& named : *request.mutable_summaries()) named.set_data(data);
-    IncomingMerge merge(/*max_bytes=*/1000);
+    IncomingMerge merge(/*max_bytes=*/20'000);
     RETURN_IF_ERROR(merge.Add(request));
     ASSIGN_OR_RETURN(MergePlan plan, std::move(merge).Finish());
     return registry_->Merge(std::move(plan));
@@ -102,8 +102,13 @@ TEST_F(MergeTest, AWrongMergeChangesNothingAndKeepsItsKeyFree) {
     EXPECT_TRUE(FailsWith(Merge("scope: 'net' key: 'k' summaries { name: 'x' } " + more, data),
                           kInvalidArgument, message));
   }
-  EXPECT_TRUE(FailsWith(Merge("summaries { name: 'x' }", std::string(1000, 'x')),
+  EXPECT_TRUE(FailsWith(Merge("summaries { name: 'x' }", std::string(20'000, 'x')),
                         kResourceExhausted, "--max-tensor-bytes"));
+  // Each binade takes a few bytes on the wire, and a kilobyte in memory.
+  std::vector<float> binades(30);
+  for (int i = 0; i < 30; ++i) binades[i] = static_cast<float>(1 << i);
+  EXPECT_TRUE(FailsWith(Merge("summaries { name: 'x' }", Encode(SummaryOf(binades))),
+                        kResourceExhausted, "would hold more than --max-tensor-bytes"));
   EXPECT_THAT(Must(registry_->ListKeys("", "", 10)), testing::IsEmpty());
   EXPECT_TRUE(Must(Merge("key: 'k'")).merged);
 }

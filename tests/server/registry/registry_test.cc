@@ -174,6 +174,17 @@ TEST_P(RegistryTest, AFailedCommitDropsItsGroupAndTheWriterLearnsWhereItStands) 
   }
 }
 
+TEST_P(RegistryTest, ALongBatchOutlivesTheFailureOfOthersCommits) {
+  Exchange(Batch("x", "1"));
+  TestStream stream = Open();
+  ASSERT_OK(stream.Send(kHalfABatch));
+  faults_.lost = 1;
+  ASSERT_FALSE(registry_->Declare("other", {}).ok());
+  ASSERT_OK(stream.Send(kOtherHalf));
+  ASSERT_OK(stream.Flush());
+  EXPECT_EQ(Get("x").count, 3);
+}
+
 TEST_P(RegistryTest, ADamagedSummaryFailsItsNameAloneAndCanBeDeleted) {
   Exchange(Batch("x", "1") + Batch("y", "1"));
   registry_.reset();

@@ -80,6 +80,13 @@ TEST_F(ReplicasTest, AWriterThatMovesLeavesItsUncommittedBatchesBehind) {
   EXPECT_EQ(Get("x").count, 1);
 }
 
+TEST_F(ReplicasTest, AWriterCanComeBackToAnIdleReplica) {
+  TestStream old_stream = OpenAsWriter();
+  EXPECT_EQ(old_stream.Send(Batch("x", "1", "sequence: 9")).code(), kAborted);
+  ASSERT_OK(other_->Resume("w", 1, 0, 1));
+  EXPECT_EQ(Must(registry_->Resume("w", 2, 0, 1)).writer.epoch, 3);
+}
+
 TEST_F(ReplicasTest, ReadsAndNewStreamsSeeAllThatIsFlushed) {
   Exchange(Batch("x", "1"));
   ExchangeWithOther(Batch("x", "2"));

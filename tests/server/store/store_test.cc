@@ -62,6 +62,7 @@ class StoreTest : public testing::TestWithParam<std::string> {
   }
 
   ScratchDirectory directory_;
+  const Time now_ = std::chrono::system_clock::now();
   int count_ = 0;
   std::string location_;
   std::unique_ptr<Store> store_;
@@ -178,10 +179,13 @@ TEST_P(StoreTest, ABackupHoldsEveryTable) {
                     .merges = {{"s/", "key", "request"}}}));
   ASSERT_OK(store_->CreateSnapshot("s/", "v", {}));
   const std::string backup = Backup();
-  EXPECT_TRUE(FailsWith(store_->LoadBackup(backup), kAlreadyExists, "not empty"));
+  EXPECT_TRUE(FailsWith(store_->LoadBackup(backup, now_), kAlreadyExists, "not empty"));
 
   StartAnew();
-  EXPECT_EQ(Must(store_->LoadBackup(backup)), 2);
+  ASSERT_OK(Commit({.writers = {{.record = {"w", 5, 9}, .refusals = {{8, NotFound("later")}}}}}));
+  EXPECT_EQ(Must(store_->LoadBackup(backup, now_)), 2);
+  EXPECT_THAT(Must(store_->DeleteScopesIdleSince(now_ - std::chrono::hours(1))), IsEmpty());
+  EXPECT_THAT(Must(store_->ListRefusals("w", 7, 9)), IsEmpty());
   EXPECT_EQ(Must(store_->FindWriter("w")).value().position, 7);
   EXPECT_EQ(Must(store_->ListRefusals("w", 0, 9)).at(0).status, NotFound("no"));
   EXPECT_EQ(Must(store_->FindMerge({"", "", "request"})), MergeRepeat::kRequest);
@@ -202,7 +206,7 @@ TEST_P(StoreTest, ABackupThatIsDamagedOrNewerLoadsNothing) {
   const auto load = [&](const std::string& bytes, const std::string& sql = "") {
     std::ofstream(backup) << bytes;
     if (!sql.empty()) RunSql(backup, sql);
-    return store_->LoadBackup(backup);
+    return store_->LoadBackup(backup, now_);
   };
   EXPECT_TRUE(FailsWith(load(good, "UPDATE tensors SET name = 's/b'"), kDataLoss, "checksum"));
   EXPECT_TRUE(FailsWith(load(good, "DELETE FROM summaries"), kDataLoss, "checksum"));
@@ -247,10 +251,11 @@ TEST(SqliteStoreTest, ServesOneServerAtATimeAndLeavesOtherFilesAlone) {
   expect_untouched(kDataLoss, "store.db");
 }
 
-// None of these is connected to: the first three cannot be read, and the last is only described.
+// None of these is connected to: the last is only described, and the others are refused.
 TEST(PostgresStoreTest, NoMessageHoldsThePassword) {
   for (const char* url : {"postgresql://u:secret%zz@127.0.0.1/d", "mysql://u:secret@127.0.0.1/d",
-                          "postgresql://u:a@secret@127.0.0.1/d"}) {
+                          "postgresql://u:a@secret@127.0.0.1/d", "postgresql:/u:secret@127.0.0.1/d",
+                          "host=127.0.0.1 password=secret"}) {
     const absl::Status status = Store::Open(url).status();
     EXPECT_EQ(status.code(), kInvalidArgument);
     EXPECT_THAT(status.ToString(), Not(HasSubstr("secret")));
