@@ -23,6 +23,8 @@ x-server: &server
     CALIBRANT_TLS_KEY: /run/secrets/server.key
     CALIBRANT_TOKENS: /run/secrets/tokens.json
     CALIBRANT_MAX_MEMORY_BYTES: 8GiB
+    # Without a value, it is taken from the shell if it is set there.
+    CALIBRANT_TENSOR_METRICS:
   mem_limit: 12g
   secrets: [postgres.password, server.crt, server.key, tokens.json]
   read_only: true
@@ -36,11 +38,11 @@ x-server: &server
 services:
   calibrant-1:
     <<: *server
-    ports: ["127.0.0.1:7807:7807"]
+    ports: ["127.0.0.1:7807:7807", "127.0.0.1:7808:7808"]
 
   calibrant-2:
     <<: *server
-    ports: ["127.0.0.1:7817:7807"]
+    ports: ["127.0.0.1:7817:7807", "127.0.0.1:7818:7808"]
 
   postgres:
     <<: *confined
@@ -77,6 +79,8 @@ services:
     secrets: [grafana.password]
     volumes:
       - ./grafana/datasource.yaml:/etc/grafana/provisioning/datasources/datasource.yaml:ro
+      - ./grafana/provider.yaml:/etc/grafana/provisioning/dashboards/provider.yaml:ro
+      - ./grafana/dashboards:/etc/grafana/dashboards:ro
       - grafana:/var/lib/grafana
     ports: ["127.0.0.1:3000:3000"]
 

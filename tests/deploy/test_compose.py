@@ -38,13 +38,25 @@ def test_ports_are_published_on_loopback_only(deploy: Path) -> None:
     assert {p.get("host_ip") for s in services for p in s.get("ports", [])} == {"127.0.0.1"}
 
 
+def test_each_server_publishes_grpc_and_http(deploy: Path) -> None:
+    services = config(deploy)["services"]
+    ports = [{p["target"]: p["published"] for p in services[name]["ports"]} for name in SERVERS]
+    assert ports == [{7807: "7807", 7808: "7808"}, {7807: "7817", 7808: "7818"}]
+
+
+def test_the_scraper_may_read_every_scope_and_write_none(secrets: Path) -> None:
+    tokens = json.loads((secrets / "tokens.json").read_text())["tokens"]
+    token = (secrets / "metrics.token").read_text()
+    assert {"name": "metrics", "token": token, "read": [""]} in tokens
+
+
 def test_every_file_that_a_service_names_is_there(deploy: Path, secrets: Path) -> None:
     project = config(deploy)
     for service in project["services"].values():
         files = [project["secrets"][secret["source"]]["file"] for secret in service["secrets"]]
         files += [volume["source"] for volume in service["volumes"] if volume["type"] == "bind"]
         assert [file for file in files if not Path(file).exists()] == []
-        paths = [v for v in service.get("environment", {}).values() if v.startswith("/run/")]
+        paths = [v for v in service.get("environment", {}).values() if v and v.startswith("/run/")]
         assert set(paths) <= {f"/run/secrets/{secret['source']}" for secret in service["secrets"]}
 
 

@@ -28,7 +28,7 @@ def test_secrets_and_stores_stay_out_of_the_build_context(tmp_path: Path) -> Non
 
 def test_shellcheck_accepts_the_scripts(deploy: Path) -> None:
     scripts = [p for p in deploy.rglob("*") if p.is_file() and p.read_bytes().startswith(b"#!")]
-    run("shellcheck", *scripts)
+    run("shellcheck", *scripts, Path(__file__).with_name("unpack-prometheus"))
     spoil(deploy / "make-secrets", 'cd "$secrets"', "cd $secrets")
     with pytest.raises(Refused, match="SC2086"):
         run("shellcheck", *scripts)
