@@ -1,8 +1,6 @@
 """Prints how a fresh server's time and memory grow with names, streams and data."""
 
-import subprocess
-
-from serving import BUILD, Server
+from serving import Server
 
 MIB = 1 << 20
 
@@ -25,8 +23,7 @@ def main() -> None:
         streams, names = load[:2]
         with Server() as server:
             idle = server.peak_bytes()
-            command = [str(BUILD / "bench/load"), server.address, *map(str, load)]
-            seconds, peak = float(subprocess.check_output(command)), server.peak_bytes()
+            seconds, peak = server.load(*load), server.peak_bytes()
         if names >= 1000:
             share = f"{(peak - idle) / names / 1024:.0f} KiB a name"
         else:

@@ -18,6 +18,8 @@ namespace calibrant {
 namespace {
 
 constexpr int64_t kCount = 32 << 20;
+// For threads, whose start can take milliseconds.
+constexpr int64_t kLargeCount = 4 * kCount;
 constexpr ChannelLayout kFirstAxis = {1024, kCount / 1024};
 constexpr ChannelLayout kLastAxis = {1024, 1};
 
@@ -41,30 +43,32 @@ void RegisterSummary(const std::string& name, Backend& backend, const std::vecto
   });
 }
 
-// Twice over, so that it is as far beyond the cache.
 template <typename T>
-std::vector<T> Halves(const std::vector<float>& values) {
-  std::vector<T> halves(2 * values.size());
-  for (size_t i = 0; i < halves.size(); ++i) halves[i] = Narrow<T>(values[i % values.size()]);
-  return halves;
+std::vector<T> Repeated(const std::vector<float>& values, size_t count) {
+  std::vector<T> all(count);
+  for (size_t i = 0; i < count; ++i) all[i] = Narrow<T>(values[i % values.size()]);
+  return all;
 }
 
 struct Data {
   std::string name;
   std::vector<float> values;
-  std::vector<BFloat16> bfloat16 = Halves<BFloat16>(values);
-  std::vector<Float16> float16 = Halves<Float16>(values);
+  // Twice over, so that they are as far beyond the cache.
+  std::vector<BFloat16> bfloat16 = Repeated<BFloat16>(values, 2 * kCount);
+  std::vector<Float16> float16 = Repeated<Float16>(values, 2 * kCount);
+  std::vector<float> large = Repeated<float>(values, kLargeCount);
 };
 
-void RegisterLimits(const std::vector<float>& values, std::vector<float>& out) {
+void RegisterLimits(const Data& data, std::vector<float>& out) {
+  const std::vector<float>& values = data.values;
   const auto read = [](std::span<const float> part) { benchmark::DoNotOptimize(PlainRead(part)); };
   Register("read", kCount, [&, read] {
     read(values);
     return absl::OkStatus();
   });
-  Register("read two threads", kCount, [&, read] {
-    const std::jthread other(read, std::span(values).first(kCount / 2));
-    read(std::span(values).last(kCount / 2));
+  Register("read two threads", kLargeCount, [&, read] {
+    const std::jthread other(read, std::span(data.large).first(kLargeCount / 2));
+    read(std::span(data.large).last(kLargeCount / 2));
     return absl::OkStatus();
   });
   Register("memcpy", kCount, [&] {
@@ -80,7 +84,8 @@ void RegisterKernels(const Data& data, Backend& one, Backend& two, std::vector<f
   RegisterSummary("summary float16" + of, one, data.float16);
   RegisterSummary("summary first" + of, one, data.values, kFirstAxis);
   RegisterSummary("summary last" + of, one, data.values, kLastAxis);
-  RegisterSummary("summary two threads" + of, two, data.values);
+  RegisterSummary("summary one thread" + of, one, data.large);
+  RegisterSummary("summary two threads" + of, two, data.large);
   RegisterSummary("moments" + of, one, data.values, {}, HistogramMode::kNone);
   const auto quantize = [&](const std::string& name, ChannelLayout layout) {
     const std::vector grids(layout.channels, QuantizerOf({}, {-3, 3}).grid);
@@ -104,7 +109,7 @@ int Main(int argc, char** argv) {
   const Data normal = {"normal", NormalValues(kCount)};
   const Data relu = {"relu", Rectified(normal.values)};
   std::vector<float> out(kCount);
-  RegisterLimits(normal.values, out);
+  RegisterLimits(normal, out);
   for (const Data* data : {&normal, &relu}) RegisterKernels(*data, *one, *two, out);
   benchmark::RunSpecifiedBenchmarks();
   return 0;

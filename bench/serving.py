@@ -23,7 +23,14 @@ class Server:
         command = [str(BUILD / "bin/calibrant-server"), *flags, f"--store={self._store.name}/db"]
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         assert self._process.stdout
-        self.address: str = re.findall(r"grpc=(\S+)", self._process.stdout.readline())[0]
+        self.address: str
+        self.http: str
+        self.address, self.http, _ = re.findall(r"=(\S+)", self._process.stdout.readline())
+
+    def load(self, streams: int, names: int, batches: int, values: int) -> float:
+        """The seconds until so many batches, of so many values each, are durable."""
+        sizes = map(str, (streams, names, batches, values))
+        return float(subprocess.check_output([BUILD / "bench/load", self.address, *sizes]))
 
     def peak_bytes(self) -> int:
         return peak_bytes(self._process.pid)

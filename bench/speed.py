@@ -52,7 +52,9 @@ def kernel_rows(figures: Figures) -> Iterator[str]:
         yield row(
             f"Summary per channel, {axis} axis", f"summary {axis}", "Our per tensor", "summary", 0.7
         )
-    yield row("Summary on two threads", "summary two threads", "One thread", "summary", 1.7)
+    yield row(
+        "Summary on two threads", "summary two threads", "One thread", "summary one thread", 1.7
+    )
     yield row("Plain read on two threads", "read two threads", "One thread", "read")
     for work, name in (("", "quantize"), (" per channel, last axis", "quantize last")):
         yield row(f"Fake quantization{work}", name, "memcpy", "memcpy", 0.85)

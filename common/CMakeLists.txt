@@ -5,7 +5,9 @@ add_library(calibrant_common
   name.cc
   protos.cc
   settings.cc
-  tensor_source.cc)
+  tensor_source.cc
+  trace.cc
+  trace_protos.cc)
 target_link_libraries(calibrant_common PUBLIC calibrant_protos calibrant_cpu)
 
 find_package(nlohmann_json REQUIRED)

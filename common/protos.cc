@@ -147,6 +147,7 @@ v1::Stats ToProto(const Stats& stats) {
   }
   *proto.mutable_settings() = ToProto(stats.settings);
   *proto.mutable_recipe() = ToProto(stats.recipe);
+  if (stats.trace) *proto.mutable_trace() = ToProto(*stats.trace);
   if (stats.histogram) {
     Copy(stats.histogram->values, proto.mutable_histogram()->mutable_values());
     Copy(stats.histogram->counts, proto.mutable_histogram()->mutable_counts());
@@ -177,6 +178,7 @@ absl::StatusOr<Stats> FromProto(const v1::Stats& proto) {
   }
   ASSIGN_OR_RETURN(stats.settings, FromProto(proto.settings()));
   ASSIGN_OR_RETURN(stats.recipe, FromProto(proto.recipe()));
+  if (proto.has_trace()) stats.trace = FromProto(proto.trace());
   if (proto.has_histogram()) {
     stats.histogram = {ToVector(proto.histogram().values()), ToVector(proto.histogram().counts())};
   }

@@ -25,6 +25,9 @@ Snapshot FromProto(const v1::Snapshot& proto);
 v1::Settings ToProto(const Settings& settings);
 absl::StatusOr<Settings> FromProto(const v1::Settings& proto);
 
+v1::Trace ToProto(const Trace& trace);
+Trace FromProto(const v1::Trace& proto);
+
 v1::Stats ToProto(const Stats& stats);
 absl::StatusOr<Stats> FromProto(const v1::Stats& proto);
 

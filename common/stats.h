@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/settings.h"
+#include "common/trace.h"
 #include "kernels/ranges/recipe.h"
 
 namespace calibrant {
@@ -49,6 +50,7 @@ struct Stats {
   Settings settings;
   Recipe recipe;                  // The one that gave `range`.
   std::optional<Bins> histogram;  // When asked for.
+  std::optional<Trace> trace;     // Likewise.
 };
 
 }  // namespace calibrant

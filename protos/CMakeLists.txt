@@ -2,7 +2,7 @@ find_package(Protobuf REQUIRED)
 pkg_check_modules(grpcpp REQUIRED IMPORTED_TARGET GLOBAL grpc++)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
-set(protos backup calibrant ops recipe scope stats stream tensor)
+set(protos backup calibrant ops recipe scope stats stream tensor trace)
 set(out ${CMAKE_CURRENT_BINARY_DIR})
 list(TRANSFORM protos PREPEND calibrant/v1/)
 list(TRANSFORM protos APPEND .proto OUTPUT_VARIABLE inputs)

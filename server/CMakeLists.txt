@@ -17,6 +17,11 @@ add_library(calibrant_core
   exports/export.cc
   exports/formats.cc
   exports/safetensors_writer.cc
+  fleet/health.cc
+  fleet/scope_view.cc
+  fleet/survey.cc
+  fleet/survey_thread.cc
+  fleet/surveyor.cc
   ingest/held_tensor.cc
   ingest/incoming_batch.cc
   ingest/incoming_merge.cc
@@ -29,10 +34,12 @@ add_library(calibrant_core
   registry/reads.cc
   registry/registry.cc
   registry/scopes.cc
+  registry/source_table.cc
   registry/tensor_cache.cc
   registry/tensor_state.cc
   registry/tensor_table.cc
   registry/tensor_table_sync.cc
+  registry/tracer.cc
   registry/writer_table.cc
   rpc/handlers.cc
   rpc/tensor_handlers.cc
@@ -50,9 +57,25 @@ target_link_libraries(calibrant_core
   PRIVATE absl::strings calibrant_json PkgConfig::gnutls PostgreSQL::PostgreSQL spdlog::spdlog
           SQLite::SQLite3)
 
+find_file(CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js NO_DEFAULT_PATH REQUIRED)
+file(GLOB pages CONFIGURE_DEPENDS http/static/*)
+list(APPEND pages ${CHART_JS})
+set(embed ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
+add_custom_command(
+  OUTPUT embedded.cc
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${pages}" -DOUTPUT=embedded.cc -P ${embed}
+  DEPENDS ${pages} ${embed}
+  VERBATIM)
+
 add_library(calibrant_serving
+  embedded.cc
   endpoint.cc
+  http/api.cc
+  http/fleet_json.cc
   http/http_server.cc
+  http/query.cc
+  http/static_files.cc
+  metrics/fleet_metrics.cc
   metrics/metrics.cc
   rpc/backup_reactors.cc
   rpc/service.cc
@@ -61,8 +84,8 @@ add_library(calibrant_serving
   server.cc)
 target_link_libraries(calibrant_serving
   PUBLIC calibrant_core
-  PRIVATE calibrant_grpc ${GRPC_REFLECTION} PkgConfig::gnutls PkgConfig::microhttpd
-          PkgConfig::prometheus spdlog::spdlog)
+  PRIVATE absl::strings calibrant_grpc calibrant_json ${GRPC_REFLECTION} PkgConfig::gnutls
+          PkgConfig::microhttpd PkgConfig::prometheus spdlog::spdlog)
 
 add_executable(calibrant-server flags.cc main.cc)
 target_compile_definitions(calibrant-server PRIVATE CALIBRANT_VERSION="${PROJECT_VERSION}")

@@ -91,7 +91,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   app.footer("Each flag is also a variable: --max-tensor-bytes is CALIBRANT_MAX_TENSOR_BYTES.");
   app.set_version_flag("--version", CALIBRANT_VERSION);
   app.add_option("--listen", flags.server.listen, "HOST:PORT for gRPC; port 0 picks a free one");
-  app.add_option("--http", flags.server.http, "HOST:PORT for /metrics, /healthz and /readyz");
+  app.add_option("--http", flags.server.http,
+                 "HOST:PORT for the dashboard, /metrics, /healthz and /readyz");
   app.add_option("--store", flags.store,
                  "A SQLite file, created if it is missing, or a postgresql:// URL");
   app.add_option("--device", flags.device, "auto, cpu, cuda or cuda:N");
@@ -102,6 +103,11 @@ void DefineFlags(CLI::App& app, Flags& flags) {
       ->check(CLI::IsMember({"debug", "info", "warn", "error"}));
   DefineAccess(app, flags.server);
   DefineLimits(app, flags.server);
+  app.add_option("--tensor-metrics", flags.server.tensor_metrics,
+                 "The names that get Prometheus series of their own, such as 'resnet/*'")
+      ->type_name("PATTERN");
+  AddCount(app, "--max-scope-series", flags.server.series_caps.scopes, "Scopes in /metrics");
+  AddCount(app, "--max-tensor-series", flags.server.series_caps.tensors, "Names in /metrics");
 }
 
 }  // namespace

@@ -15,7 +15,9 @@
 #include "common/name.h"
 #include "kernels/base/status.h"
 #include "server/endpoint.h"
-#include "server/http/http_server.h"
+#include "server/fleet/survey_thread.h"
+#include "server/http/api.h"
+#include "server/http/static_files.h"
 #include "server/limits/periodic.h"
 #include "server/metrics/metrics.h"
 #include "server/registry/registry.h"
@@ -78,6 +80,11 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options,
     spdlog::log(absl::IsAborted(status) ? spdlog::level::warn : spdlog::level::err,
                 "a commit failed, and its streams must resend: {}", MessageOf(status));
   };
+  ASSIGN_OR_RETURN(server->surveyed_store_, store->Another());
+  server->surveyor_ = std::make_unique<Surveyor>(*server->surveyed_store_, options.tensor_metrics);
+  server->surveys_ = KeepSurveying(*server->surveyor_, [&metrics = *server->metrics_] {
+    return metrics.received_bytes().Value();
+  });
   server->registry_ = std::make_unique<Registry>(
       std::move(store), Registry::Options{.limits = options.limits,
                                           .cache_bytes = options.memory.cache_bytes(),
@@ -119,13 +126,15 @@ absl::Status Server::ServeHttp(const Options& options) {
     return ready_ && !backend_->failed() ? HttpResponse{200, "ready\n"}
                                          : HttpResponse{503, "not ready\n"};
   };
-  routes.pages["/"] = [](const Rights&) {
-    return HttpResponse{.body = "Calibrant\n\n/metrics\n/healthz\n/readyz\n"};
-  };
-  routes.pages["/metrics"] = [this](const Rights&) {
+  AddDashboard(routes);
+  AddApi(*registry_, *surveyor_, routes);
+  routes.pages["/metrics"] = [this, caps = options.series_caps](const HttpRequest& request) {
     metrics_->held_bytes().Set(static_cast<double>(held_memory_.used()));
     metrics_->cache_bytes().Set(static_cast<double>(registry_->cache_bytes()));
-    return HttpResponse{200, metrics_->Serialize(), "text/plain; version=0.0.4; charset=utf-8"};
+    return HttpResponse{
+        200,
+        metrics_->Serialize() + SerializeFleetMetrics(*surveyor_->latest(), request.rights, caps),
+        "text/plain; version=0.0.4; charset=utf-8"};
   };
   ASSIGN_OR_RETURN(http_, HttpServer::Start(endpoint, credentials_, std::move(routes)));
   endpoint.port = http_->port();

@@ -14,6 +14,7 @@
 #include "server/limits/limits.h"
 #include "server/limits/memory_budget.h"
 #include "server/limits/quota.h"
+#include "server/metrics/fleet_metrics.h"
 #include "server/store/store.h"
 
 namespace grpc {
@@ -26,6 +27,7 @@ class HttpServer;
 class Metrics;
 class Registry;
 class Service;
+class Surveyor;
 class WatchedBackend;
 
 // Serves from Start until it is destroyed, which drains and commits.
@@ -43,6 +45,8 @@ class Server {
     int64_t max_streams = 4096;
     std::chrono::milliseconds stall_timeout = std::chrono::seconds(60);
     std::chrono::milliseconds expire_idle_scopes{0};  // 0 is never.
+    std::string tensor_metrics;  // A shell pattern: the names that get series of their own.
+    SeriesCaps series_caps;
   };
 
   // Finds the faults in `options` that can be found without starting.
@@ -74,6 +78,9 @@ class Server {
   std::unique_ptr<Metrics> metrics_;
   std::unique_ptr<Registry> registry_;
   std::jthread expiry_;
+  std::unique_ptr<Store> surveyed_store_;
+  std::unique_ptr<Surveyor> surveyor_;
+  std::jthread surveys_;
   std::unique_ptr<HttpServer> http_;
   std::unique_ptr<Service> service_;
   std::unique_ptr<grpc::Server> grpc_;

@@ -38,11 +38,13 @@ calibrant_test(core_test
   SOURCES
     common/name_test.cc
     server/device_test.cc
+    server/fleet/surveyor_test.cc
     server/ingest/incoming_merge_test.cc
     server/ingest/session_test.cc
     server/limits/quota_test.cc
     server/registry/registry_test.cc
     server/registry/replicas_test.cc
+    server/registry/tracer_test.cc
     server/store/disk_faults_test.cc
     server/store/store_test.cc
     support/faulty_disk.cc

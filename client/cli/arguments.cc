@@ -30,6 +30,21 @@ CLI::Option* AddEnumFlag(CLI::App& command, const char* flag, Value& value, cons
   return command.add_option_function<std::string>(flag, set, help)->check(CLI::IsMember(names));
 }
 
+void AddPairs(CLI::App& command, const char* flag, const char* form,
+              std::map<std::string, std::string>& map, const char* help) {
+  const auto set = [=, &map](const std::vector<std::string>& pairs) {
+    for (const std::string& pair : pairs) {
+      const size_t equals = pair.find('=');
+      if (equals == std::string::npos)
+        throw CLI::ValidationError(flag, fmt::format("it takes {}", form));
+      map[pair.substr(0, equals)] = pair.substr(equals + 1);
+    }
+  };
+  command.add_option_function<std::vector<std::string>>(flag, set, help)
+      ->type_name(form)
+      ->allow_extra_args(false);
+}
+
 void AddRecipeFlags(CLI::App& command, Recipe& recipe) {
   CLI::App& group =
       *command.add_option_group("Recipe", "With none of these, the name's own recipe applies");
@@ -79,6 +94,8 @@ void AddSettingsFlags(CLI::App& command, SettingsFlags& settings) {
 void AddInputFlags(CLI::App& command, Arguments& arguments) {
   AddSettingsFlags(command, arguments.settings);
   command.add_option("--step", arguments.step, "The step that the data belongs to (the next)");
+  AddPairs(command, "--label", "KEY=VALUE", arguments.labels,
+           "Who is sending, beside job, host and rank; may be repeated");
   CLI::App& text = *command.add_option_group("Text files", "Needed only where a file is ambiguous");
   text.add_option_function<std::string>(
           "--decimal-mark",
@@ -150,20 +167,8 @@ void DefineScopeCommands(CLI::App& app, Arguments& arguments) {
   AddEnumFlag<ExportFormat>(exported, "--to", arguments.export_format, "Who will load it")
       ->required();
   exported.add_option("-o,--output", arguments.output, "The file to write")->required();
-  exported
-      .add_option_function<std::vector<std::string>>(
-          "--rename",
-          [&](const std::vector<std::string>& pairs) {
-            for (const std::string& pair : pairs) {
-              const size_t equals = pair.find('=');
-              if (equals == std::string::npos)
-                throw CLI::ValidationError("--rename", "it takes FROM=TO");
-              arguments.rename[pair.substr(0, equals)] = pair.substr(equals + 1);
-            }
-          },
-          "Export a name under another; may be repeated")
-      ->type_name("FROM=TO")
-      ->allow_extra_args(false);
+  AddPairs(exported, "--rename", "FROM=TO", arguments.rename,
+           "Export a name under another; may be repeated");
   exported
       .add_option_function<std::string>(
           "--missing", [&](const std::string& what) { arguments.skip_missing = what == "skip"; },

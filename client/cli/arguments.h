@@ -47,6 +47,7 @@ struct Arguments {
   Command command = Command::kList;
   std::string address;
   std::optional<TlsOptions> tls;
+  Labels labels;
   double timeout_seconds = 30;
   bool json = false;
 

@@ -26,6 +26,7 @@ absl::StatusOr<Client> Connect(const Arguments& arguments) {
   const std::chrono::milliseconds timeout(static_cast<int64_t>(arguments.timeout_seconds * 1000));
   auto client = Client::Connect({.address = arguments.address,
                                  .tls = arguments.tls,
+                                 .labels = arguments.labels,
                                  .connect_timeout = std::chrono::seconds(3),
                                  .reconnect_timeout = timeout,
                                  .resend_buffer_bytes = kResendBufferBytes,
@@ -74,8 +75,9 @@ Output Quantize(const Client& client, const Arguments& arguments) {
 }
 
 Output Get(const Client& client, const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const Stats stats, client.Get(arguments.name, {arguments.recipe, !arguments.json,
-                                                                  arguments.snapshot}));
+  ASSIGN_OR_RETURN(const Stats stats,
+                   client.Get(arguments.name, {arguments.recipe, !arguments.json,
+                                               arguments.snapshot, !arguments.json}));
   return arguments.json ? ToJson({&stats, 1}, false) : Describe(stats);
 }
 

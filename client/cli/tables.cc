@@ -170,6 +170,14 @@ std::string Describe(const Stats& stats) {
     add("cost", fmt::format("SQNR {}, {} clipped", Decibels(stats.sqnr_db),
                             Percent(stats.clipped_fraction)));
   if (stats.last_step) add("last step", Count(*stats.last_step));
+  if (const std::optional<Trace>& trace = stats.trace) {
+    const auto add_origin = [&](std::string_view label, const std::optional<Origin>& origin) {
+      if (origin) add(label, fmt::format("step {}  {}", origin->step, ToString(origin->labels)));
+    };
+    add_origin("least from", trace->min_origin);
+    add_origin("most from", trace->max_origin);
+    add_origin("NaN/inf at", trace->non_finite_origin);
+  }
   add("settings", stats.settings.ToString());
   if (stats.histogram && !stats.histogram->values.empty())
     text += "\n" + Sketch(*stats.histogram, stats.range);

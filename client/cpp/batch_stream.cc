@@ -289,6 +289,7 @@ absl::Status BatchStream::SendAll(Call& call) {
   v1::StreamRequest first;
   *first.mutable_writer() = writer_;
   first.set_paced(true);
+  first.mutable_labels()->insert(options_.labels.begin(), options_.labels.end());
   if (!Write(call, {{grpc::Slice(first.SerializeAsString())}})) return absl::OkStatus();
   Lock lock(mu_);
   call_ = &call;

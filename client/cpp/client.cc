@@ -86,6 +86,7 @@ absl::StatusOr<Stats> Client::Get(std::string_view name, const GetOptions& optio
   ASSIGN_OR_RETURN(*request.mutable_name(), FullName(scope_, name));
   if (options.recipe) *request.mutable_recipe() = ToProto(*options.recipe);
   request.set_include_histogram(options.histogram);
+  request.set_include_trace(options.trace);
   request.set_snapshot(Printable(options.snapshot));
   ASSIGN_OR_RETURN(const v1::Stats stats,
                    CallUnary(*connection_, Retry::kYes, &Stub::Get, request));

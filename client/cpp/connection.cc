@@ -1,5 +1,8 @@
 #include "client/cpp/connection.h"
 
+#include <unistd.h>
+
+#include <array>
 #include <cstdlib>
 #include <thread>
 #include <utility>
@@ -17,7 +20,24 @@ std::string Variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+// As the Python SDK finds them.
+Labels LabelsOfEnvironment() {
+  const auto first_of = [](std::initializer_list<const char*> names) {
+    for (const char* name : names) {
+      if (std::string value = Variable(name); !value.empty()) return value;
+    }
+    return std::string();
+  };
+  std::array<char, 256> host = {};
+  gethostname(host.data(), host.size() - 1);
+  return {{"job", first_of({"CALIBRANT_JOB", "SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "RAY_JOB_ID"})},
+          {"host", host.data()},
+          {"rank", first_of({"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"})}};
+}
+
 ClientOptions WithDefaults(ClientOptions options) {
+  options.labels.merge(LabelsOfEnvironment());
+  std::erase_if(options.labels, [](const auto& label) { return label.second.empty(); });
   if (options.address.empty()) options.address = Variable("CALIBRANT_ADDRESS");
   if (options.address.empty()) options.address = "127.0.0.1:7807";
   if (options.token.empty()) options.token = Variable("CALIBRANT_TOKEN");
@@ -37,6 +57,7 @@ ClientOptions WithDefaults(ClientOptions options) {
 
 absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(ClientOptions options) {
   options = WithDefaults(std::move(options));
+  RETURN_IF_ERROR(ValidateLabels(options.labels));
   ASSIGN_OR_RETURN(auto replicas, Replicas::Create(options));
   RETURN_IF_ERROR(replicas->Await(Clock::now() + options.connect_timeout));
   return std::make_shared<Connection>(std::move(options), std::move(replicas));

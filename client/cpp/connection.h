@@ -26,6 +26,7 @@ class Connection {
   // Closes, and warns if that fails.
   ~Connection();
 
+  const Labels& labels() const { return options_.labels; }
   BatchStream& batches() { return batches_; }
 
   // Makes a call once the batches before it are durable.

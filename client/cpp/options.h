@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "common/settings.h"
+#include "common/trace.h"
 #include "kernels/tensor/tensor.h"
 
 namespace calibrant {
@@ -29,6 +30,9 @@ struct ClientOptions {
 
   std::string token;              // A bearer token. Default $CALIBRANT_TOKEN.
   std::optional<TlsOptions> tls;  // Default none, unless $CALIBRANT_TLS_CA is set.
+
+  // Who is sending, over job, host and rank from the environment. An empty value drops a label.
+  Labels labels;
 
   std::chrono::milliseconds connect_timeout = std::chrono::seconds(10);
 
@@ -82,6 +86,7 @@ struct GetOptions {
   std::optional<Recipe> recipe;  // Default the name's.
   bool histogram = false;        // Also fetch the histogram.
   std::string snapshot;          // Default the current state.
+  bool trace = false;            // Also fetch who sent the values, and when.
 };
 
 struct ListOptions {

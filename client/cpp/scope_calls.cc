@@ -52,6 +52,7 @@ absl::StatusOr<bool> Client::Merge(const Collector& collector, const MergeOption
   if (!options.key.empty()) RETURN_IF_ERROR(Annotate(ValidateTag(options.key), "the merge's key"));
   first.set_key(options.key);
   if (options.step) first.set_step(*options.step);
+  first.mutable_labels()->insert(connection_->labels().begin(), connection_->labels().end());
   first.set_request_id(RandomId());
   first.set_summary_count(std::ssize(collector.entries()));
   int64_t packed_bytes = 0;

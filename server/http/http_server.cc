@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "kernels/base/status.h"
@@ -15,6 +16,9 @@ namespace {
 
 constexpr unsigned kMaxConnections = 256;
 constexpr unsigned kIdleSeconds = 30;
+
+// Each connection has a thread, so that an export holds no probe up.
+constexpr unsigned kThreading = MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION;
 
 // libmicrohttpd asks for a client's certificate, and leaves the check to us.
 bool HasTrustedCertificate(MHD_Connection* connection) {
@@ -43,15 +47,30 @@ std::vector<MHD_OptionItem> TlsOptions(const TlsCredentials& tls) {
   return options;
 }
 
+MHD_Result AddParameter(void* request, MHD_ValueKind /*kind*/, const char* key, size_t key_size,
+                        const char* value, size_t value_size) {
+  static_cast<HttpRequest*>(request)->parameters[{key, key_size}] =
+      value != nullptr ? std::string(value, value_size) : "";
+  return MHD_YES;
+}
+
 MHD_Result Answer(void* server, MHD_Connection* connection, const char* path, const char* method,
-                  const char* /*version*/, const char* /*body*/, size_t* /*body_size*/,
-                  void** /*state*/) {
+                  const char* /*version*/, const char* /*body*/, size_t* body_size, void** state) {
+  // An answer to the first call, which has only the headers, would close the connection.
+  if (std::exchange(*state, server) == nullptr || std::exchange(*body_size, 0) != 0) return MHD_YES;
   HttpResponse answer = static_cast<const HttpServer*>(server)->Route(connection, method, path);
   MHD_Response* response = MHD_create_response_from_buffer(answer.body.size(), answer.body.data(),
                                                            MHD_RESPMEM_MUST_COPY);
   if (response == nullptr) return MHD_NO;
   MHD_add_response_header(response, "Content-Type", answer.content_type.c_str());
   MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+  MHD_add_response_header(response, "Content-Security-Policy",
+                          "default-src 'self'; base-uri 'none'; frame-ancestors 'none'");
+  MHD_add_response_header(response, "Cache-Control", "no-store");
+  if (!answer.attachment.empty()) {
+    const std::string value = fmt::format(R"(attachment; filename="{}")", answer.attachment);
+    MHD_add_response_header(response, "Content-Disposition", value.c_str());
+  }
   if (answer.status == MHD_HTTP_METHOD_NOT_ALLOWED)
     MHD_add_response_header(response, "Allow", "GET, HEAD");
   if (answer.status == MHD_HTTP_UNAUTHORIZED)
@@ -67,7 +86,7 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const Endpoint& en
                                                               const Credentials& credentials,
                                                               Routes routes) {
   auto server = std::make_unique<HttpServer>(credentials, std::move(routes));
-  unsigned flags = MHD_USE_AUTO_INTERNAL_THREAD;
+  unsigned flags = kThreading;
   if (endpoint.address.ss_family == AF_INET6) flags |= MHD_USE_DUAL_STACK;
   if (!credentials.tls.cert.empty()) flags |= MHD_USE_TLS;
   const std::vector<MHD_OptionItem> tls = TlsOptions(credentials.tls);
@@ -99,8 +118,10 @@ HttpResponse HttpServer::Route(MHD_Connection* connection, std::string_view meth
   const auto rights = credentials_.tokens.Authenticate(header != nullptr ? header : "");
   if (!rights.ok()) return {MHD_HTTP_UNAUTHORIZED, "the server needs a token that it knows\n"};
   const auto page = routes_.pages.find(path);
-  return page == routes_.pages.end() ? HttpResponse{MHD_HTTP_NOT_FOUND, "not found\n"}
-                                     : page->second(**rights);
+  if (page == routes_.pages.end()) return {MHD_HTTP_NOT_FOUND, "not found\n"};
+  HttpRequest request = {**rights};
+  MHD_get_connection_values_n(connection, MHD_GET_ARGUMENT_KIND, AddParameter, &request);
+  return page->second(request);
 }
 
 int HttpServer::port() const {

@@ -9,19 +9,14 @@
 #include "absl/status/statusor.h"
 #include "server/access/credentials.h"
 #include "server/endpoint.h"
+#include "server/http/message.h"
 
 struct MHD_Connection;
 struct MHD_Daemon;
 
 namespace calibrant {
 
-struct HttpResponse {
-  unsigned status = 200;
-  std::string body;
-  std::string content_type = "text/plain; charset=utf-8";
-};
-
-// Answers GET and HEAD on one thread of its own, until it is destroyed.
+// Answers GET and HEAD on threads of its own, until it is destroyed.
 class HttpServer {
  public:
   // By path.
@@ -29,7 +24,7 @@ class HttpServer {
     // For anyone, since an orchestrator has no credentials.
     std::map<std::string, std::function<HttpResponse()>> probes;
     // For callers with the certificate and the token that the server asks for.
-    std::map<std::string, std::function<HttpResponse(const Rights&)>> pages;
+    std::map<std::string, std::function<HttpResponse(const HttpRequest&)>> pages;
   };
 
   // `credentials` must outlive it.

@@ -44,9 +44,11 @@ absl::Status AsDeviceFault(const absl::Status& status) {
 }  // namespace
 
 IncomingBatch::IncomingBatch(const RequestContext& context, v1::Batch batch,
+                             std::shared_ptr<const Labels> labels,
                              Freshness::Clock::time_point sees_writes_before)
     : context_(context),
       header_{.name = batch.name(),
+              .labels = std::move(labels),
               .chunked = batch.mask().more() || batch.tensor().more(),
               .sees_writes_before = sees_writes_before},
       hand_typed_(batch.tensor().values_size() > 0),

@@ -19,6 +19,7 @@ class IncomingBatch {
  public:
   // Its range will hold all that any server had committed by `sees_writes_before`.
   IncomingBatch(const RequestContext& context, v1::Batch batch,
+                std::shared_ptr<const Labels> labels,
                 Freshness::Clock::time_point sees_writes_before);
 
   // Only while the batch is not complete.

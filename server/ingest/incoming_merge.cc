@@ -63,6 +63,8 @@ absl::StatusOr<MergePlan> IncomingMerge::Finish() && {
   if (!head_.key().empty()) RETURN_IF_ERROR(Annotate(ValidateTag(head_.key()), "the merge's key"));
   if (head_.request_id().size() > kMaxRequestIdBytes)
     return InvalidArgument("a request_id may have {} bytes at most", kMaxRequestIdBytes);
+  plan.labels = std::make_shared<Labels>(head_.labels().begin(), head_.labels().end());
+  RETURN_IF_ERROR(ValidateLabels(*plan.labels));
   if (head_.has_step()) plan.step = head_.step();
   RETURN_IF_ERROR(CheckStep(plan.step));
 

@@ -13,7 +13,10 @@ absl::Status Session::Handle(v1::StreamRequest request) {
     if (started_) return InvalidArgument("only a stream's first message may name its writer");
     position_ = {context_.rights->Own(request.writer().id()), request.writer().epoch()};
   }
-  started_ = true;
+  if (!std::exchange(started_, true)) {
+    labels_ = std::make_shared<Labels>(request.labels().begin(), request.labels().end());
+    RETURN_IF_ERROR(ValidateLabels(*labels_));
+  }
   position_.acknowledged = std::max(position_.acknowledged, request.acknowledged_sequence());
 
   if (request.has_chunk()) {
@@ -34,7 +37,7 @@ absl::Status Session::Continue() {
     if (batch_) return Unfinished("another batch began");
     position_.sequence = position_.writer_id.empty() ? position_.sequence + 1 : batch.sequence();
     if (options_.quantize_all) batch.mutable_quantize();
-    batch_.emplace(context_, std::move(batch), start_);
+    batch_.emplace(context_, std::move(batch), labels_, start_);
     // A batch in one message is within the queues' limits.
     if (const int64_t bytes = batch_->complete() ? 0 : batch_->BytesToHold(); bytes > 0) {
       memory_ = std::make_unique<Quota::Lease>(context_.held_memory);

@@ -73,6 +73,7 @@ class Session {
   Options options_;
   const Freshness::Clock::time_point start_ = Freshness::Clock::now();
   bool started_ = false;
+  std::shared_ptr<const Labels> labels_;
   Position position_;
   v1::StreamRequest request_;
   int next_batch_ = 0;

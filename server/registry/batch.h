@@ -27,8 +27,9 @@ struct BatchHeader {
   bool observe = true;
   bool quantize = false;
   std::optional<Recipe> recipe;
-  std::string snapshot;  // The tag to take the range from. Only without `observe`.
-  bool chunked = false;  // It takes more than one message.
+  std::string snapshot;                  // The tag to take the range from. Only without `observe`.
+  std::shared_ptr<const Labels> labels;  // Its client's. Null for none.
+  bool chunked = false;                  // It takes more than one message.
   // Its range holds all that any server had committed by then.
   std::chrono::steady_clock::time_point sees_writes_before;
 };

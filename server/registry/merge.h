@@ -26,6 +26,7 @@ struct MergePlan {
   MergeMark mark;
   std::optional<int64_t> step;
   std::vector<MergePart> parts;
+  std::shared_ptr<const Labels> labels;  // Null for none.
 };
 
 struct MergeOutcome {

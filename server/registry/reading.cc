@@ -2,7 +2,10 @@
 
 #include <cmath>
 
+#include "kernels/base/status.h"
 #include "kernels/ranges/range.h"
+#include "kernels/summary/drift.h"
+#include "server/registry/batch.h"
 
 namespace calibrant {
 namespace {
@@ -77,6 +80,23 @@ void AddHistogramStats(const Reading& reading, bool with_bins, Stats& stats) {
     stats.sqnr_db = cost->sqnr_db;
     stats.clipped_fraction = cost->clipped_fraction;
   }
+}
+
+absl::StatusOr<Stats> Describe(const Reading& reading, const std::optional<Recipe>& recipe,
+                               bool with_bins) {
+  const Recipe chosen = ChooseRecipe(recipe, reading.record.settings);
+  RETURN_IF_ERROR(CheckRecipe(chosen, reading.record));
+  Stats stats = StatsOf(reading, chosen, reading.record.channel_count);
+  AddHistogramStats(reading, with_bins, stats);
+  stats.trace = reading.trace;
+  return stats;
+}
+
+std::optional<double> DriftOf(const Reading& now, const Reading& then) {
+  const WeightedHistogram before = then.digest.TotalHistogram();
+  const WeightedHistogram current = now.digest.TotalHistogram();
+  const bool windowed = now.record.settings.window.kind != WindowSpec::Kind::kAll;
+  return KolmogorovSmirnov(before, windowed ? current : AddedSince(before, current));
 }
 
 }  // namespace calibrant

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "absl/status/statusor.h"
 #include "common/stats.h"
 #include "kernels/summary/digest.h"
 #include "server/registry/range_memo.h"
@@ -18,6 +19,7 @@ struct Reading {
   Digest digest;
   std::shared_ptr<RangeMemo> memo;
   std::optional<Range> known_range;  // Set in place of the histograms that would give it.
+  std::optional<Trace> trace;
 };
 
 // `recipe` fits a tensor of `channel_count` channels, which is 0 if unknown.
@@ -27,5 +29,12 @@ Stats StatsOf(const Reading& reading, const Recipe& recipe, int64_t channel_coun
 // Adds what the histograms show, if the reading has any: the recipe's cost, and
 // if asked the bins themselves.
 void AddHistogramStats(const Reading& reading, bool with_bins, Stats& stats);
+
+// All that Get returns, by `recipe` or else the name's own. Its errors do not name the tensor.
+absl::StatusOr<Stats> Describe(const Reading& reading, const std::optional<Recipe>& recipe,
+                               bool with_bins);
+
+// Of the data since `then`, or of the present window. Both have their histograms.
+std::optional<double> DriftOf(const Reading& now, const Reading& then);
 
 }  // namespace calibrant

@@ -6,7 +6,6 @@
 
 #include "common/name.h"
 #include "kernels/base/status.h"
-#include "kernels/summary/drift.h"
 #include "server/registry/registry.h"
 
 namespace calibrant {
@@ -21,29 +20,26 @@ absl::StatusOr<std::pair<BatchPlan, Reading>> Registry::Inspect(const BatchHeade
   const Freshness now = Freshness::Now();
   const std::unique_lock lock = LockFor(header.name, now);
   ASSIGN_OR_RETURN(Admission admission, tensors_.Admit(header, now));
-  ASSIGN_OR_RETURN(Effect effect, tensors_.Apply(header, admission, std::nullopt, now));
+  ASSIGN_OR_RETURN(Effect effect, tensors_.Apply(header, admission, std::nullopt, now, {}));
   return std::pair(std::move(admission.plan), *std::move(effect.reading));
 }
 
 absl::StatusOr<Reading> Registry::Read(const std::string& name, const std::string& snapshot,
-                                       bool with_histograms) {
+                                       bool with_histograms, bool with_trace) {
   RETURN_IF_ERROR(ValidateName(name));
   const Freshness now = Freshness::Now();
   const std::unique_lock lock = LockFor(name, now);
   ASSIGN_OR_RETURN(const TensorCache::Ptr tensor, tensors_.Find(name, snapshot, now));
   if (tensor == nullptr) return NoSuchName();
   cache_bytes_ = tensors_.bytes();
-  return tensor->state.Read(with_histograms);
+  return with_trace ? tensor->state.ReadWithTrace(with_histograms)
+                    : tensor->state.Read(with_histograms);
 }
 
 absl::StatusOr<Stats> Registry::Get(const std::string& name, const Query& query) {
   ASSIGN_OR_RETURN(const Reading reading,
-                   Annotate(Read(name, query.snapshot, true), TensorLabel(name)));
-  const Recipe chosen = ChooseRecipe(query.recipe, reading.record.settings);
-  RETURN_IF_ERROR(Annotate(CheckRecipe(chosen, reading.record), TensorLabel(name)));
-  Stats stats = StatsOf(reading, chosen, reading.record.channel_count);
-  AddHistogramStats(reading, query.histogram, stats);
-  return stats;
+                   Annotate(Read(name, query.snapshot, true, query.trace), TensorLabel(name)));
+  return Annotate(Describe(reading, query.recipe, query.histogram), TensorLabel(name));
 }
 
 absl::StatusOr<Tensor> Registry::Value(const std::string& name, const std::string& snapshot) {
@@ -115,12 +111,7 @@ absl::StatusOr<Comparison> Registry::Compare(const std::string& name, const std:
   const absl::StatusOr<Reading> then = Read(name, tag, true);
   if (absl::IsNotFound(then.status())) return Comparison{now.record.name};  // It is newer.
   RETURN_IF_ERROR(Annotate(then.status(), label));
-
-  const WeightedHistogram before = then->digest.TotalHistogram();
-  const WeightedHistogram current = now.digest.TotalHistogram();
-  const bool windowed = now.record.settings.window.kind != WindowSpec::Kind::kAll;
-  return Comparison{now.record.name,
-                    KolmogorovSmirnov(before, windowed ? current : AddedSince(before, current))};
+  return Comparison{now.record.name, DriftOf(now, *then)};
 }
 
 }  // namespace calibrant

@@ -57,7 +57,8 @@ absl::StatusOr<Registry::Receipt> Registry::Apply(const Position& position,
   ASSIGN_OR_RETURN(const bool repeat, writers_.IsRepeat(position));
   if (repeat && !header.quantize) return Conclude(position, repeat, Effect());
   if (repeat) observation.reset();
-  absl::StatusOr<Effect> effect = tensors_.Apply(header, admission, std::move(observation), wanted);
+  absl::StatusOr<Effect> effect =
+      tensors_.Apply(header, admission, std::move(observation), wanted, options_.clock());
   if (!effect.ok()) effect = Annotate(effect.status(), TensorLabel(header.name));
   if (effect.ok() && header.observe && !repeat) NoteChange();
   return Conclude(position, repeat, std::move(effect));
@@ -93,7 +94,8 @@ absl::StatusOr<bool> Registry::Declare(const std::string& name, const Settings& 
   for (int tries = 1;; ++tries) {
     std::unique_lock lock(mu_);
     RETURN_IF_ERROR(Annotate(CheckRoom(), label));
-    ASSIGN_OR_RETURN(const bool created, Annotate(tensors_.Declare(name, settings, reuse), label));
+    ASSIGN_OR_RETURN(const bool created,
+                     Annotate(tensors_.Declare(name, settings, reuse, options_.clock()), label));
     NoteChange();
     const absl::Status status = Sync(lock);
     if (status.ok()) return created;
@@ -107,7 +109,8 @@ absl::StatusOr<MergeOutcome> Registry::Merge(MergePlan plan) {
   MergeOutcome outcome = {.merged = repeat != MergeRepeat::kKey};
   if (repeat == MergeRepeat::kNone) {
     RETURN_IF_ERROR(CheckRoom());
-    ASSIGN_OR_RETURN(outcome.late_names, tensors_.Merge(plan.step, std::move(plan.parts)));
+    ASSIGN_OR_RETURN(outcome.late_names, tensors_.Merge(plan.step, std::move(plan.parts),
+                                                        {plan.labels, options_.clock()}));
     merges_.push_back(std::move(plan.mark));
     NoteChange();
   }
@@ -194,7 +197,8 @@ void Registry::CommitOpenGroup(std::unique_lock<std::mutex>* lock) {
   if (!std::exchange(group_open_, false)) return;
   hurry_ = false;
   const auto ticket = latest_;
-  CommitGroup group = {tensors_.BeginCommit(), writers_.TakeChanges(), merges_, options_.clock()};
+  CommitGroup group = {tensors_.BeginCommit(), writers_.TakeChanges(), merges_,
+                       tensors_.TakeSources(), options_.clock()};
   std::ranges::sort(group.merges);
   group.expire = group.time >= next_expiry_;
   if (group.expire) next_expiry_ = group.time + std::chrono::hours(1);

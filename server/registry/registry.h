@@ -57,6 +57,7 @@ class Registry {
     std::optional<Recipe> recipe;  // Default the name's.
     bool histogram = false;        // Whether to return the bins.
     std::string snapshot;          // Default the current state.
+    bool trace = false;
   };
 
   Registry(std::unique_ptr<Store> store, Options options);
@@ -111,6 +112,10 @@ class Registry {
                                                             int64_t after_id, int limit);
   absl::StatusOr<Comparison> Compare(const std::string& name, const std::string& tag);
 
+  // Likewise, a copy of the name's state. Its errors do not name the tensor.
+  absl::StatusOr<Reading> Read(const std::string& name, const std::string& snapshot,
+                               bool with_histograms, bool with_trace = false);
+
   // If `status` says that there is no such name, adds the nearest that may be read.
   absl::Status WithSuggestions(const absl::Status& status, const std::string& name,
                                const Rights& rights);
@@ -119,10 +124,6 @@ class Registry {
   int64_t cache_bytes() const { return cache_bytes_; }
 
  private:
-  // A copy of the name's state.
-  absl::StatusOr<Reading> Read(const std::string& name, const std::string& snapshot,
-                               bool with_histograms);
-
   // Commits, and runs `change` on the store before anything else can change.
   absl::Status Exclusively(const std::function<absl::Status()>& change);
 

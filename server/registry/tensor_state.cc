@@ -11,12 +11,13 @@ int64_t Edit::Bytes() const {
          (observation.kept ? std::ssize(observation.kept->data) : 0);
 }
 
-TensorState::TensorState(TensorRecord record)
-    : record_(std::move(record)), window_(record_.settings.window) {}
+TensorState::TensorState(TensorRecord record, Time first_seen)
+    : record_(std::move(record)), window_(record_.settings.window), tracer_(first_seen) {}
 
 absl::StatusOr<TensorState> TensorState::Load(StoredTensor stored) {
   TensorState state(std::move(stored.record));
   const Settings& settings = state.record_.settings;
+  ASSIGN_OR_RETURN(state.tracer_, Tracer::FromRows(stored.rows));
   ASSIGN_OR_RETURN(state.window_, Window::FromRows(settings.window, stored.rows));
   if (!state.window_.HasForm(state.record_.channel_count, settings.histogram)) {
     return DataLoss("its stored summaries do not match its settings");
@@ -34,6 +35,7 @@ bool TensorState::Apply(Edit edit) {
     return true;
   }
   record_.channel_count = std::ssize(observation.summary.channels);
+  tracer_.Add(edit.arrival, at, observation.summary.Total());
   window_.Add(at, std::move(observation.summary));
   memo_ = std::make_shared<RangeMemo>();
   if (at >= record_.last_step.value_or(0)) {
@@ -53,6 +55,12 @@ bool TensorState::WouldHaveData(std::optional<int64_t> step, const Summary& summ
   return trial.Read(false).total.count > 0;
 }
 
+Reading TensorState::ReadWithTrace(bool with_histograms) const {
+  Reading reading = Read(with_histograms);
+  reading.trace = tracer_.Read();
+  return reading;
+}
+
 Reading TensorState::ReadFor(const Recipe& recipe) const {
   std::optional<Range> known = memo_->Find(recipe);
   Reading reading = Read(recipe.NeedsHistogram() && !known);
@@ -61,7 +69,9 @@ Reading TensorState::ReadFor(const Recipe& recipe) const {
 }
 
 CommitGroup::TensorChange TensorState::TakeChanges() {
-  return {record_, window_.TakeChanges(), std::exchange(kept_, nullptr)};
+  Window::Changes changes = window_.TakeChanges();
+  tracer_.TakeChanges(changes.rows);
+  return {record_, std::move(changes), std::exchange(kept_, nullptr)};
 }
 
 void TensorState::MarkStored(int64_t id, int64_t version) {

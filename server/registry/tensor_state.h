@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/summary/window.h"
 #include "server/registry/reading.h"
+#include "server/registry/tracer.h"
 #include "server/store/records.h"
 
 namespace calibrant {
@@ -22,6 +23,7 @@ struct Edit {
   std::optional<Recipe> recipe;  // The name's new default.
   std::optional<int64_t> step;   // Default the next.
   Observation observation;       // One without values changes nothing.
+  Arrival arrival;
 
   // Roughly, in memory.
   int64_t Bytes() const;
@@ -30,12 +32,12 @@ struct Edit {
 // Not thread-safe.
 class TensorState {
  public:
-  explicit TensorState(TensorRecord record);
+  explicit TensorState(TensorRecord record, Time first_seen = {});
 
   static absl::StatusOr<TensorState> Load(StoredTensor stored);
 
   const TensorRecord& record() const { return record_; }
-  int64_t Bytes() const { return window_.Bytes(); }
+  int64_t Bytes() const { return window_.Bytes() + tracer_.Bytes(); }
 
   // Returns whether the edit's values were left out as late.
   bool Apply(Edit edit);
@@ -46,6 +48,8 @@ class TensorState {
   Reading Read(bool with_histograms) const {
     return {record_, window_.Read(with_histograms), memo_};
   }
+
+  Reading ReadWithTrace(bool with_histograms) const;
 
   // As little as gives the recipe's range.
   Reading ReadFor(const Recipe& recipe) const;
@@ -60,6 +64,7 @@ class TensorState {
 
   TensorRecord record_;
   Window window_;
+  Tracer tracer_;
   std::shared_ptr<RangeMemo> memo_ =
       std::make_shared<RangeMemo>();    // Replaced when the window changes.
   std::shared_ptr<const Tensor> kept_;  // Only until it is committed.

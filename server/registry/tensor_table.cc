@@ -34,14 +34,14 @@ auto Confirmed(const Store& store, Freshness wanted, const Check& check) {
 }  // namespace
 
 absl::StatusOr<bool> TensorTable::Declare(const std::string& name, const Settings& settings,
-                                          std::optional<bool> reuse) {
+                                          std::optional<bool> reuse, Time now) {
   ASSIGN_OR_RETURN(Ptr tensor, Find(name, "", Freshness::Now()));
   const bool creates = tensor == nullptr;
   if (creates) {
     if (reuse == true) return NoSuchName();
     RETURN_IF_ERROR(limits_.CheckWindow(settings.window));
     RETURN_IF_ERROR(CheckRoomForNames(1));
-    tensor = Create(name, settings);
+    tensor = Create(name, settings, now);
     tensor->must_be_new = reuse.has_value();
   } else {
     if (reuse == false) return Conflict("it exists, and reuse is false");
@@ -56,8 +56,8 @@ absl::StatusOr<Admission> TensorTable::Admit(const BatchHeader& header, Freshnes
 }
 
 absl::StatusOr<Effect> TensorTable::Apply(const BatchHeader& header, const Admission& admission,
-                                          std::optional<Observation> observation,
-                                          Freshness wanted) {
+                                          std::optional<Observation> observation, Freshness wanted,
+                                          Time time) {
   const Summary none;
   ASSIGN_OR_RETURN(Admission now, Confirmed(store_, wanted, [&](Freshness each) {
                      return Recheck(header, admission, observation ? observation->summary : none,
@@ -65,9 +65,11 @@ absl::StatusOr<Effect> TensorTable::Apply(const BatchHeader& header, const Admis
                    }));
   Effect effect;
   if (observation) {
-    if (now.tensor == nullptr) now.tensor = Create(header.name, now.plan.settings);
+    if (now.tensor == nullptr) now.tensor = Create(header.name, now.plan.settings, time);
     effect.late = Change(now.tensor, {header.settings ? header.settings->recipe : std::nullopt,
-                                      header.step, *std::move(observation)});
+                                      header.step,
+                                      *std::move(observation),
+                                      {header.labels, time}});
   }
   if (header.quantize) {
     const Recipe& recipe = admission.plan.recipe;
@@ -114,7 +116,8 @@ absl::StatusOr<Admission> TensorTable::Recheck(const BatchHeader& header,
 }
 
 absl::StatusOr<std::vector<std::string>> TensorTable::Merge(std::optional<int64_t> step,
-                                                            std::vector<MergePart> parts) {
+                                                            std::vector<MergePart> parts,
+                                                            const Arrival& arrival) {
   // All that can fail comes first.
   const Freshness wanted = Freshness::For({});
   std::vector<Admission> targets;
@@ -134,8 +137,8 @@ absl::StatusOr<std::vector<std::string>> TensorTable::Merge(std::optional<int64_
   for (size_t i = 0; i < parts.size(); ++i) {
     MergePart& part = parts[i];
     Ptr& tensor = targets[i].tensor;
-    if (tensor == nullptr) tensor = Create(part.name, targets[i].plan.settings);
-    if (Change(tensor, {part.settings.recipe, step, {std::move(part.summary)}}))
+    if (tensor == nullptr) tensor = Create(part.name, targets[i].plan.settings, arrival.time);
+    if (Change(tensor, {part.settings.recipe, step, {std::move(part.summary)}, arrival}))
       late_names.push_back(part.name);
   }
   return late_names;
@@ -153,9 +156,10 @@ absl::Status TensorTable::CheckRoomForNames(int64_t count) {
   return limits_.CheckNames(*name_count_ + count);
 }
 
-Ptr TensorTable::Create(const std::string& name, const Settings& settings) {
+Ptr TensorTable::Create(const std::string& name, const Settings& settings, Time now) {
+  last_created_ = std::max(now, last_created_ + Time::duration(1));  // A merge's keep their order.
   Ptr tensor = std::make_shared<CachedTensor>(
-      CachedTensor{TensorState({0, name, settings}), Freshness::Now()});
+      CachedTensor{TensorState({0, name, settings}, last_created_), Freshness::Now()});
   cache_.Insert(kCurrent, tensor);
   if (name_count_) ++*name_count_;
   return tensor;
@@ -166,6 +170,8 @@ bool TensorTable::Change(const Ptr& tensor, Edit edit) {
     changed_.push_back(tensor);
     pinned_bytes_ += tensor->state.Bytes();
   }
+  if (const Counts values = edit.observation.summary.Total(); values != Counts())
+    sources_.Add(tensor->state.record().name, edit.arrival, values);
   open_bytes_ += edit.Bytes();
   if (store_.shared()) tensor->edits.push_back(edit);
   return tensor->state.Apply(std::move(edit));

@@ -12,6 +12,7 @@
 #include "server/limits/limits.h"
 #include "server/registry/batch.h"
 #include "server/registry/merge.h"
+#include "server/registry/source_table.h"
 #include "server/registry/tensor_cache.h"
 #include "server/store/store.h"
 
@@ -51,22 +52,26 @@ class TensorTable {
 
   // Returns whether the name was created.
   absl::StatusOr<bool> Declare(const std::string& name, const Settings& settings,
-                               std::optional<bool> reuse);
+                               std::optional<bool> reuse, Time now);
 
   absl::StatusOr<Admission> Admit(const BatchHeader& header, Freshness wanted);
 
   // Checks the batch again, since its name may have changed, and then applies
   // it. Without an observation it only reads.
   absl::StatusOr<Effect> Apply(const BatchHeader& header, const Admission& admission,
-                               std::optional<Observation> observation, Freshness wanted);
+                               std::optional<Observation> observation, Freshness wanted, Time time);
 
   // Adds all the parts, or none. Its errors do name the tensor. Returns the late names.
   absl::StatusOr<std::vector<std::string>> Merge(std::optional<int64_t> step,
-                                                 std::vector<MergePart> parts);
+                                                 std::vector<MergePart> parts,
+                                                 const Arrival& arrival);
 
   // The store may commit these while other calls go on. EndCommit or ForgetAll must follow.
   std::vector<CommitGroup::TensorChange> BeginCommit();
   void EndCommit(std::span<const CommitGroup::TensorChange> stored);
+
+  // What the changes of BeginCommit add to their sources' totals.
+  std::vector<SourceRecord> TakeSources() { return sources_.TakeChanges(); }
 
   // For names that the store no longer has, and that have no changes. `key` may be empty.
   void Forget(std::string_view key, std::optional<std::string_view> prefix);
@@ -96,7 +101,7 @@ class TensorTable {
   absl::StatusOr<bool> Refresh(CachedTensor& tensor, Freshness wanted);
 
   absl::Status CheckRoomForNames(int64_t count);
-  TensorCache::Ptr Create(const std::string& name, const Settings& settings);
+  TensorCache::Ptr Create(const std::string& name, const Settings& settings, Time now);
 
   // Returns whether the edit came too late.
   bool Change(const TensorCache::Ptr& tensor, Edit edit);
@@ -106,6 +111,8 @@ class TensorTable {
   const Limits limits_;
   const int64_t cache_bytes_;
   TensorCache cache_;
+  SourceTable sources_;
+  Time last_created_;
   std::vector<TensorCache::Ptr> changed_;
   std::deque<Committing> committing_;
   Freshness commit_start_;

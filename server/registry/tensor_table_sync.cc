@@ -152,6 +152,7 @@ void TensorTable::Forget(std::string_view key, std::optional<std::string_view> p
 
 void TensorTable::ForgetAll() {
   Forget("", "");
+  sources_ = {};
   changed_.clear();
   committing_.clear();
   open_bytes_ = committing_bytes_ = pinned_bytes_ = 0;

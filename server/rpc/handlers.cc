@@ -94,7 +94,8 @@ absl::StatusOr<v1::MergeResponse> Serve(const RequestContext& context, IncomingM
 absl::StatusOr<v1::Stats> Handle(const RequestContext& context, const v1::GetRequest& request) {
   ASSIGN_OR_RETURN(const auto recipe, Annotate(RecipeIn(request), TensorLabel(request.name())));
   const auto stats = context.registry.Get(
-      request.name(), {recipe, request.include_histogram(), request.snapshot()});
+      request.name(),
+      {recipe, request.include_histogram(), request.snapshot(), request.include_trace()});
   if (!stats.ok()) return context.WithSuggestions(stats.status(), request.name());
   return ToProto(*stats);
 }

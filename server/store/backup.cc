@@ -24,7 +24,7 @@ struct Table {
 };
 
 // Each refers only to those before it.
-constexpr std::array<Table, 8> kTables = {{
+constexpr std::array<Table, 9> kTables = {{
     {"Sttii", "SELECT id, prefix, tag, create_time, tensor_count FROM snapshots ORDER BY id",
      "INSERT INTO snapshots (prefix, tag, create_time, tensor_count) VALUES (?1, ?2, ?3, ?4) "
      "RETURNING id"},
@@ -48,6 +48,10 @@ constexpr std::array<Table, 8> kTables = {{
      "ON CONFLICT (id) DO UPDATE SET epoch = writers.epoch + ?2, position = ?3, last_seen = ?4"},
     {"tiit", "SELECT writer_id, sequence, code, message FROM refusals ORDER BY 1, 2",
      "INSERT INTO refusals VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING"},
+    {"ttiiiii",
+     "SELECT top_prefix, labels, labels_hash, batch_count, value_count, non_finite_count, "
+     "last_seen FROM sources ORDER BY 1, 3",
+     "INSERT INTO sources VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"},
 }};
 
 // Copies all tables, inside a transaction on each side.
@@ -145,6 +149,7 @@ absl::StatusOr<int64_t> Store::LoadBackup(const std::string& path, Time now) {
     ASSIGN_OR_RETURN(const int64_t held, db.CountRows("SELECT 1 FROM tensors LIMIT 1"));
     if (held > 0) return Conflict("the server's store is not empty");
     RETURN_IF_ERROR(db.Post("DELETE FROM merge_keys"));
+    RETURN_IF_ERROR(db.Post("DELETE FROM sources"));
     RETURN_IF_ERROR(Copier(db).CopyFrom(*file));
     RETURN_IF_ERROR(db.Post("UPDATE tensors SET write_time = ?1", {Seconds(now)}));
     RETURN_IF_ERROR(

@@ -1,4 +1,7 @@
 // The store's group commit.
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <map>
 #include <utility>
 
@@ -32,8 +35,7 @@ absl::Status Claim(SqlConnection& db, std::vector<TensorChange>& changes) {
                 "late_count, version, write_time) VALUES (0, ?1, ?2, ?3, '', 0, 0, 0, 0) "
                 "ON CONFLICT (snapshot_id, key) DO UPDATE SET version = tensors.version "
                 "RETURNING id, version",
-                {key, record.name, key.substr(0, key.find('/') + 1)},
-                [&claimed = found[i]](const Row& row) {
+                {key, record.name, TopPrefixOf(key)}, [&claimed = found[i]](const Row& row) {
                   claimed = {row.Int(0), row.Int(1)};
                 }));
   }
@@ -133,7 +135,21 @@ absl::Status WriteRefusals(SqlConnection& db, const CommitGroup::WriterChange& c
                  {change.record.id, change.acknowledged});
 }
 
+absl::Status Write(SqlConnection& db, const SourceRecord& source) {
+  const auto hash = static_cast<int64_t>(XXH64(source.labels.data(), source.labels.size(), 0));
+  const SourceTotals& added = source.totals;
+  return db.Post(
+      "INSERT INTO sources VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) "
+      "ON CONFLICT (top_prefix, labels_hash) DO UPDATE SET batch_count = sources.batch_count + ?4, "
+      "value_count = sources.value_count + ?5, non_finite_count = sources.non_finite_count + ?6, "
+      "last_seen = ?7",
+      {source.top_prefix, source.labels, hash, added.batch_count, added.value_count,
+       added.non_finite_count, Seconds(added.last_seen)});
+}
+
 absl::Status Expire(SqlConnection& db, Time now) {
+  RETURN_IF_ERROR(
+      db.Post("DELETE FROM sources WHERE last_seen < ?1", {Seconds(now - kSourceLifetime)}));
   RETURN_IF_ERROR(
       db.Post("DELETE FROM writers WHERE last_seen < ?1", {Seconds(now - kWriterLifetime)}));
   return db.Post("DELETE FROM merge_requests WHERE time < ?1",
@@ -150,6 +166,7 @@ absl::Status Store::Commit(CommitGroup& group) {
     RETURN_IF_ERROR(Claim(db, group.tensors));
     for (TensorChange& change : group.tensors) RETURN_IF_ERROR(Write(db, change, group.time));
     for (const auto& change : group.writers) RETURN_IF_ERROR(WriteRefusals(db, change));
+    for (const SourceRecord& source : group.sources) RETURN_IF_ERROR(Write(db, source));
     return group.expire ? Expire(db, group.time) : absl::OkStatus();
   });
 }

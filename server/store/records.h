@@ -1,6 +1,7 @@
 // What the store holds, and what a commit adds to it.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -12,12 +13,11 @@
 #include "absl/status/status.h"
 #include "common/settings.h"
 #include "common/snapshot.h"
+#include "common/trace.h"
 #include "kernels/summary/window.h"
 #include "kernels/tensor/tensor.h"
 
 namespace calibrant {
-
-using Time = std::chrono::system_clock::time_point;
 
 inline int64_t Seconds(Time time) { return std::chrono::system_clock::to_time_t(time); }
 
@@ -37,10 +37,24 @@ struct StoredTensor {
   std::vector<Window::Row> rows;
 };
 
+// Enough to tell whether a name has changed.
+struct TensorVersion {
+  std::string key;
+  int64_t id = 0;
+  int64_t version = 0;
+
+  bool operator==(const TensorVersion&) const = default;
+};
+
 inline absl::Status NoSuchName() { return absl::NotFoundError("no such name"); }
 
 // Greater than every key that begins with `prefix`: UTF-8 has no byte 0xFF.
 inline std::string EndOf(std::string_view prefix) { return std::string(prefix) + '\xFF'; }
+
+// The top-level scope and its slash, or nothing.
+inline std::string_view TopPrefixOf(std::string_view path) {
+  return path.substr(0, path.find('/') + 1);
+}
 
 inline std::string ScopeOf(std::string_view prefix) {
   return std::string(prefix.substr(0, prefix.size() - 1));
@@ -52,6 +66,31 @@ inline constexpr int64_t kCurrent = 0;
 struct SnapshotRecord {
   int64_t id = 0;  // From 1, and never reused.
   Snapshot snapshot;
+
+  std::string prefix() const { return snapshot.scope.empty() ? "" : snapshot.scope + '/'; }
+};
+
+inline constexpr std::chrono::days kSourceLifetime(30);
+
+struct SourceTotals {
+  int64_t batch_count = 0;
+  int64_t value_count = 0;
+  int64_t non_finite_count = 0;
+  Time last_seen;
+
+  void Add(const SourceTotals& other) {
+    batch_count += other.batch_count;
+    value_count += other.value_count;
+    non_finite_count += other.non_finite_count;
+    last_seen = std::max(last_seen, other.last_seen);
+  }
+};
+
+// What the clients with one set of labels have sent to one top-level scope.
+struct SourceRecord {
+  std::string top_prefix;
+  std::string labels;  // As JSON.
+  SourceTotals totals;
 };
 
 inline constexpr std::chrono::days kWriterLifetime(7);
@@ -105,8 +144,10 @@ struct CommitGroup {
   std::vector<TensorChange> tensors;
   std::vector<WriterChange> writers;
   std::vector<MergeMark> merges;
+  std::vector<SourceRecord> sources;  // To be added to the stored totals.
   Time time;
-  bool expire = false;  // Also forget the writers and merge requests that have had their time.
+  bool expire =
+      false;  // Also forget the writers, sources and merge requests that have had their time.
 };
 
 }  // namespace calibrant

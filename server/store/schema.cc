@@ -44,6 +44,15 @@ std::string CreateTablesScript(const ColumnTypes& types) {
     CREATE TABLE merge_requests (
       id {text} PRIMARY KEY,
       time BIGINT NOT NULL);
+    CREATE TABLE sources (
+      top_prefix {text} NOT NULL,
+      labels {text} NOT NULL,  -- A JSON object, with sorted keys.
+      labels_hash BIGINT NOT NULL,  -- An index cannot hold that much text.
+      batch_count BIGINT NOT NULL,
+      value_count BIGINT NOT NULL,
+      non_finite_count BIGINT NOT NULL,
+      last_seen BIGINT NOT NULL,
+      PRIMARY KEY (top_prefix, labels_hash));
     CREATE TABLE writers (
       id {text} PRIMARY KEY,
       epoch BIGINT NOT NULL,

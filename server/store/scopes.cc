@@ -40,6 +40,7 @@ absl::StatusOr<std::optional<int64_t>> DeleteScope(SqlConnection& db, std::strin
       const int64_t snapshots,
       DeleteSnapshots(db, "DELETE FROM snapshots WHERE prefix >= ?1 AND prefix < ?2 RETURNING id",
                       {prefix, EndOf(prefix)}));
+  RETURN_IF_ERROR(db.Post("DELETE FROM sources WHERE top_prefix = ?1", {prefix}));
   if (cleared.first + cleared.second + snapshots == 0) return std::nullopt;
   return cleared.first;
 }

@@ -32,12 +32,23 @@ absl::StatusOr<std::unique_ptr<SqlConnection>> Connect(const std::string& locati
 
 Time TimeOf(int64_t seconds) { return std::chrono::system_clock::from_time_t(seconds); }
 
+SnapshotRecord SnapshotOf(const Row& row) {
+  return {row.Int(0),
+          {ScopeOf(row.Bytes(1)), std::string(row.Bytes(2)), TimeOf(row.Int(3)), row.Int(4)}};
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::string& location) {
   const std::string label = "store " + Describe(location);
   ASSIGN_OR_RETURN(auto writer, Annotate(Connect(location), label));
   ASSIGN_OR_RETURN(auto reader, Annotate(writer->Another(), label));
+  return std::make_unique<Store>(std::move(writer), std::move(reader));
+}
+
+absl::StatusOr<std::unique_ptr<Store>> Store::Another() {
+  ASSIGN_OR_RETURN(auto writer, reader_.Take()->Another());
+  ASSIGN_OR_RETURN(auto reader, writer->Another());
   return std::make_unique<Store>(std::move(writer), std::move(reader));
 }
 
@@ -64,13 +75,9 @@ absl::StatusOr<std::vector<SnapshotRecord>> Store::ListSnapshots(std::string_vie
                                                                  int64_t after_id, int limit) {
   std::vector<SnapshotRecord> records;
   RETURN_IF_ERROR(reader_.Take()->Run(
-      "SELECT id, tag, create_time, tensor_count FROM snapshots WHERE prefix = ?1 AND id > ?2 "
-      "ORDER BY id LIMIT ?3",
-      {prefix, after_id, limit}, [&](const Row& row) {
-        records.push_back(
-            {row.Int(0),
-             {ScopeOf(prefix), std::string(row.Bytes(1)), TimeOf(row.Int(2)), row.Int(3)}});
-      }));
+      "SELECT id, prefix, tag, create_time, tensor_count FROM snapshots "
+      "WHERE prefix = ?1 AND id > ?2 ORDER BY id LIMIT ?3",
+      {prefix, after_id, limit}, [&](const Row& row) { records.push_back(SnapshotOf(row)); }));
   return records;
 }
 
@@ -117,6 +124,38 @@ absl::StatusOr<std::vector<std::string>> Store::ListKeys(int64_t snapshot_id,
       {snapshot_id, std::max(prefix, after), after, EndOf(prefix), limit},
       [&](const Row& row) { keys.emplace_back(row.Bytes(0)); }));
   return keys;
+}
+
+absl::StatusOr<std::vector<TensorVersion>> Store::ListVersions(std::string_view after, int limit) {
+  std::vector<TensorVersion> versions;
+  RETURN_IF_ERROR(
+      reader_.Take()->Run("SELECT key, id, version FROM tensors WHERE snapshot_id = 0 AND key > ?1 "
+                          "ORDER BY key LIMIT ?2",
+                          {after, limit}, [&](const Row& row) {
+                            versions.push_back({std::string(row.Bytes(0)), row.Int(1), row.Int(2)});
+                          }));
+  return versions;
+}
+
+absl::StatusOr<std::vector<SnapshotRecord>> Store::AllSnapshots() {
+  std::vector<SnapshotRecord> records;
+  RETURN_IF_ERROR(reader_.Take()->Run(
+      "SELECT id, prefix, tag, create_time, tensor_count FROM snapshots ORDER BY id DESC", {},
+      [&](const Row& row) { records.push_back(SnapshotOf(row)); }));
+  return records;
+}
+
+absl::StatusOr<std::vector<SourceRecord>> Store::AllSources() {
+  std::vector<SourceRecord> records;
+  RETURN_IF_ERROR(reader_.Take()->Run(
+      "SELECT top_prefix, labels, batch_count, value_count, non_finite_count, last_seen FROM "
+      "sources ORDER BY 1, 2",
+      {}, [&](const Row& row) {
+        records.push_back({std::string(row.Bytes(0)),
+                           std::string(row.Bytes(1)),
+                           {row.Int(2), row.Int(3), row.Int(4), TimeOf(row.Int(5))}});
+      }));
+  return records;
 }
 
 // One statement, or a merge that is stored in between could show its key and not its request.

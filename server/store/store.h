@@ -34,6 +34,9 @@ class Store {
   Store(Store&&) = default;
   virtual ~Store() = default;
 
+  // The same store on connections of its own, for a reader that should hold no other up.
+  absl::StatusOr<std::unique_ptr<Store>> Another();
+
   // Whether other servers may change it.
   bool shared() const { return shared_; }
 
@@ -85,6 +88,12 @@ class Store {
   // In byte order, the first `limit` keys after `after` that begin with `prefix`.
   absl::StatusOr<std::vector<std::string>> ListKeys(int64_t snapshot_id, std::string_view prefix,
                                                     std::string_view after, int limit);
+
+  // Likewise for all current names.
+  absl::StatusOr<std::vector<TensorVersion>> ListVersions(std::string_view after, int limit);
+
+  absl::StatusOr<std::vector<SnapshotRecord>> AllSnapshots();  // Newest first.
+  absl::StatusOr<std::vector<SourceRecord>> AllSources();
 
   absl::StatusOr<MergeRepeat> FindMerge(const MergeMark& mark);
 

@@ -1,6 +1,7 @@
 """Conversions between the SDK's types and the wire's messages."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from datetime import UTC
 from typing import Any
@@ -10,9 +11,18 @@ from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
 from calibrant.errors import InvalidArgument
 from calibrant.recipe import Recipe, checked_recipe
-from calibrant.results import ChannelStats, Histogram, Range, Snapshot, Stats
+from calibrant.results import (
+    ChannelStats,
+    Histogram,
+    HistoryPoint,
+    Origin,
+    Range,
+    Snapshot,
+    Stats,
+    Trace,
+)
 from calibrant.settings import Settings, decay, last
-from calibrant.v1 import recipe_pb2, scope_pb2, stats_pb2
+from calibrant.v1 import recipe_pb2, scope_pb2, stats_pb2, trace_pb2
 
 
 def _names(enum: Any) -> dict[Any, int]:
@@ -147,6 +157,31 @@ def _histogram_of(message: stats_pb2.Histogram) -> Histogram:
     return Histogram(np.array(message.values, np.float32), np.array(message.counts, np.float64))
 
 
+def _point_of(point: trace_pb2.HistoryPoint) -> HistoryPoint:
+    moments = (point.min, point.max, point.mean, point.std) if point.count else (math.nan,) * 4
+    time = point.time.ToDatetime(UTC)
+    return HistoryPoint(time, point.step, point.count, point.non_finite_count, *moments)
+
+
+def _trace_of(message: trace_pb2.Trace) -> Trace:
+    def origin(field: str) -> Origin | None:
+        if (found := _optional(message, field)) is None:
+            return None
+        return Origin(dict(found.labels), found.step, found.time.ToDatetime(UTC))
+
+    has_values = message.HasField("min_origin")
+    return Trace(
+        first_seen=message.first_seen.ToDatetime(UTC),
+        last_seen=message.last_seen.ToDatetime(UTC) if message.HasField("last_seen") else None,
+        min=message.min if has_values else None,
+        max=message.max if has_values else None,
+        min_origin=origin("min_origin"),
+        max_origin=origin("max_origin"),
+        non_finite_origin=origin("non_finite_origin"),
+        history=tuple(map(_point_of, message.history)),
+    )
+
+
 def stats_of(message: stats_pb2.Stats) -> Stats:
     return Stats(
         name=message.name,
@@ -165,6 +200,7 @@ def stats_of(message: stats_pb2.Stats) -> Stats:
         clipped_fraction=_optional(message, "clipped_fraction"),
         channels=_channels_of(message.channels) if message.HasField("channels") else None,
         histogram=_histogram_of(message.histogram) if message.HasField("histogram") else None,
+        trace=_trace_of(message.trace) if message.HasField("trace") else None,
         settings=settings_of(message.settings),
         recipe=recipe_of(message.recipe),
     )

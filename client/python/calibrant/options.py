@@ -42,6 +42,13 @@ class Options:
             raise InvalidArgument(f"on_full {self.on_full!r} is none of block, drop")
         if self.token and not (self.token.isascii() and self.token.isprintable()):
             raise InvalidArgument("a token must be printable ASCII, without a line break")
+        if len(source := self.source()) > 16:
+            raise InvalidArgument(f"a client may have 16 labels, got {len(source)}")
+        for label in source.items():
+            if not all(text.isprintable() and len(text.encode()) <= 256 for text in label):
+                raise InvalidArgument(
+                    f"label {label[0]!r}: it needs printable text of up to 256 bytes"
+                )
         for name in ("connect_timeout", "reconnect_timeout", "resend_buffer_bytes"):
             value = getattr(self, name)
             if not (isinstance(value, int | float) and value >= 0):

@@ -50,6 +50,46 @@ class Histogram(Record):
     counts: NDArray[np.float64]
 
 
+@dataclass(frozen=True)
+class Origin:
+    """A batch or a merge: its client's labels, its step, and when a server took it."""
+
+    labels: dict[str, str]
+    step: int
+    time: datetime
+
+
+@dataclass(frozen=True)
+class HistoryPoint:
+    """The values since the point before, with the time and step of the last of them."""
+
+    time: datetime
+    step: int
+    count: int
+    """While it is 0 the last four are NaN."""
+    non_finite_count: int
+    min: float
+    max: float
+    mean: float
+    std: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trace:
+    """Who sent a name's values and when: of all time, whatever its window."""
+
+    first_seen: datetime
+    last_seen: datetime | None
+    min: float | None
+    max: float | None
+    min_origin: Origin | None
+    max_origin: Origin | None
+    non_finite_origin: Origin | None
+    """Of the first NaN or infinity."""
+    history: tuple[HistoryPoint, ...] = field(repr=False)
+    """Oldest first, and at most 256."""
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Stats(Record):
     """The statistics of one name's window, and what a recipe makes of them."""
@@ -77,6 +117,8 @@ class Stats(Record):
     channels: ChannelStats | None = field(default=None, repr=False)
     histogram: Histogram | None = field(default=None, repr=False)
     """When it was asked for."""
+    trace: Trace | None = field(default=None, repr=False)
+    """Likewise."""
     settings: Settings = field(repr=False)
     recipe: Recipe = field(repr=False)
     """The one that gave `range`."""

@@ -181,6 +181,7 @@ class Scope:
         *,
         snapshot: str | None = None,
         histogram: bool = False,
+        trace: bool = False,
     ) -> Stats:
         """A name's statistics and range. Raises NotFound, with the nearest names."""
         name = full_name(self.path, name)
@@ -190,6 +191,7 @@ class Scope:
                 recipe=_protos.recipe_message(recipe),
                 snapshot=checked_tag(snapshot),
                 include_histogram=histogram,
+                include_trace=trace,
             )
         return _protos.stats_of(self._connection.call("Get", request, stats_pb2.Stats))
 

@@ -188,7 +188,7 @@ TEST_P(RegistryTest, ALongBatchOutlivesTheFailureOfOthersCommits) {
 TEST_P(RegistryTest, ADamagedSummaryFailsItsNameAloneAndCanBeDeleted) {
   Exchange(Batch("x", "1") + Batch("y", "1"));
   registry_.reset();
-  RunSql(location_, "UPDATE summaries SET data = data || 'x' WHERE tensor_id = 1");
+  RunSql(location_, "UPDATE summaries SET data = data || 'x' WHERE tensor_id = 1 AND step = 0");
   Restart();
   EXPECT_TRUE(FailsWith(registry_->Get("x"), kDataLoss, "tensor x: the summary's checksum"));
   EXPECT_EQ(FromProto(Exchange(Batch("x", "1")).refusals(0)).code(), kDataLoss);

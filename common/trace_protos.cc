@@ -1,0 +1,76 @@
+// The conversions of traces.
+#include <google/protobuf/util/time_util.h>
+
+#include <algorithm>
+
+#include "common/protos.h"
+
+namespace calibrant {
+namespace {
+
+using google::protobuf::Timestamp;
+
+Timestamp ToProto(Time time) {
+  return google::protobuf::util::TimeUtil::NanosecondsToTimestamp(
+      std::chrono::nanoseconds(time.time_since_epoch()).count());
+}
+
+Time FromProto(const Timestamp& proto) {
+  const int64_t seconds = std::clamp<int64_t>(proto.seconds(), 0, int64_t{1} << 33);
+  return Time(std::chrono::seconds(seconds) + std::chrono::nanoseconds(proto.nanos()));
+}
+
+v1::Origin ToProto(const Origin& origin) {
+  v1::Origin proto;
+  proto.mutable_labels()->insert(origin.labels.begin(), origin.labels.end());
+  proto.set_step(origin.step);
+  *proto.mutable_time() = ToProto(origin.time);
+  return proto;
+}
+
+Origin FromProto(const v1::Origin& proto) {
+  return {{proto.labels().begin(), proto.labels().end()}, proto.step(), FromProto(proto.time())};
+}
+
+}  // namespace
+
+v1::Trace ToProto(const Trace& trace) {
+  v1::Trace proto;
+  *proto.mutable_first_seen() = ToProto(trace.first_seen);
+  if (trace.last_seen) *proto.mutable_last_seen() = ToProto(*trace.last_seen);
+  proto.set_min(trace.min);
+  proto.set_max(trace.max);
+  if (trace.min_origin) *proto.mutable_min_origin() = ToProto(*trace.min_origin);
+  if (trace.max_origin) *proto.mutable_max_origin() = ToProto(*trace.max_origin);
+  if (trace.non_finite_origin)
+    *proto.mutable_non_finite_origin() = ToProto(*trace.non_finite_origin);
+  for (const HistoryPoint& point : trace.history) {
+    v1::HistoryPoint& added = *proto.add_history();
+    *added.mutable_time() = ToProto(point.time);
+    added.set_step(point.step);
+    added.set_count(point.count);
+    added.set_non_finite_count(point.non_finite_count);
+    added.set_min(point.min);
+    added.set_max(point.max);
+    added.set_mean(point.mean);
+    added.set_std(point.std);
+  }
+  return proto;
+}
+
+Trace FromProto(const v1::Trace& proto) {
+  Trace trace = {
+      .first_seen = FromProto(proto.first_seen()), .min = proto.min(), .max = proto.max()};
+  if (proto.has_last_seen()) trace.last_seen = FromProto(proto.last_seen());
+  if (proto.has_min_origin()) trace.min_origin = FromProto(proto.min_origin());
+  if (proto.has_max_origin()) trace.max_origin = FromProto(proto.max_origin());
+  if (proto.has_non_finite_origin()) trace.non_finite_origin = FromProto(proto.non_finite_origin());
+  for (const v1::HistoryPoint& point : proto.history()) {
+    trace.history.push_back({FromProto(point.time()), point.step(), point.count(),
+                             point.non_finite_count(), point.min(), point.max(), point.mean(),
+                             point.std()});
+  }
+  return trace;
+}
+
+}  // namespace calibrant

@@ -1,0 +1,104 @@
+#include "server/fleet/health.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "server/registry/batch.h"
+#include "server/registry/tensor_state.h"
+
+namespace calibrant {
+namespace {
+
+constexpr double kMuchDrift = 0.1;
+constexpr double kMuchClipping = 0.05;
+
+// Two samples of one distribution differ by more than this, times sqrt(1/n + 1/m), once in 10^5.
+constexpr double kChanceDrift = 2.5;
+
+absl::StatusOr<std::optional<Reading>> Read(Store& store, int64_t snapshot, std::string_view key) {
+  ASSIGN_OR_RETURN(std::optional<StoredTensor> stored, store.LoadTensor(snapshot, key));
+  if (!stored) return std::nullopt;
+  ASSIGN_OR_RETURN(const TensorState state, TensorState::Load(*std::move(stored)));
+  return state.ReadWithTrace(true);
+}
+
+Health HealthOf(const Reading& reading) {
+  const TensorRecord& record = reading.record;
+  Stats stats = StatsOf(reading, ChooseRecipe({}, record.settings), record.channel_count);
+  AddHistogramStats(reading, false, stats);
+  Health health = {.name = record.name,
+                   .first_seen = reading.trace->first_seen,
+                   .last_seen = reading.trace->last_seen,
+                   .count = stats.count,
+                   .non_finite_count = stats.nan_count + stats.inf_count,
+                   .late_count = stats.late_count,
+                   .last_step = stats.last_step,
+                   .sqnr_db = stats.sqnr_db,
+                   .clipped_fraction = stats.clipped_fraction};
+  if (stats.count == 0) return health;
+  health.min = stats.min;
+  health.max = stats.max;
+  health.mean = stats.mean;
+  health.std = stats.std;
+  if (!stats.range) return health;
+  health.range_min = std::ranges::min(stats.range->min);
+  health.range_max = std::ranges::max(stats.range->max);
+  return health;
+}
+
+std::optional<Origin> LatestExtreme(const Trace& trace) {
+  if (!trace.min_origin || !trace.max_origin) return std::nullopt;
+  return trace.min_origin->time > trace.max_origin->time ? trace.min_origin : trace.max_origin;
+}
+
+bool IsBeyondChance(double drift, const Reading& now, const Reading& then) {
+  const auto before = static_cast<double>(then.digest.total.count);
+  auto since = static_cast<double>(now.digest.total.count);
+  if (now.record.settings.window.kind == WindowSpec::Kind::kAll && since > before) since -= before;
+  return drift > kChanceDrift * std::sqrt(1 / before + 1 / since);
+}
+
+absl::StatusOr<std::optional<Health>> AssessSound(Store& store, std::string_view key,
+                                                  const SnapshotRecord* baseline) {
+  ASSIGN_OR_RETURN(const std::optional<Reading> now, Read(store, kCurrent, key));
+  if (!now) return std::nullopt;
+  Health health = HealthOf(*now);
+  const auto report = [&](Trouble kind, std::optional<double> value,
+                          const std::optional<Origin>& origin = {}, const std::string& tag = "") {
+    health.problems.push_back(
+        {kind, std::string(TopPrefixOf(key)), health.name, value, tag, origin});
+  };
+
+  const Trace& trace = *now->trace;
+  if (health.non_finite_count > 0)
+    report(Trouble::kNonFinite, health.non_finite_count, trace.non_finite_origin);
+  if (baseline != nullptr) {
+    ASSIGN_OR_RETURN(const std::optional<Reading> then, Read(store, baseline->id, key));
+    if (then) health.drift = DriftOf(*now, *then);
+    if (health.drift > kMuchDrift && IsBeyondChance(*health.drift, *now, *then))
+      report(Trouble::kDrift, health.drift, LatestExtreme(trace), baseline->snapshot.tag);
+  }
+  if (health.clipped_fraction > kMuchClipping)
+    report(Trouble::kClipping, health.clipped_fraction, LatestExtreme(trace));
+  if (health.late_count > 0) report(Trouble::kLate, health.late_count);
+  if (health.count == 0 && health.non_finite_count == 0) report(Trouble::kNoData, std::nullopt);
+  return health;
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<Health>> Assess(Store& store, const TensorVersion& tensor,
+                                             const SnapshotRecord* baseline) {
+  absl::StatusOr<std::optional<Health>> result = AssessSound(store, tensor.key, baseline);
+  if (absl::IsUnavailable(result.status())) return result;
+  const std::string top_prefix(TopPrefixOf(tensor.key));
+  std::optional<Health> health = std::move(result).value_or(
+      Health{.name = tensor.key, .problems = {{Trouble::kDamaged, top_prefix, tensor.key}}});
+  if (!health) return std::nullopt;
+  health->stored = tensor;
+  health->baseline_id = baseline != nullptr ? baseline->id : 0;
+  return health;
+}
+
+}  // namespace calibrant

@@ -1,0 +1,64 @@
+// How one name is doing.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/trace.h"
+#include "kernels/base/enum_names.h"
+#include "server/store/store.h"
+
+namespace calibrant {
+
+// The gravest first.
+enum class Trouble { kNonFinite, kDrift, kClipping, kLate, kNoData, kQuietSource, kDamaged };
+
+template <>
+struct EnumNames<Trouble> {
+  static constexpr std::pair<Trouble, std::string_view> kAll[] = {
+      {Trouble::kNonFinite, "non_finite"}, {Trouble::kDrift, "drift"},
+      {Trouble::kClipping, "clipping"},    {Trouble::kLate, "late"},
+      {Trouble::kNoData, "no_data"},       {Trouble::kQuietSource, "quiet_source"},
+      {Trouble::kDamaged, "damaged"}};
+};
+
+struct Problem {
+  Trouble kind;
+  std::string top_prefix;
+  std::string name;  // Empty for a source's.
+  std::optional<double> value;
+  std::string snapshot;
+  std::optional<Origin> origin;
+};
+
+// By the name's own recipe, over all channels.
+struct Health {
+  TensorVersion stored;
+  int64_t baseline_id = 0;  // The snapshot that `drift` is against, or 0.
+  std::string name;
+  Time first_seen;
+  std::optional<Time> last_seen;
+  int64_t count = 0;
+  int64_t non_finite_count = 0;
+  int64_t late_count = 0;
+  std::optional<int64_t> last_step;
+  std::optional<double> min;
+  std::optional<double> max;
+  std::optional<double> mean;
+  std::optional<double> std;
+  std::optional<double> range_min;
+  std::optional<double> range_max;
+  std::optional<double> sqnr_db;
+  std::optional<double> clipped_fraction;
+  std::optional<double> drift;
+  std::vector<Problem> problems;
+};
+
+// Reads the store itself, and so leaves the registry's lock and cache to the writers. None if the
+// name has gone. `baseline` may be null.
+absl::StatusOr<std::optional<Health>> Assess(Store& store, const TensorVersion& tensor,
+                                             const SnapshotRecord* baseline);
+
+}  // namespace calibrant

@@ -1,0 +1,102 @@
+#include "server/fleet/scope_view.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+namespace calibrant {
+namespace {
+
+constexpr size_t kMaxInnerViews = 16;
+
+std::optional<double> ValueOf(const Health& row, Column column, Time start) {
+  switch (column) {
+    case Column::kOrder: return static_cast<double>((row.first_seen - start).count());
+    case Column::kName: return 0;
+    case Column::kRange:
+      return row.range_min ? std::optional(*row.range_max - *row.range_min) : std::nullopt;
+    case Column::kStd: return row.std;
+    case Column::kSqnr: return row.sqnr_db;
+    case Column::kClipped: return row.clipped_fraction;
+    case Column::kDrift: break;
+  }
+  return row.drift;
+}
+
+}  // namespace
+
+void KeepGravest(std::vector<Problem>& problems) {
+  // A NaN spreads, so the first is the one to look at.
+  std::ranges::stable_sort(problems, {}, [](const Problem& each) {
+    const bool by_time = each.kind == Trouble::kNonFinite && each.origin;
+    return std::tuple(each.kind, by_time ? each.origin->time : Time(), -each.value.value_or(0));
+  });
+  if (problems.size() > kMaxProblems) problems.resize(kMaxProblems);
+}
+
+ScopeView::ScopeView(Rows rows) : rows_(std::move(rows)) {
+  for (const auto& row : rows_) {
+    totals_.last_seen = std::max(totals_.last_seen, row->last_seen);
+    if (row->sqnr_db)
+      totals_.worst_sqnr_db =
+          std::min(totals_.worst_sqnr_db.value_or(*row->sqnr_db), *row->sqnr_db);
+    totals_.worst_clipped_fraction =
+        std::max(totals_.worst_clipped_fraction, row->clipped_fraction);
+    totals_.worst_drift = std::max(totals_.worst_drift, row->drift);
+    totals_.non_finite_count += row->non_finite_count;
+    totals_.problem_count += std::ssize(row->problems);
+    problems_.insert(problems_.end(), row->problems.begin(), row->problems.end());
+    if (problems_.size() > 8 * kMaxProblems) KeepGravest(problems_);
+  }
+  KeepGravest(problems_);
+  for (const auto& [column, name] : EnumNames<Column>::kAll)
+    orders_[static_cast<size_t>(column)] = OrderBy(column);
+}
+
+std::shared_ptr<const Health> ScopeView::Find(std::string_view key) const {
+  const auto found = LowerBound(key);
+  return found != rows_.end() && (*found)->stored.key == key ? *found : nullptr;
+}
+
+std::vector<const Health*> ScopeView::Page(Column column, bool descending, size_t offset,
+                                           size_t limit) const {
+  const auto& [indices, valued] = orders_[static_cast<size_t>(column)];
+  std::vector<const Health*> page;
+  for (size_t i = offset; i < indices.size() && page.size() < limit; ++i)
+    page.push_back(rows_[indices[descending && i < valued ? valued - 1 - i : i]].get());
+  return page;
+}
+
+std::shared_ptr<const ScopeView> ScopeView::Within(const std::string& prefix) const {
+  const std::lock_guard lock(mu_);
+  if (const auto found = inner_.find(prefix); found != inner_.end()) return found->second;
+  if (inner_.size() == kMaxInnerViews) inner_.clear();
+  return inner_[prefix] =
+             std::make_shared<ScopeView>(Rows(LowerBound(prefix), LowerBound(EndOf(prefix))));
+}
+
+ScopeView::Rows::const_iterator ScopeView::LowerBound(std::string_view key) const {
+  return std::ranges::lower_bound(
+      rows_, key, {}, [](const auto& row) { return std::string_view(row->stored.key); });
+}
+
+ScopeView::Order ScopeView::OrderBy(Column column) const {
+  std::vector<std::pair<double, uint32_t>> valued;
+  std::vector<uint32_t> others;
+  for (uint32_t i = 0; i < rows_.size(); ++i) {
+    // From a nearby time, so that a double keeps the nanoseconds.
+    if (const auto value = ValueOf(*rows_[i], column, rows_[0]->first_seen)) {
+      valued.emplace_back(*value, i);
+    } else {
+      others.push_back(i);
+    }
+  }
+  std::ranges::sort(valued);
+  Order order = {.valued = valued.size()};
+  order.indices.reserve(rows_.size());
+  for (const auto& each : valued) order.indices.push_back(each.second);
+  order.indices.insert(order.indices.end(), others.begin(), others.end());
+  return order;
+}
+
+}  // namespace calibrant

@@ -1,0 +1,83 @@
+// A scope's names and sources at one moment, ready for any page of them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "server/fleet/health.h"
+
+namespace calibrant {
+
+enum class Column { kOrder, kName, kRange, kStd, kSqnr, kClipped, kDrift };
+
+template <>
+struct EnumNames<Column> {
+  static constexpr std::pair<Column, std::string_view> kAll[] = {
+      {Column::kOrder, "order"}, {Column::kName, "name"},    {Column::kRange, "range"},
+      {Column::kStd, "std"},     {Column::kSqnr, "sqnr_db"}, {Column::kClipped, "clipped_fraction"},
+      {Column::kDrift, "drift"}};
+};
+
+// Of a list of problems.
+inline constexpr size_t kMaxProblems = 50;
+
+// Keeps the gravest, in order.
+void KeepGravest(std::vector<Problem>& problems);
+
+// It never changes, so a page costs the same however many names there are. Thread-safe.
+class ScopeView {
+ public:
+  using Rows = std::vector<std::shared_ptr<const Health>>;
+
+  struct Totals {
+    std::optional<Time> last_seen;
+    std::optional<double> worst_sqnr_db;
+    std::optional<double> worst_clipped_fraction;
+    std::optional<double> worst_drift;
+    int64_t non_finite_count = 0;
+    int64_t problem_count = 0;
+  };
+
+  // `rows` are in the order of their keys.
+  explicit ScopeView(Rows rows);
+
+  const Rows& rows() const { return rows_; }
+  const Totals& totals() const { return totals_; }
+  const std::vector<Problem>& problems() const { return problems_; }
+
+  // Null if it has no such name.
+  std::shared_ptr<const Health> Find(std::string_view key) const;
+
+  // Rows without a value in the column come last either way.
+  std::vector<const Health*> Page(Column column, bool descending, size_t offset,
+                                  size_t limit) const;
+
+  // A scope inside this one. The last few are remembered.
+  std::shared_ptr<const ScopeView> Within(const std::string& prefix) const;
+
+ private:
+  struct Order {
+    std::vector<uint32_t> indices;
+    size_t valued = 0;  // So many at the front have a value.
+  };
+
+  Rows::const_iterator LowerBound(std::string_view key) const;
+  Order OrderBy(Column column) const;
+
+  const Rows rows_;
+  Totals totals_;
+  std::vector<Problem> problems_;
+  std::array<Order, std::size(EnumNames<Column>::kAll)> orders_;
+
+  mutable std::mutex mu_;
+  mutable std::map<std::string, std::shared_ptr<const ScopeView>> inner_;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,57 @@
+#include "server/fleet/survey_thread.h"
+
+#include <spdlog/spdlog.h>
+
+#include <condition_variable>
+#include <ctime>
+#include <utility>
+
+namespace calibrant {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::nanoseconds;
+
+constexpr nanoseconds kBetweenSurveys = 1s;
+constexpr nanoseconds kWorkBetweenRests = 5ms;
+constexpr int kRestWhenBusy = 19;  // Times the work.
+
+nanoseconds ThreadTime() {
+  timespec time = {};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec);
+}
+
+// Returns whether to go on.
+bool Rest(const std::stop_token& stop, nanoseconds time) {
+  std::mutex mu;
+  std::unique_lock lock(mu);
+  return !std::condition_variable_any().wait_for(lock, stop, time,
+                                                 [&] { return stop.stop_requested(); });
+}
+
+}  // namespace
+
+std::jthread KeepSurveying(Surveyor& surveyor, std::function<double()> activity) {
+  return std::jthread([&surveyor, activity = std::move(activity)](const std::stop_token& stop) {
+    nanoseconds rested_at = ThreadTime();
+    double last_activity = activity();
+    const auto pause = [&] {
+      const nanoseconds work = ThreadTime() - rested_at;
+      if (work < kWorkBetweenRests) return !stop.stop_requested();
+      const double now = activity();
+      const bool busy = std::exchange(last_activity, now) != now;
+      const bool goes_on = Rest(stop, busy ? work * kRestWhenBusy : work);
+      rested_at = ThreadTime();
+      return goes_on;
+    };
+    bool failing = false;
+    do {
+      const absl::Status status = surveyor.Update(std::chrono::system_clock::now(), pause);
+      if (!std::exchange(failing, !status.ok()) && failing && !stop.stop_requested())
+        spdlog::warn("the dashboard cannot survey the store: {}", MessageOf(status));
+    } while (Rest(stop, kBetweenSurveys));
+  });
+}
+
+}  // namespace calibrant

@@ -1,0 +1,275 @@
+#include "server/http/api.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "server/access/authorize.h"
+#include "server/exports/export.h"
+#include "server/http/fleet_json.h"
+#include "server/http/query.h"
+
+namespace calibrant {
+namespace {
+
+constexpr int64_t kUsualLimit = 50;
+constexpr int64_t kMaxLimit = 1000;
+constexpr size_t kMaxSnapshots = 100;
+constexpr size_t kMaxSources = 200;
+constexpr size_t kMaxNamesToCompare = 2000;
+
+// A channel is an outlier at this many times the median channel's magnitude.
+constexpr float kOutlierFactor = 4;
+
+struct Call {
+  Registry& registry;
+  const Survey& survey;
+  const Rights& rights;
+  Query query;
+};
+
+struct Paging {
+  size_t offset;
+  size_t limit;
+};
+
+absl::StatusOr<Paging> PagingOf(const Query& query) {
+  ASSIGN_OR_RETURN(const int64_t offset, query.Number("offset", 0, int64_t{1} << 40));
+  ASSIGN_OR_RETURN(const int64_t limit, query.Number("limit", kUsualLimit, kMaxLimit));
+  return Paging{static_cast<size_t>(offset), static_cast<size_t>(limit)};
+}
+
+// `items` are objects, or point to them.
+template <typename Items>
+Json ListOf(const Items& items, Paging paging = {0, kMaxLimit}) {
+  Json list = Json::array();
+  for (size_t i = paging.offset; i < items.size() && list.size() < paging.limit; ++i) {
+    if constexpr (requires { *items[i]; }) {
+      list.push_back(JsonOf(*items[i]));
+    } else {
+      list.push_back(JsonOf(items[i]));
+    }
+  }
+  return list;
+}
+
+Json Now() { return JsonOf(std::chrono::system_clock::now()); }
+
+absl::StatusOr<Json> FleetPage(const Call& call) {
+  ASSIGN_OR_RETURN(const Paging paging, PagingOf(call.query));
+  const auto overview = call.survey.OverviewFor(call.rights);
+  return Json{{"time", Now()},
+              {"survey_time", JsonOf(call.survey.time)},
+              {"tensor_count", overview->tensor_count},
+              {"scope_count", overview->scopes.size()},
+              {"scopes", ListOf(overview->scopes, paging)},
+              {"problem_count", overview->problem_count},
+              {"problems", ListOf(overview->problems)}};
+}
+
+absl::StatusOr<Json> Search(const Call& call) {
+  ASSIGN_OR_RETURN(const Paging paging, PagingOf(call.query));
+  const std::string wanted = call.query.Text("q");
+  const auto overview = call.survey.OverviewFor(call.rights);
+  const size_t enough = paging.offset + paging.limit + 1;
+  std::vector<const Health*> found;
+  for (const auto& scope : overview->scopes) {
+    for (const auto& row : scope->view->rows()) {
+      if (found.size() == enough) break;
+      if (row->name.find(wanted) != std::string::npos) found.push_back(row.get());
+    }
+  }
+  return Json{{"tensors", ListOf(found, paging)}, {"more", found.size() == enough}};
+}
+
+// Copies of the rows, with their drift against another snapshot than the survey's.
+absl::StatusOr<ScopeView::Rows> Compared(const Call& call, const std::vector<const Health*>& rows,
+                                         const SnapshotRecord& snapshot) {
+  ScopeView::Rows copies;
+  for (const Health* row : rows) {
+    auto copy = std::make_shared<Health>(*row);
+    if (row->baseline_id != snapshot.id) {
+      const auto comparison = call.registry.Compare(row->name, snapshot.snapshot.tag);
+      if (absl::IsUnavailable(comparison.status())) return comparison.status();
+      copy->drift = comparison.ok() ? comparison->drift : std::nullopt;
+    }
+    copies.push_back(std::move(copy));
+  }
+  return copies;
+}
+
+absl::StatusOr<Json> RowsOf(const Call& call, const ScopeView& view,
+                            const std::vector<const SnapshotRecord*>& snapshots) {
+  ASSIGN_OR_RETURN(const Paging paging, PagingOf(call.query));
+  ASSIGN_OR_RETURN(const Column column, call.query.Choice<Column>("sort", Column::kOrder));
+  ASSIGN_OR_RETURN(const int64_t descending, call.query.Number("descending", 0, 1));
+  const auto page_of = [&](const ScopeView& each) {
+    return each.Page(column, descending != 0, paging.offset, paging.limit);
+  };
+  const std::string tag = call.query.Text("snapshot");
+  if (tag.empty()) return ListOf(page_of(view));
+  const auto chosen =
+      std::ranges::find(snapshots, tag, [](const auto* each) { return each->snapshot.tag; });
+  if (chosen == snapshots.end()) return NotFound("no snapshot {} holds it", Printable(tag));
+
+  const bool is_small = view.rows().size() <= kMaxNamesToCompare;
+  if (column == Column::kDrift && is_small) {
+    const auto all = view.Page(Column::kName, false, 0, kMaxNamesToCompare);
+    ASSIGN_OR_RETURN(ScopeView::Rows rows, Compared(call, all, **chosen));
+    return ListOf(page_of(ScopeView(std::move(rows))));
+  }
+  if (column == Column::kDrift && chosen != snapshots.begin()) {
+    return InvalidArgument("over {} names can be sorted by drift only against the newest snapshot",
+                           kMaxNamesToCompare);
+  }
+  ASSIGN_OR_RETURN(const ScopeView::Rows rows, Compared(call, page_of(view), **chosen));
+  return ListOf(rows);
+}
+
+absl::StatusOr<Json> ScopePage(const Call& call) {
+  v1::ListSnapshotsRequest like;
+  like.set_scope(call.query.Text("scope"));
+  RETURN_IF_ERROR(Authorize(call.rights, like));
+  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(like.scope()));
+  const std::string label = "scope " + Printable(like.scope());
+  const auto scope = call.survey.Find(prefix, call.rights);
+  if (scope == nullptr) return NotFound("{} holds no tensors, as of the last survey", label);
+
+  std::vector<const SnapshotRecord*> snapshots;
+  Json listed = Json::array();
+  for (const SnapshotRecord& record : call.survey.snapshots) {
+    if (!prefix.starts_with(record.prefix())) continue;
+    snapshots.push_back(&record);
+    const Snapshot& each = record.snapshot;
+    if (listed.size() < kMaxSnapshots)
+      listed.push_back(
+          {{"scope", each.scope}, {"tag", each.tag}, {"time", JsonOf(each.create_time)}});
+  }
+  ASSIGN_OR_RETURN(Json rows, Annotate(RowsOf(call, *scope->view, snapshots), label));
+  return Json{{"time", Now()},
+              {"survey_time", JsonOf(call.survey.time)},
+              {"summary", JsonOf(*scope)},
+              {"tensors", std::move(rows)},
+              {"problems", ListOf(scope->Problems())},
+              {"snapshots", std::move(listed)},
+              {"sources", ListOf(scope->sources, {0, kMaxSources})}};
+}
+
+std::vector<size_t> OutlierChannels(const Stats& stats) {
+  if (!stats.channels) return {};
+  const auto magnitude = [&](size_t i) {
+    return std::max(std::abs(stats.channels->min[i]), std::abs(stats.channels->max[i]));
+  };
+  const size_t count = stats.channels->count.size();
+  std::vector<float> live;
+  for (size_t i = 0; i < count; ++i) {
+    if (magnitude(i) > 0) live.push_back(magnitude(i));
+  }
+  if (live.empty()) return {};
+  const auto median = live.begin() + (std::ssize(live) - 1) / 2;
+  std::ranges::nth_element(live, median);
+  std::vector<size_t> outliers;
+  for (size_t i = 0; i < count; ++i) {
+    if (magnitude(i) > kOutlierFactor * *median) outliers.push_back(i);
+  }
+  return outliers;
+}
+
+// A method that the name cannot serve is left out.
+Json MethodsOf(const Reading& reading, Recipe recipe) {
+  recipe.per_channel = false;
+  recipe.min = recipe.max = {};
+  Json methods = Json::array();
+  for (const auto& [method, name] : EnumNames<Method>::kAll) {
+    recipe.method = method;
+    if (!recipe.Validate().ok() || !CheckRecipe(recipe, reading.record).ok()) continue;
+    Stats stats = StatsOf(reading, recipe, reading.record.channel_count);
+    if (!stats.range) continue;
+    AddHistogramStats(reading, false, stats);
+    methods.push_back({{"method", name},
+                       {"min", stats.range->min[0]},
+                       {"max", stats.range->max[0]},
+                       {"sqnr_db", OrNull(stats.sqnr_db)},
+                       {"clipped_fraction", OrNull(stats.clipped_fraction)}});
+  }
+  return methods;
+}
+
+absl::StatusOr<Json> TensorPage(const Call& call) {
+  const std::string name = call.query.Text("name");
+  const std::string label = TensorLabel(name);
+  RETURN_IF_ERROR(Annotate(call.rights.CheckRead(name), label));
+  ASSIGN_OR_RETURN(const auto chosen, Annotate(call.query.ChosenRecipe(), label));
+  const absl::StatusOr<Reading> reading = Annotate(call.registry.Read(name, "", true, true), label);
+  RETURN_IF_ERROR(call.registry.WithSuggestions(reading.status(), name, call.rights));
+  ASSIGN_OR_RETURN(const Stats stats, Annotate(Describe(*reading, chosen, true), label));
+
+  const auto scope = call.survey.scopes.find(TopPrefixOf(name));
+  const auto row =
+      scope == call.survey.scopes.end() ? nullptr : scope->second->view->Find(KeyOf(name));
+  const std::optional<Bins>& bins = stats.histogram;
+  return Json{
+      {"time", Now()},
+      {"stats", JsonOf(stats)},
+      {"histogram", bins ? Json{{"values", bins->values}, {"counts", bins->counts}} : Json()},
+      {"methods", MethodsOf(*reading, stats.recipe)},
+      {"outlier_channels", OutlierChannels(stats)},
+      {"trace", JsonOf(*stats.trace)},
+      {"row", row != nullptr ? JsonOf(*row) : Json()}};
+}
+
+std::string_view ExtensionOf(ExportFormat format) {
+  if (format == ExportFormat::kJson || format == ExportFormat::kOnnxRuntime) return "json";
+  return format == ExportFormat::kTensorRt ? "cache" : "safetensors";
+}
+
+absl::StatusOr<HttpResponse> Download(const Call& call) {
+  v1::ExportRequest like;
+  like.set_scope(call.query.Text("scope"));
+  RETURN_IF_ERROR(Authorize(call.rights, like));
+  ExportPlan plan = {.scope = like.scope(),
+                     .snapshot = call.query.Text("snapshot"),
+                     .skip_missing = call.query.Text("missing") == "skip"};
+  ASSIGN_OR_RETURN(plan.format, call.query.Choice<ExportFormat>("to", std::nullopt));
+  ASSIGN_OR_RETURN(plan.recipe, call.query.ChosenRecipe());
+  ASSIGN_OR_RETURN(ExportedFile file, Export(call.registry, plan));
+  std::string stem = plan.scope.empty() ? "all" : plan.scope.substr(0, 100);
+  std::ranges::replace_if(stem, std::not_fn(absl::ascii_isalnum), '_');
+  return HttpResponse{200, std::move(file.data), "application/octet-stream",
+                      fmt::format("{}.{}.{}", stem, NameOf(plan.format), ExtensionOf(plan.format))};
+}
+
+HttpResponse Reply(const Json& json, unsigned status = 200) {
+  return {status, json.dump(-1, ' ', false, Json::error_handler_t::replace), "application/json"};
+}
+
+HttpResponse Reply(HttpResponse response) { return response; }
+
+unsigned HttpStatusOf(absl::StatusCode code) {
+  using enum absl::StatusCode;
+  if (code == kPermissionDenied) return 403;
+  if (code == kNotFound) return 404;
+  if (code == kUnavailable || code == kAborted) return 503;
+  return code == kDataLoss || code == kInternal ? 500 : 400;
+}
+
+}  // namespace
+
+void AddApi(Registry& registry, const Surveyor& surveyor, HttpServer::Routes& routes) {
+  const auto add = [&](const std::string& path, auto answer) {
+    routes.pages["/api/v1/" + path] = [&registry, &surveyor, answer](const HttpRequest& request) {
+      const auto survey = surveyor.latest();
+      auto result = answer(Call{registry, *survey, request.rights, Query(request)});
+      if (result.ok()) return Reply(*std::move(result));
+      return Reply({{"error", MessageOf(result.status())}}, HttpStatusOf(result.status().code()));
+    };
+  };
+  add("fleet", FleetPage);
+  add("search", Search);
+  add("scope", ScopePage);
+  add("tensor", TensorPage);
+  add("export", Download);
+}
+
+}  // namespace calibrant

@@ -1,0 +1,95 @@
+#include "server/http/fleet_json.h"
+
+namespace calibrant {
+namespace {
+
+Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json OriginJson(const std::optional<Origin>& origin) {
+  if (!origin) return {};
+  return {{"labels", origin->labels}, {"step", origin->step}, {"time", JsonOf(origin->time)}};
+}
+
+Json PointJson(const HistoryPoint& point) {
+  const auto if_any = [&](float value) { return point.count > 0 ? Json(value) : Json(); };
+  return {{"time", JsonOf(point.time)}, {"step", point.step},
+          {"count", point.count},       {"non_finite_count", point.non_finite_count},
+          {"min", if_any(point.min)},   {"max", if_any(point.max)},
+          {"mean", if_any(point.mean)}, {"std", if_any(point.std)}};
+}
+
+}  // namespace
+
+Json JsonOf(std::optional<Time> time) {
+  if (!time) return {};
+  const auto milliseconds = std::chrono::floor<std::chrono::milliseconds>(time->time_since_epoch());
+  return static_cast<double>(milliseconds.count()) / 1000;
+}
+
+Json JsonOf(const Trace& trace) {
+  Json history = Json::array();
+  for (const HistoryPoint& point : trace.history) history.push_back(PointJson(point));
+  return {{"min", trace.min_origin ? Json(trace.min) : Json()},
+          {"max", trace.max_origin ? Json(trace.max) : Json()},
+          {"min_origin", OriginJson(trace.min_origin)},
+          {"max_origin", OriginJson(trace.max_origin)},
+          {"non_finite_origin", OriginJson(trace.non_finite_origin)},
+          {"history", std::move(history)}};
+}
+
+Json JsonOf(const Health& row) {
+  Json kinds = Json::array();
+  for (const Problem& problem : row.problems) kinds.push_back(NameOf(problem.kind));
+  return {{"name", row.name},
+          {"count", row.count},
+          {"min", OrNull(row.min)},
+          {"max", OrNull(row.max)},
+          {"mean", OrNull(row.mean)},
+          {"std", OrNull(row.std)},
+          {"range_min", OrNull(row.range_min)},
+          {"range_max", OrNull(row.range_max)},
+          {"sqnr_db", OrNull(row.sqnr_db)},
+          {"clipped_fraction", OrNull(row.clipped_fraction)},
+          {"drift", OrNull(row.drift)},
+          {"non_finite_count", row.non_finite_count},
+          {"late_count", row.late_count},
+          {"last_step", OrNull(row.last_step)},
+          {"last_seen", JsonOf(row.last_seen)},
+          {"problems", std::move(kinds)}};
+}
+
+Json JsonOf(const Problem& problem) {
+  Json origin = OriginJson(problem.origin);
+  if (problem.kind == Trouble::kQuietSource) origin["step"] = nullptr;
+  return {{"kind", NameOf(problem.kind)},
+          {"scope", ScopeOf(problem.top_prefix)},
+          {"name", TextOrNull(problem.name)},
+          {"value", OrNull(problem.value)},
+          {"snapshot", TextOrNull(problem.snapshot)},
+          {"origin", std::move(origin)}};
+}
+
+Json JsonOf(const Source& source) {
+  return {{"labels", source.labels},
+          {"batch_count", source.totals.batch_count},
+          {"value_count", source.totals.value_count},
+          {"non_finite_count", source.totals.non_finite_count},
+          {"last_seen", JsonOf(source.totals.last_seen)},
+          {"quiet", source.quiet}};
+}
+
+Json JsonOf(const SurveyedScope& scope) {
+  const ScopeView::Totals& totals = scope.view->totals();
+  return {{"scope", ScopeOf(scope.prefix)},
+          {"tensor_count", scope.view->rows().size()},
+          {"source_count", scope.sources.size()},
+          {"values_per_second", OrNull(scope.values_per_second)},
+          {"last_seen", JsonOf(totals.last_seen)},
+          {"worst_sqnr_db", OrNull(totals.worst_sqnr_db)},
+          {"worst_clipped_fraction", OrNull(totals.worst_clipped_fraction)},
+          {"worst_drift", OrNull(totals.worst_drift)},
+          {"non_finite_count", totals.non_finite_count},
+          {"problem_count", scope.problem_count()}};
+}
+
+}  // namespace calibrant

@@ -1,0 +1,16 @@
+// The objects of docs/api.md.
+#pragma once
+
+#include "common/json.h"
+#include "server/fleet/survey.h"
+
+namespace calibrant {
+
+Json JsonOf(std::optional<Time> time);
+Json JsonOf(const Trace& trace);
+Json JsonOf(const Health& row);
+Json JsonOf(const Problem& problem);
+Json JsonOf(const Source& source);
+Json JsonOf(const SurveyedScope& scope);  // Its summary.
+
+}  // namespace calibrant
