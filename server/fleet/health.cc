@@ -74,7 +74,9 @@ absl::StatusOr<std::optional<Health>> AssessSound(Store& store, std::string_view
   if (health.non_finite_count > 0)
     report(Trouble::kNonFinite, health.non_finite_count, trace.non_finite_origin);
   if (baseline != nullptr) {
-    ASSIGN_OR_RETURN(const std::optional<Reading> then, Read(store, baseline->id, key));
+    absl::StatusOr<std::optional<Reading>> read = Read(store, baseline->id, key);
+    if (absl::IsUnavailable(read.status())) return read.status();
+    const std::optional<Reading> then = std::move(read).value_or(std::nullopt);
     if (then) health.drift = DriftOf(*now, *then);
     if (health.drift > kMuchDrift && IsBeyondChance(*health.drift, *now, *then))
       report(Trouble::kDrift, health.drift, LatestExtreme(trace), baseline->snapshot.tag);

@@ -1,13 +1,14 @@
 #include "server/fleet/scope_view.h"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 #include <utility>
 
 namespace calibrant {
 namespace {
 
-constexpr size_t kMaxInnerViews = 16;
+constexpr size_t kMaxInnerViews = 256;
 
 std::optional<double> ValueOf(const Health& row, Column column, Time start) {
   switch (column) {
@@ -43,14 +44,16 @@ ScopeView::ScopeView(Rows rows) : rows_(std::move(rows)) {
     totals_.worst_clipped_fraction =
         std::max(totals_.worst_clipped_fraction, row->clipped_fraction);
     totals_.worst_drift = std::max(totals_.worst_drift, row->drift);
-    totals_.non_finite_count += row->non_finite_count;
+    totals_.non_finite_count = AddCounts(totals_.non_finite_count, row->non_finite_count);
     totals_.problem_count += std::ssize(row->problems);
     problems_.insert(problems_.end(), row->problems.begin(), row->problems.end());
     if (problems_.size() > 8 * kMaxProblems) KeepGravest(problems_);
   }
   KeepGravest(problems_);
-  for (const auto& [column, name] : EnumNames<Column>::kAll)
-    orders_[static_cast<size_t>(column)] = OrderBy(column);
+}
+
+void ScopeView::SortAll() const {
+  for (const auto& [column, name] : EnumNames<Column>::kAll) OrderBy(column);
 }
 
 std::shared_ptr<const Health> ScopeView::Find(std::string_view key) const {
@@ -60,7 +63,7 @@ std::shared_ptr<const Health> ScopeView::Find(std::string_view key) const {
 
 std::vector<const Health*> ScopeView::Page(Column column, bool descending, size_t offset,
                                            size_t limit) const {
-  const auto& [indices, valued] = orders_[static_cast<size_t>(column)];
+  const auto& [sorted, indices, valued] = OrderBy(column);
   std::vector<const Health*> page;
   for (size_t i = offset; i < indices.size() && page.size() < limit; ++i)
     page.push_back(rows_[indices[descending && i < valued ? valued - 1 - i : i]].get());
@@ -80,23 +83,29 @@ ScopeView::Rows::const_iterator ScopeView::LowerBound(std::string_view key) cons
       rows_, key, {}, [](const auto& row) { return std::string_view(row->stored.key); });
 }
 
-ScopeView::Order ScopeView::OrderBy(Column column) const {
+const ScopeView::Order& ScopeView::OrderBy(Column column) const {
+  Order& order = orders_[static_cast<size_t>(column)];
+  std::call_once(order.sorted, [&] { Sort(column, order); });
+  return order;
+}
+
+void ScopeView::Sort(Column column, Order& order) const {
   std::vector<std::pair<double, uint32_t>> valued;
   std::vector<uint32_t> others;
   for (uint32_t i = 0; i < rows_.size(); ++i) {
     // From a nearby time, so that a double keeps the nanoseconds.
-    if (const auto value = ValueOf(*rows_[i], column, rows_[0]->first_seen)) {
+    if (const auto value = ValueOf(*rows_[i], column, rows_[0]->first_seen);
+        value && std::isfinite(*value)) {
       valued.emplace_back(*value, i);
     } else {
       others.push_back(i);
     }
   }
   std::ranges::sort(valued);
-  Order order = {.valued = valued.size()};
+  order.valued = valued.size();
   order.indices.reserve(rows_.size());
   for (const auto& each : valued) order.indices.push_back(each.second);
   order.indices.insert(order.indices.end(), others.begin(), others.end());
-  return order;
 }
 
 }  // namespace calibrant

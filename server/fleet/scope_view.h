@@ -59,22 +59,27 @@ class ScopeView {
   std::vector<const Health*> Page(Column column, bool descending, size_t offset,
                                   size_t limit) const;
 
+  // Otherwise each column is sorted for its first page.
+  void SortAll() const;
+
   // A scope inside this one. The last few are remembered.
   std::shared_ptr<const ScopeView> Within(const std::string& prefix) const;
 
  private:
   struct Order {
+    std::once_flag sorted;
     std::vector<uint32_t> indices;
     size_t valued = 0;  // So many at the front have a value.
   };
 
   Rows::const_iterator LowerBound(std::string_view key) const;
-  Order OrderBy(Column column) const;
+  const Order& OrderBy(Column column) const;
+  void Sort(Column column, Order& order) const;
 
   const Rows rows_;
   Totals totals_;
   std::vector<Problem> problems_;
-  std::array<Order, std::size(EnumNames<Column>::kAll)> orders_;
+  mutable std::array<Order, std::size(EnumNames<Column>::kAll)> orders_;
 
   mutable std::mutex mu_;
   mutable std::map<std::string, std::shared_ptr<const ScopeView>> inner_;

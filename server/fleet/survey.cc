@@ -71,7 +71,7 @@ std::shared_ptr<const Overview> Survey::OverviewFor(const Rights& rights) const 
   return std::make_shared<Overview>(std::move(readable));
 }
 
-void FindQuietSources(std::vector<Source>& sources) {
+void FindQuietSources(std::vector<Source>& sources, Time now) {
   // A job that has ended has no quiet sources, nor has a client that names no job.
   std::map<std::string, Time> last_seen;
   for (const Source& source : sources) {
@@ -80,7 +80,8 @@ void FindQuietSources(std::vector<Source>& sources) {
   }
   for (Source& source : sources) {
     const std::string job = JobOf(source);
-    source.quiet = !job.empty() && last_seen[job] - source.totals.last_seen > kQuietTime;
+    const bool job_goes_on = !job.empty() && now - last_seen[job] <= kQuietTime;
+    source.quiet = job_goes_on && last_seen[job] - source.totals.last_seen > kQuietTime;
   }
   std::ranges::stable_sort(sources, std::greater<>(), [](const Source& source) {
     return std::pair(source.totals.non_finite_count > 0, source.quiet);

@@ -54,6 +54,6 @@ struct Survey {
 };
 
 // Marks the sources that have fallen silent while their job goes on, and sorts them.
-void FindQuietSources(std::vector<Source>& sources);
+void FindQuietSources(std::vector<Source>& sources, Time now);
 
 }  // namespace calibrant

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <condition_variable>
 #include <ctime>
 #include <utility>
@@ -12,7 +13,10 @@ namespace {
 using namespace std::chrono_literals;
 using std::chrono::nanoseconds;
 
-constexpr nanoseconds kBetweenSurveys = 1s;
+// Between surveys.
+constexpr nanoseconds kLeastRest = 1s;
+constexpr nanoseconds kLongestRest = 5s;
+
 constexpr nanoseconds kWorkBetweenRests = 5ms;
 constexpr int kRestWhenBusy = 19;  // Times the work.
 
@@ -46,11 +50,14 @@ std::jthread KeepSurveying(Surveyor& surveyor, std::function<double()> activity)
       return goes_on;
     };
     bool failing = false;
+    nanoseconds work = {};
     do {
+      const nanoseconds start = ThreadTime();
       const absl::Status status = surveyor.Update(std::chrono::system_clock::now(), pause);
       if (!std::exchange(failing, !status.ok()) && failing && !stop.stop_requested())
         spdlog::warn("the dashboard cannot survey the store: {}", MessageOf(status));
-    } while (Rest(stop, kBetweenSurveys));
+      work = ThreadTime() - start;
+    } while (Rest(stop, std::clamp(work * kRestWhenBusy, kLeastRest, kLongestRest)));
   });
 }
 

@@ -52,8 +52,9 @@ absl::Status Surveyor::Update(Time now, const Pause& pause) {
   auto next = std::make_shared<Survey>();
   next->time = now;
   ASSIGN_OR_RETURN(next->snapshots, store_.AllSnapshots());
-  ASSIGN_OR_RETURN(RowsByScope all_rows, AssessAll(*last, *next, pause));
+  // First, since rates take these totals to be of `now`.
   ASSIGN_OR_RETURN(const std::vector<SourceRecord> records, store_.AllSources());
+  ASSIGN_OR_RETURN(RowsByScope all_rows, AssessAll(*last, *next, pause));
   std::map<std::string, std::vector<Source>> sources;
   for (const SourceRecord& each : records)
     sources[each.top_prefix].push_back({DecodeLabels(each.labels), each.totals});
@@ -65,7 +66,8 @@ absl::Status Surveyor::Update(Time now, const Pause& pause) {
     SurveyedScope scope = {
         prefix, same ? before->second->view : std::make_shared<ScopeView>(std::move(rows)),
         std::move(sources[prefix])};
-    FindQuietSources(scope.sources);
+    scope.view->SortAll();
+    FindQuietSources(scope.sources, now);
     scope.values_per_second = RateOf(scope, now);
     for (const auto& row : scope.view->rows()) {
       if (!tensor_metrics_.empty() && fnmatch(tensor_metrics_.c_str(), row->name.c_str(), 0) == 0)
@@ -113,7 +115,7 @@ absl::StatusOr<Surveyor::RowsByScope> Surveyor::AssessAll(const Survey& last, co
 
 std::optional<double> Surveyor::RateOf(const SurveyedScope& scope, Time now) {
   int64_t count = 0;
-  for (const Source& source : scope.sources) count += source.totals.value_count;
+  for (const Source& source : scope.sources) count = AddCounts(count, source.totals.value_count);
   auto& counts = value_counts_[scope.prefix];
   if (!counts.empty() && count < counts.back().second) counts.clear();  // Sources have expired.
   counts.emplace_back(now, count);

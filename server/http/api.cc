@@ -119,9 +119,11 @@ absl::StatusOr<Json> RowsOf(const Call& call, const ScopeView& view,
     ASSIGN_OR_RETURN(ScopeView::Rows rows, Compared(call, all, **chosen));
     return ListOf(page_of(ScopeView(std::move(rows))));
   }
-  if (column == Column::kDrift && chosen != snapshots.begin()) {
-    return InvalidArgument("over {} names can be sorted by drift only against the newest snapshot",
-                           kMaxNamesToCompare);
+  const auto is_baseline = [&](const auto& row) { return row->baseline_id == (*chosen)->id; };
+  if (column == Column::kDrift && !std::ranges::all_of(view.rows(), is_baseline)) {
+    return InvalidArgument(
+        "over {} names can be sorted by drift only against their newest snapshot",
+        kMaxNamesToCompare);
   }
   ASSIGN_OR_RETURN(const ScopeView::Rows rows, Compared(call, page_of(view), **chosen));
   return ListOf(rows);
@@ -142,7 +144,7 @@ absl::StatusOr<Json> ScopePage(const Call& call) {
     if (!prefix.starts_with(record.prefix())) continue;
     snapshots.push_back(&record);
     const Snapshot& each = record.snapshot;
-    if (listed.size() < kMaxSnapshots)
+    if (listed.size() < kMaxSnapshots && call.rights.CanRead(record.prefix()))
       listed.push_back(
           {{"scope", each.scope}, {"tag", each.tag}, {"time", JsonOf(each.create_time)}});
   }

@@ -91,7 +91,8 @@ void Tracer::AddToHistory(const HistoryPoint& point) {
   HistoryPoint& newest = trace_.history.back();
   const bool is_due = older_.size() < kEagerPoints
                           ? point.step > newest.step || point.time - newest.time >= kPointTime
-                          : point.time - older_.back().time >= kPointTime;
+                          : newest.time - older_.back().time >= kPointTime ||
+                                point.time - newest.time >= kPointTime;
   if (!is_due) {
     newest = Joined(newest, point);
     return;

@@ -141,10 +141,12 @@ absl::Status Write(SqlConnection& db, const SourceRecord& source) {
   return db.Post(
       "INSERT INTO sources VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) "
       "ON CONFLICT (top_prefix, labels_hash) DO UPDATE SET batch_count = sources.batch_count + ?4, "
-      "value_count = sources.value_count + ?5, non_finite_count = sources.non_finite_count + ?6, "
+      "value_count = sources.value_count + CASE WHEN sources.value_count < ?8 THEN ?5 ELSE 0 END, "
+      "non_finite_count = sources.non_finite_count + "
+      "CASE WHEN sources.non_finite_count < ?8 THEN ?6 ELSE 0 END, "
       "last_seen = ?7",
       {source.top_prefix, source.labels, hash, added.batch_count, added.value_count,
-       added.non_finite_count, Seconds(added.last_seen)});
+       added.non_finite_count, Seconds(added.last_seen), kMaxTotal});
 }
 
 absl::Status Expire(SqlConnection& db, Time now) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "common/name.h"
 #include "common/settings.h"
 #include "common/snapshot.h"
 #include "common/trace.h"
@@ -56,8 +57,10 @@ inline std::string_view TopPrefixOf(std::string_view path) {
   return path.substr(0, path.find('/') + 1);
 }
 
+// The inverse of PrefixOf. A scope whose last segment is empty keeps its slash.
 inline std::string ScopeOf(std::string_view prefix) {
-  return std::string(prefix.substr(0, prefix.size() - 1));
+  const bool keeps_slash = prefix == "/" || prefix.ends_with("//");
+  return std::string(keeps_slash ? prefix : prefix.substr(0, prefix.size() - 1));
 }
 
 // Stands for the current state where a snapshot's id is asked for.
@@ -67,10 +70,16 @@ struct SnapshotRecord {
   int64_t id = 0;  // From 1, and never reused.
   Snapshot snapshot;
 
-  std::string prefix() const { return snapshot.scope.empty() ? "" : snapshot.scope + '/'; }
+  std::string prefix() const { return JoinName(snapshot.scope, ""); }
 };
 
 inline constexpr std::chrono::days kSourceLifetime(30);
+
+// For sums over many names, which merges could make as large as they like.
+inline constexpr int64_t kMaxTotal = int64_t{1} << 61;
+inline int64_t AddCounts(int64_t a, int64_t b) {
+  return std::min(std::min(a, kMaxTotal) + std::min(b, kMaxTotal), kMaxTotal);
+}
 
 struct SourceTotals {
   int64_t batch_count = 0;
@@ -80,8 +89,8 @@ struct SourceTotals {
 
   void Add(const SourceTotals& other) {
     batch_count += other.batch_count;
-    value_count += other.value_count;
-    non_finite_count += other.non_finite_count;
+    value_count = AddCounts(value_count, other.value_count);
+    non_finite_count = AddCounts(non_finite_count, other.non_finite_count);
     last_seen = std::max(last_seen, other.last_seen);
   }
 };

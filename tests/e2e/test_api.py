@@ -99,6 +99,8 @@ def test_any_replica_shows_the_whole_fleet_with_its_problems_first(replicas):
         second.observe("net/late", X, step=0)
         second.observe("net/drifts", X + 1, step=7)
         second.observe("net/nan", [np.nan, np.inf], step=8)
+        with pytest.warns(cb.CalibrantWarning, match="net/late"):
+            second.flush()
 
     for replica in replicas:
         surveyed(replica)
@@ -142,7 +144,8 @@ def test_a_scope_is_sorted_paged_and_compared_with_any_snapshot(server):
         run.snapshot("new")
         run.observe("z", X * 2 + 0.5)
         expected = {each.name: each.drift for each in run.compare("old")}
-        exported = run.export("onnxruntime", cb.Recipe("mse"), missing="skip")
+        with pytest.warns(cb.CalibrantWarning, match="left out"):
+            exported = run.export("onnxruntime", cb.Recipe("mse"), missing="skip")
     surveyed(server)
 
     def page(**parameters):

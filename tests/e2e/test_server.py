@@ -126,7 +126,7 @@ def test_health_and_metrics(server, channel):
     assert server.metric("calibrant_queue_bytes") == 0
     assert server.metric("calibrant_commits_total") == 1
     assert server.metric("calibrant_device_info", device=server.device) == 1
-    assert "name" not in server.fetch("/metrics")
+    assert "bad" not in server.fetch("/metrics")
 
 
 def test_a_command_that_succeeds_counts_as_no_error(server):

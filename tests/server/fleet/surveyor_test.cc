@@ -72,6 +72,8 @@ TEST_F(SurveyorTest, ASourceIsQuietOnlyWhileItsJobGoesOn) {
   Wait(20s);
   Send("running", "a", Batch("s/x", "1"));
   EXPECT_THAT(Problems(), ElementsAre("quiet_source b"));
+  Wait(310s);
+  EXPECT_THAT(Problems(), IsEmpty());
 
   Wait(std::chrono::days(31));
   Send("running", "a", Batch("s/x", "1"));
@@ -86,6 +88,14 @@ TEST_F(SurveyorTest, TheRateIsOfTheLastHalfMinute) {
   EXPECT_EQ(Update()->scopes.at("s/")->values_per_second, 0.5);
   Wait(40s);
   EXPECT_EQ(Update()->scopes.at("s/")->values_per_second, 0);
+}
+
+TEST_F(SurveyorTest, TheScopeOfAnOnnxNameIsNotTheOutermostOne) {
+  Exchange(Batch("s/x", "1") + Batch("/layer/x", "1") + Batch("x", "1"));
+  ASSERT_OK(registry_->CreateSnapshot("s", "a"));
+  EXPECT_EQ(Must(registry_->CreateSnapshot("/", "b")).scope, "/");
+  Exchange(Batch("s/x", "2"));
+  EXPECT_EQ(Update()->scopes.at("s/")->view->Find("s/x")->drift, 1);
 }
 
 TEST_F(SurveyorTest, TooFewValuesAreNoDriftAndADamagedNameSpoilsNoOther) {

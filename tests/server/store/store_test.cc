@@ -56,7 +56,7 @@ class StoreTest : public testing::TestWithParam<std::string> {
 
   std::string Backup() {
     std::string path = directory_ / fmt::format("backup{}", ++count_);
-    std::ofstream{path};
+    std::ofstream(path) << "";
     EXPECT_OK(store_->WriteBackup(path));
     return path;
   }
@@ -144,6 +144,13 @@ TEST_P(StoreTest, TakesAMergeKeyOrRequestOnce) {
   EXPECT_EQ(Must(store_->FindMerge({"t/", "key", ""})), MergeRepeat::kNone);
   EXPECT_EQ(Commit({.merges = {{"s/", "key", "other"}}}).code(), kAborted);
   EXPECT_EQ(Commit({.merges = {{"s/", "", "request"}}}).code(), kAborted);
+}
+
+TEST_P(StoreTest, ASourcesTotalsAddUpAndCannotOverflow) {
+  for (int i = 0; i < 9; ++i) ASSERT_OK(Commit({.sources = {{"s/", "{}", {1, kMaxTotal, 2}}}}));
+  const SourceTotals totals = Must(store_->AllSources()).at(0).totals;
+  EXPECT_EQ(std::tie(totals.batch_count, totals.value_count, totals.non_finite_count),
+            std::tuple(9, kMaxTotal, 18));
 }
 
 TEST_P(StoreTest, ASnapshotCoversTheScopesInsideItAndGoesWithItsScope) {
