@@ -12,8 +12,8 @@ from serving import Server
 
 PAGES = {
     "Fleet": "fleet",
-    "Scope": "scope?scope=load",
-    "Scope, sorted by SQNR, from row 900": "scope?scope=load&sort=sqnr_db&offset=900",
+    "Scope's chart": "scope?scope=load&limit=200",
+    "Scope's table, by SQNR, from row 900": "scope?scope=load&sort=sqnr_db&offset=900",
     "Tensor": "tensor?name=load/1",
 }
 FEW, MANY = 1000, 100_000
@@ -80,7 +80,7 @@ def main() -> None:
             print(f"| {title} | {few:.2f} ms | {many:.2f} ms | {many / few:.2f} | {goal} |")
         slower = slowdown(large)
         goal = "< 5%" + ", **missed**" * (slower >= 0.05)
-        print(f"| Ingest's added time, with 40 pages open | | {slower:+.1%} | | {goal} |")
+        print(f"| Ingest's added time, with each page open ten times | | {slower:+.1%} | | {goal} |")
         print(f"| The first survey, once ingest has ended | | {survey:.0f} s | | |")
 
 

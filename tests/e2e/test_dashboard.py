@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from pathlib import Path
 from urllib.parse import urlencode
 
 import numpy as np
@@ -176,6 +177,27 @@ def test_the_first_page_finds_nan_and_drift_with_host_and_step(dashboard, fleet)
     page.get_by_role("link", name="vision", exact=True).click()
     culprit = dashboard.card("Sources").locator("tbody tr").first
     expect(culprit).to_contain_text(re.compile("node-2.*Non-finite"))
+
+
+def test_a_token_opens_the_pages_and_other_problems_read_as_sentences(browser, start):
+    token = "0123456789abcdef"
+    entry = {"name": "team", "token": token, "write": ["net"]}
+    Path("tokens.json").write_text(json.dumps({"tokens": [entry]}))
+    server = start("--tokens", "tokens.json")
+    with cb.Client(server.grpc, token=token) as client:
+        client.declare("net/clipped", recipe=cb.Recipe("fixed", min=0, max=1))
+        client.declare("net/late", window=cb.last(1))
+        client.observe("net/clipped", [0.5, 9.0])
+        for step in (2, 1):
+            client.observe("net/late", [1.0], step=step)
+        with pytest.warns(cb.CalibrantWarning, match="net/late"):
+            client.flush()
+    with browser.new_context(http_credentials={"username": "any", "password": token}) as context:
+        dashboard = Dashboard(context.new_page(), server)
+        dashboard.open()
+        expect(dashboard.card("Problems").get_by_role("listitem")).to_contain_text(
+            [re.compile(r"clipped has 50\.?0*% of its values clipped"), "left out 1 late batch."]
+        )
 
 
 def test_an_empty_server_says_how_to_send_a_tensor_and_a_lost_one_says_so(dashboard):
