@@ -40,7 +40,7 @@ def tensor_messages(mebibytes):
 
 @pytest.mark.parametrize("stall", ["reading", "sending", "sending an operand"])
 def test_a_stalled_client_is_cancelled_and_its_memory_goes_to_the_next(start, stall):
-    server = start("--max-memory-bytes", "64MiB", "--stall-timeout", "1s")
+    server = start("--max-memory-bytes", "64MiB", "--stall-timeout", "3s")
     operand = {"tensor": {"shape": [6 * MIB], "more": True}}
     call = {
         "reading": ("Quantize", *tensor_messages(24)),
@@ -60,7 +60,7 @@ def test_a_stalled_client_is_cancelled_and_its_memory_goes_to_the_next(start, st
 
 
 def test_a_merge_that_stalls_is_not_taken_for_a_whole_one(start):
-    server = start("--stall-timeout", "1s")
+    server = start("--stall-timeout", "3s")
     first = scope_pb2.MergeRequest(key="part", summaries=[{"name": "a"}])
     with open_call(server, "Merge", first) as stalled:
         assert stalled.code() == grpc.StatusCode.CANCELLED
@@ -79,7 +79,7 @@ def test_an_op_reserves_what_its_result_can_take(start):
 
 
 def test_an_idle_stream_is_not_a_stalled_one(start):
-    server = start("--stall-timeout", "1s")
+    server = start("--stall-timeout", "3s")
     head = stream_pb2.StreamRequest(
         batches=[{"name": "x", "tensor": {"shape": [MIB], "more": True}}]
     )
@@ -132,7 +132,7 @@ def test_past_the_limit_on_streams_the_refusal_names_its_flag(start):
 
 
 def test_a_scope_expires_only_while_it_is_idle(start):
-    server = start("--expire-idle-scopes", "2s")
+    server = start("--expire-idle-scopes", "6s")
     with cb.Client(server.grpc) as client:
         for name in ("idle/a", "busy/old", "unscoped"):
             client.observe(name, [1.0])

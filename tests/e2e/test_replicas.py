@@ -65,7 +65,7 @@ def test_two_replicas_race_to_create_names_with_different_channel_counts(replica
 def test_the_command_fails_over_in_the_middle_of_its_files(replicas):
     np.save("x.npy", np.ones(3 << 20, np.float32))
     addresses = ",".join(replica.grpc for replica in replicas)
-    command = [*replicas[0].command("observe", "x", *["x.npy"] * 60)[:-1], addresses]
+    command = [*replicas[0].command("observe", "x", *["x.npy"] * 150)[:-1], addresses]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as writer:
         while not (busy := [r for r in replicas if r.metric("calibrant_batches_total") > 2]):
             assert writer.poll() is None
@@ -73,7 +73,7 @@ def test_the_command_fails_over_in_the_middle_of_its_files(replicas):
         assert writer.wait(120) == 0
     (survivor,) = set(replicas) - {busy[0]}
     assert survivor.metric("calibrant_batches_total") > 0
-    assert survivor.json("get", "x")["count"] == 60 * 3 << 20
+    assert survivor.json("get", "x")["count"] == 150 * 3 << 20
 
 
 def test_clients_fail_over_between_the_addresses_of_one_name(start, postgres):
