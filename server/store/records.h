@@ -123,7 +123,7 @@ struct MergeMark {
   std::string key;         // Copied, restored and deleted with the scope. May be empty.
   std::string request_id;  // Kept for kMergeRequestLifetime at least. May be empty.
 
-  auto operator<=>(const MergeMark&) const = default;
+  auto operator<=>(const MergeMark&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 inline constexpr std::chrono::hours kMergeRequestLifetime(1);
