@@ -74,8 +74,8 @@ std::shared_ptr<const ScopeView> ScopeView::Within(const std::string& prefix) co
   const std::lock_guard lock(mu_);
   if (const auto found = inner_.find(prefix); found != inner_.end()) return found->second;
   if (inner_.size() == kMaxInnerViews) inner_.clear();
-  return inner_[prefix] =
-             std::make_shared<ScopeView>(Rows(LowerBound(prefix), LowerBound(EndOf(prefix))));
+  Rows inside(LowerBound(prefix), LowerBound(EndOf(prefix)));
+  return inner_[prefix] = std::make_shared<ScopeView>(std::move(inside));
 }
 
 ScopeView::Rows::const_iterator ScopeView::LowerBound(std::string_view key) const {

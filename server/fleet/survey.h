@@ -31,7 +31,7 @@ struct SurveyedScope {
 
 // Some scopes, with the gravest first, and what they add up to.
 struct Overview {
-  explicit Overview(std::vector<std::shared_ptr<const SurveyedScope>> scopes = {});
+  explicit Overview(std::vector<std::shared_ptr<const SurveyedScope>> unsorted = {});
 
   std::vector<std::shared_ptr<const SurveyedScope>> scopes;
   std::vector<Problem> problems;
