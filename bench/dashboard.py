@@ -80,7 +80,7 @@ def main() -> None:
             print(f"| {title} | {few:.2f} ms | {many:.2f} ms | {many / few:.2f} | {goal} |")
         slower = slowdown(large)
         goal = "< 5%" + ", **missed**" * (slower >= 0.05)
-        print(f"| Ingest's added time, with each page open ten times | | {slower:+.1%} | | {goal} |")
+        print(f"| Ingest's added time, each page open ten times | | {slower:+.1%} | | {goal} |")
         print(f"| The first survey, once ingest has ended | | {survey:.0f} s | | |")
 
 

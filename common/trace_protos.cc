@@ -12,7 +12,7 @@ using google::protobuf::Timestamp;
 
 Timestamp ToProto(Time time) {
   return google::protobuf::util::TimeUtil::NanosecondsToTimestamp(
-      std::chrono::nanoseconds(time.time_since_epoch()).count());
+      std::chrono::duration_cast<std::chrono::nanoseconds>(time.time_since_epoch()).count());
 }
 
 Time FromProto(const Timestamp& proto) {
