@@ -76,7 +76,7 @@ def test_the_command_fails_over_in_the_middle_of_its_files(replicas):
     assert survivor.json("get", "x")["count"] == 150 * 3 << 20
 
 
-def test_clients_fail_over_between_the_addresses_of_one_name(start, postgres):
+def test_clients_fail_over_between_the_addresses_of_one_name(start, postgres, monkeypatch):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
@@ -92,6 +92,9 @@ def test_clients_fail_over_between_the_addresses_of_one_name(start, postgres):
         used.crash()
         client.observe("x", [3.0])
         assert client.get("x").mean == 2
+    # Debian 12's c-ares leaks its copy of the name "localhost".
+    Path("leaks").write_text("leak:libcares.so\n")
+    monkeypatch.setenv("LSAN_OPTIONS", "suppressions=leaks")
     command = [*first.command("get", "x")[:-1], f"localhost:{port}"]
     assert subprocess.run(command, capture_output=True).returncode == 0
 
