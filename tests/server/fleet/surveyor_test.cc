@@ -39,9 +39,12 @@ class SurveyorTest : public CoreTest {
   }
 
   void Send(const std::string& job, const std::string& host, const std::string& batches) {
-    Exchange(
-        fmt::format("labels {{ key: 'job' value: '{}' }} labels {{ key: 'host' value: '{}' }} {}",
-                    job, host, batches));
+    v1::StreamRequest request;
+    ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(batches, &request));
+    // Not as text: under ThreadSanitizer, a map's layout differs from the one in libprotobuf.
+    request.mutable_labels()->insert({{"job", job}, {"host", host}});
+    ASSERT_OK(Session({*registry_, *backend_, memory_, 4000}, {}).Handle(request));
+    ASSERT_OK(registry_->ListKeys("", "", 0));  // Which commits.
   }
 
   void Wait(std::chrono::seconds time) { now_ = now_.load() + time; }
