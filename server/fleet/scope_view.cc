@@ -80,7 +80,7 @@ std::shared_ptr<const ScopeView> ScopeView::Within(const std::string& prefix) co
 
 ScopeView::Rows::const_iterator ScopeView::LowerBound(std::string_view key) const {
   return std::ranges::lower_bound(
-      rows_, key, {}, [](const auto& row) { return std::string_view(row->stored.key); });
+      rows_, key, {}, [](const auto& row) -> std::string_view { return row->stored.key; });
 }
 
 const ScopeView::Order& ScopeView::OrderBy(Column column) const {
