@@ -15,8 +15,3 @@ target_link_libraries(wire_bench PRIVATE calibrant_client calibrant_common PkgCo
 
 add_executable(load load.cc)
 target_link_libraries(load PRIVATE calibrant_client)
-
-if(TARGET calibrant_launch)
-  add_executable(cuda_bench cuda_bench.cc)
-  target_link_libraries(cuda_bench PRIVATE calibrant_kernels calibrant_launch)
-endif()

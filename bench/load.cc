@@ -23,7 +23,7 @@ absl::Status Load(const std::vector<std::string>& arguments) {
   const int64_t batches = std::stoll(arguments[3]);
   const int64_t count = std::stoll(arguments[4]);
   const std::vector<float> values = NormalValues(kCount);
-  ClientOptions options = {.address = arguments[0]};
+  ClientOptions options = {.address = arguments[0], .summarize = Summarize::kServer};
   if (streams > 1) options.resend_buffer_bytes = 8 << 20;  // They share this machine's memory.
   const auto send = [&](int64_t first) -> absl::Status {
     ASSIGN_OR_RETURN(const Client client, Client::Connect(options));

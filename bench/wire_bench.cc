@@ -158,7 +158,8 @@ absl::Status Measure(const std::vector<std::string>& arguments) {
   const auto wanted = [&](std::string_view part) {
     return arguments.size() < 5 || arguments[4] == part;
   };
-  ASSIGN_OR_RETURN(const Client client, Client::Connect({.address = arguments[0]}));
+  ASSIGN_OR_RETURN(const Client client,
+                   Client::Connect({.address = arguments[0], .summarize = Summarize::kServer}));
   grpc::ChannelArguments channel;
   channel.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   channel.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);

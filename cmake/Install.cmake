@@ -4,8 +4,8 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 install(TARGETS calibrant calibrant-server COMPONENT programs)
-install(TARGETS calibrant_client calibrant_common calibrant_cpu calibrant_grpc calibrant_protos
-                calibrant_types
+install(TARGETS calibrant_client calibrant_common calibrant_cpu calibrant_cuda calibrant_grpc
+                calibrant_protos calibrant_types
         EXPORT CalibrantTargets)
 install(DIRECTORY protos/calibrant DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 

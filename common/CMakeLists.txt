@@ -1,14 +1,17 @@
 add_library(calibrant_common
   accumulator.cc
   assembler.cc
+  background_drain.cc
+  batch_view.cc
   chunks.cc
+  gpu_summary.cc
   name.cc
   protos.cc
   settings.cc
   tensor_source.cc
   trace.cc
   trace_protos.cc)
-target_link_libraries(calibrant_common PUBLIC calibrant_protos calibrant_cpu)
+target_link_libraries(calibrant_common PUBLIC calibrant_protos calibrant_cuda)
 
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)

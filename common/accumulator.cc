@@ -1,11 +1,12 @@
 #include "common/accumulator.h"
 
 #include <algorithm>
-#include <cfenv>
 #include <numeric>
 #include <utility>
 #include <vector>
 
+#include "common/gpu_summary.h"
+#include "kernels/base/default_arithmetic.h"
 #include "kernels/base/status.h"
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/summary/encoding.h"
@@ -21,19 +22,6 @@ Backend& Kernels() {
   static Backend* const backend = NewCpuBackend({.max_threads = 1}).release();
   return *backend;
 }
-
-// A caller's thread may flush subnormals to zero, or round otherwise, and the kernels must not.
-class DefaultArithmetic {
- public:
-  DefaultArithmetic() {
-    std::fegetenv(&callers_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  ~DefaultArithmetic() { std::fesetenv(&callers_); }
-
- private:
-  std::fenv_t callers_;
-};
 
 bool IsRowMajor(const TensorView& view) {
   int64_t expected = 1;
@@ -57,19 +45,6 @@ void SortAxes(TensorView& view, std::optional<int>& axis) {
   if (axis) axis = static_cast<int>(std::ranges::find(order, *axis) - order.begin());
 }
 
-absl::StatusOr<std::optional<Selection>> SelectionOf(Accumulator::Batch& batch) {
-  Selection::Options& options = batch.selection;
-  if (const std::optional<TensorView>& mask = batch.mask) {
-    RETURN_IF_ERROR(Annotate(ValidateShape(mask->shape), "mask"));
-    Tensor dense = Tensor::Zeros(mask->dtype, mask->shape);
-    mask->CopyTo(0, ElementCount(mask->shape), dense.data.data());
-    options.mask = {.shape = mask->shape};
-    AppendNonZero(mask->dtype, dense.data, options.mask->keep);
-  }
-  if (options.KeepsAll()) return std::nullopt;
-  return Selection::Create(batch.values.shape, std::move(options));
-}
-
 }  // namespace
 
 absl::Status CheckSummary(const Summary& summary, const Settings& settings, int64_t settled_count) {
@@ -88,16 +63,27 @@ absl::Status CheckSummary(const Summary& summary, const Settings& settings, int6
   return absl::OkStatus();
 }
 
+Accumulator::Accumulator(Settings settings) : settings_(std::move(settings)) {}
+Accumulator::~Accumulator() = default;
+
+Accumulator::Accumulator(const Accumulator& other)
+    : settings_(other.settings_), summary_(other.summary()), loss_(other.loss_) {}
+
+Accumulator::Accumulator(Accumulator&& other) noexcept = default;
+
+Accumulator& Accumulator::operator=(Accumulator other) noexcept {
+  settings_ = std::move(other.settings_);
+  summary_ = std::move(other.summary_);
+  loss_ = std::move(other.loss_);
+  on_gpus_ = std::move(other.on_gpus_);
+  return *this;
+}
+
 absl::StatusOr<Summary> Accumulator::Summarize(Batch batch) const {
   const DefaultArithmetic arithmetic;
   TensorView& values = batch.values;
-  RETURN_IF_ERROR(ValidateShape(values.shape));
-  RETURN_IF_ERROR(settings_.CheckBatchAxis(batch.axis));
-  std::optional<int> axis = batch.axis ? batch.axis : settings_.axis;
-  if (axis) {
-    ASSIGN_OR_RETURN(axis, ResolveAxis(*axis, values.shape));
-  }
-  ASSIGN_OR_RETURN(const std::optional<Selection> selection, SelectionOf(batch));
+  ASSIGN_OR_RETURN(std::optional<int> axis, batch.ChannelAxis(settings_));
+  ASSIGN_OR_RETURN(const std::optional<Selection> selection, batch.ToSelection());
   const int64_t count = ElementCount(values.shape);
   if (count == 0) return Summary();
 
@@ -106,7 +92,6 @@ absl::StatusOr<Summary> Accumulator::Summarize(Batch batch) const {
   if (axis) {
     ASSIGN_OR_RETURN(layout, LayoutAlong(*axis, values.shape));
   }
-  RETURN_IF_ERROR(settings_.CheckChannels(layout.channels));
   Summary summary = Summary::Empty(layout.channels, settings_.histogram);
   const Filter filter = {selection ? &*selection : nullptr,
                          settings_.valid_range.value_or(ValidRange())};
@@ -126,19 +111,70 @@ absl::StatusOr<Summary> Accumulator::Summarize(Batch batch) const {
   return summary.HasValues() ? std::move(summary) : Summary();
 }
 
+absl::Status Accumulator::CheckAdd(const Summary& summary) const {
+  return CheckSummary(summary, settings_, SettledChannels());
+}
+
 absl::Status Accumulator::Add(Summary summary) {
-  RETURN_IF_ERROR(CheckSummary(summary, settings_, std::ssize(summary_.channels)));
+  RETURN_IF_ERROR(CheckAdd(summary));
+  Merge(std::move(summary));
+  return absl::OkStatus();
+}
+
+absl::Status Accumulator::Add(const CudaBatchView& batch) {
+  RETURN_IF_ERROR(loss_);
+  const Shape& shape = batch.whole.values.shape;
+  ASSIGN_OR_RETURN(const std::optional<int> axis, batch.whole.ChannelAxis(settings_));
+  if (ElementCount(shape) == 0) return absl::OkStatus();
+  if (axis) RETURN_IF_ERROR(CheckChannelCount(shape, *axis, shape[*axis], SettledChannels()));
+  if (on_gpus_ == nullptr) on_gpus_ = std::make_unique<GpuSummary>();
+  absl::Status status = on_gpus_->Add(batch, axis, settings_);
+  if (absl::IsDataLoss(status))
+    status = loss_ = Annotate(status, "the GPU failed in the middle of a batch");
+  return status;
+}
+
+void Accumulator::StartCollecting() const {
+  if (on_gpus_ != nullptr) on_gpus_->StartDrain();
+}
+
+absl::Status Accumulator::Collect() const {
+  if (on_gpus_ == nullptr || !loss_.ok()) return loss_;
+  const DefaultArithmetic arithmetic;
+  absl::StatusOr<Summary> drained = on_gpus_->Drain();
+  if (!drained.ok()) return loss_ = drained.status();
+  Merge(*std::move(drained));
+  return absl::OkStatus();
+}
+
+const Summary& Accumulator::summary() const {
+  Collect().IgnoreError();
+  return summary_;
+}
+
+std::string Accumulator::Encoded() const {
+  return summary().channels.empty() ? std::string() : Encode(summary_);
+}
+
+void Accumulator::Clear() {
+  // Draining, unlike starting anew, keeps the state that CUDA graphs add to.
+  if (!Collect().ok()) on_gpus_.reset();
+  summary_ = {};
+  loss_ = absl::OkStatus();
+}
+
+int64_t Accumulator::SettledChannels() const {
+  const bool is_on_gpus = summary_.channels.empty() && on_gpus_ != nullptr;
+  return is_on_gpus ? on_gpus_->channels() : std::ssize(summary_.channels);
+}
+
+void Accumulator::Merge(Summary summary) const {
   const DefaultArithmetic arithmetic;
   if (summary_.channels.empty()) {
     summary_ = std::move(summary);
   } else if (!summary.channels.empty()) {
     summary_.Merge(summary);
   }
-  return absl::OkStatus();
-}
-
-std::string Accumulator::Encoded() const {
-  return summary_.channels.empty() ? std::string() : Encode(summary_);
 }
 
 }  // namespace calibrant

@@ -6,11 +6,7 @@ namespace calibrant {
 
 TensorSource TensorSource::Of(const TensorView& view) {
   return {view.dtype, view.shape, [view](int64_t offset, std::span<std::byte> out) {
-            if (view.data == nullptr && !out.empty()) return InvalidArgument("its data is null");
-            if (!view.strides.empty() && view.strides.size() != view.shape.size()) {
-              return InvalidArgument("shape {} has {} strides", ToString(view.shape),
-                                     view.strides.size());
-            }
+            RETURN_IF_ERROR(view.Validate());
             const int64_t size = SizeOf(view.dtype);
             view.CopyTo(offset / size, std::ssize(out) / size, out.data());
             return absl::OkStatus();

@@ -24,6 +24,7 @@ target_link_libraries(calibrant_types PUBLIC absl::status absl::statusor fmt::fm
 
 # What it takes to summarize beside the data.
 add_library(calibrant_cpu
+  backend.cc
   cpu/cpu_backend.cc
   cpu/simd.cc
   cpu/summarizer.cc
@@ -34,9 +35,26 @@ add_library(calibrant_cpu
 target_include_directories(calibrant_cpu SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(calibrant_cpu PUBLIC calibrant_types hwy::hwy Threads::Threads)
 
-add_library(calibrant_kernels
+# The same on a GPU. It links no CUDA library, and builds without the toolkit too.
+add_library(calibrant_cuda
   cpu/reference_backend.cc
-  cuda/queue_backend.cc
+  cuda/context.cc
+  cuda/cuda_backend.cc
+  cuda/device_accumulator.cc
+  cuda/driver.cc
+  cuda/gpu.cc
+  cuda/image.cc
+  cuda/lanes.cc
+  cuda/memory_pool.cc
+  cuda/quantize.cc
+  cuda/summary_plan.cc
+  self_check.cc)
+target_link_libraries(calibrant_cuda PUBLIC calibrant_cpu PRIVATE absl::strings ${CMAKE_DL_LIBS})
+if(CALIBRANT_CUDA_VERSION)
+  include(${root}/cmake/Fatbin.cmake)
+endif()
+
+add_library(calibrant_kernels
   ops/rearrange.cc
   ops/select.cc
   ranges/distribution.cc
@@ -44,20 +62,7 @@ add_library(calibrant_kernels
   ranges/least_loss.cc
   ranges/percentile.cc
   ranges/range.cc
-  self_check.cc
   summary/digest.cc
   summary/drift.cc
   summary/window.cc)
-target_link_libraries(calibrant_kernels PUBLIC calibrant_cpu)
-
-if(CMAKE_CUDA_COMPILER AND CALIBRANT_CUDA)
-  find_package(CUDAToolkit REQUIRED)
-  add_library(calibrant_launch cuda/launch/launch.cu)
-  target_include_directories(calibrant_launch PRIVATE ${root})
-  # The static runtime loads the driver when it is first used, if there is one.
-  target_link_libraries(calibrant_launch PUBLIC CUDA::cudart_static)
-  target_sources(calibrant_kernels PRIVATE cuda/launch/stream_queue.cc)
-  target_link_libraries(calibrant_kernels PRIVATE calibrant_launch)
-else()
-  target_sources(calibrant_kernels PRIVATE cuda/launch/without_cuda.cc)
-endif()
+target_link_libraries(calibrant_kernels PUBLIC calibrant_cuda)

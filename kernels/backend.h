@@ -1,10 +1,12 @@
 // The three passes over a tensor's values, on some processor.
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "kernels/scalar/classify.h"
 #include "kernels/scalar/quantize.h"
 #include "kernels/summary/summary.h"
@@ -19,6 +21,31 @@ struct Filter {
   ValidRange valid_range;
 };
 
+// What is to be done with a batch that arrives in parts.
+struct BatchSpec {
+  int64_t bytes = 0;
+  int64_t channels = 1;                    // Of its summary.
+  std::optional<HistogramMode> histogram;  // None if it is not summarized.
+  bool quantize = false;
+};
+
+// The passes over one batch, which let a GPU keep its work from one part to the next. Used by one
+// thread at a time. It must not outlive its back end.
+class BatchPass {
+ public:
+  virtual ~BatchPass() = default;
+
+  // Adds a part to the batch's summary. The part's memory is free again on return.
+  virtual absl::Status Summarize(const Slice& part, const Filter& filter) = 0;
+
+  // Called once, after the last part.
+  virtual absl::StatusOr<Summary> TakeSummary() = 0;
+
+  // Quantizes the whole batch in place, after its summary, if it has one, was taken. It may be cut
+  // into other parts than before, and have another layout.
+  virtual absl::Status FakeQuantize(std::span<const Slice> parts, std::span<const Grid> grids) = 0;
+};
+
 // Every back end gives the reference's counts, extremes, histograms and output
 // bits (but for NaN's payload), and its sums to rounding. Thread-safe. After an
 // error the outputs are unspecified.
@@ -31,6 +58,9 @@ class Backend {
 
   // What runs the kernels: an instruction set, or a GPU's model.
   virtual std::string description() const = 0;
+
+  // By default a batch's passes are those below, on each part.
+  virtual std::unique_ptr<BatchPass> Begin(const BatchSpec& spec);
 
   // Adds `slice` to `summary`, which has the layout's channel count.
   virtual absl::Status Summarize(const Slice& slice, const Filter& filter, Summary& summary) = 0;

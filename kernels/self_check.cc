@@ -14,13 +14,13 @@
 namespace calibrant {
 namespace {
 
-// Runs of 300 values along axis 1, and of one along axis 2.
+// Runs of 300 values along axis 1, and of one along axis 2. It has a whole tile to quantize.
 const Shape& TestShape() {
-  static const Shape shape = {8, 3, 300};
+  static const Shape shape = {8, 7, 300};
   return shape;
 }
 
-// Normal values and zeros, with the awkward ones strewn in.
+// Normal values and zeros. The awkward ones among them are rare, so the fast loops run too.
 Tensor MakeValues(DType dtype, unsigned seed) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   const float awkward[] = {std::nanf(""), kInfinity, -kInfinity, -0.0F, 1e-40F, 3e-20F, 6e4F};
@@ -29,7 +29,7 @@ Tensor MakeValues(DType dtype, unsigned seed) {
   Tensor tensor = Tensor::Zeros(dtype, TestShape());
   VisitFloatType(dtype, [&]<typename T>(T) {
     for (int64_t i = 0; i < ElementCount(tensor.shape); ++i) {
-      const float x = i % 101 == 0 ? awkward[i / 101 % std::size(awkward)] : normal(random);
+      const float x = i % 1009 == 0 ? awkward[i / 1009 % std::size(awkward)] : normal(random);
       tensor.elements<T>()[i] = Narrow<T>(i % 5 == 1 ? 0 : x);
     }
   });
@@ -67,11 +67,13 @@ struct Results {
   std::vector<RangeGradient> ranges;
 };
 
+enum Filtering { kAll, kValidRange, kLengths };  // Each also has the one before it.
+
 struct Case {
   DType dtype;
   ChannelLayout layout;
   HistogramMode histogram;
-  bool filtered;
+  Filtering filtering;
   Recipe recipe;
 };
 
@@ -80,7 +82,7 @@ absl::StatusOr<Results> Run(Backend& backend, const Case& test) {
   const Tensor upstream = MakeValues(test.dtype, 2);
   const Slice slice = {test.dtype, values.data.data(), ElementCount(values.shape), 0, test.layout};
   ASSIGN_OR_RETURN(const Selection selection,
-                   Selection::Create(values.shape, {.lengths = {3, 1, 0, 2, 3, 3, 2, 3}}));
+                   Selection::Create(values.shape, {.lengths = {7, 1, 0, 5, 7, 7, 2, 6}}));
   std::vector<Grid> grids;
   for (int64_t i = 0; i < test.layout.channels; ++i) {
     grids.push_back(QuantizerOf(test.recipe, {-1.3F, 1 + static_cast<float>(i) / 100}).grid);
@@ -88,8 +90,9 @@ absl::StatusOr<Results> Run(Backend& backend, const Case& test) {
 
   Results results = {Summary::Empty(test.layout.channels, test.histogram), values, values,
                      std::vector<RangeGradient>(grids.size())};
-  RETURN_IF_ERROR(backend.Summarize(
-      slice, test.filtered ? Filter{&selection, {-2.5F, 1e3F}} : Filter{}, results.summary));
+  const Filter filter = {test.filtering == kLengths ? &selection : nullptr,
+                         test.filtering == kAll ? ValidRange{} : ValidRange{-2.5F, 1e3F}};
+  RETURN_IF_ERROR(backend.Summarize(slice, filter, results.summary));
   RETURN_IF_ERROR(backend.FakeQuantize(slice, grids, results.quantized.data.data()));
   // Offset, so that the awkward upstream values meet ordinary inputs too.
   RETURN_IF_ERROR(backend.Gradient(slice.Sub(1, slice.count), upstream.data.data(), grids,
@@ -120,17 +123,16 @@ absl::Status Compare(const Results& got, const Results& want) {
 }  // namespace
 
 absl::Status CheckAgainstReference(Backend& backend) {
+  using enum HistogramMode;
   const Case cases[] = {
-      {DType::kFloat32, {}, HistogramMode::kTensor, false},
-      {DType::kFloat32,
-       {3, 300},
-       HistogramMode::kChannel,
-       true,
-       {.convention = Convention::kPyTorch}},
-      {DType::kFloat32, {300, 1}, HistogramMode::kTensor, true, {.convention = Convention::kOnnx}},
-      {DType::kFloat16, {3, 300}, HistogramMode::kTensor, false, {.format = Format::kFp8E4M3}},
-      {DType::kBFloat16, {300, 1}, HistogramMode::kChannel, false, {.format = Format::kFp8E5M2}},
-      {DType::kFloat64, {}, HistogramMode::kNone, true},
+      {DType::kFloat32, {}, kTensor, kAll},
+      {DType::kFloat32, {7, 300}, kChannel, kLengths, {.convention = Convention::kPyTorch}},
+      {DType::kFloat32, {300, 1}, kTensor, kValidRange, {.convention = Convention::kOnnx}},
+      {DType::kFloat16, {}, kTensor, kValidRange, {.format = Format::kFp8E4M3}},
+      {DType::kBFloat16, {}, kTensor, kValidRange, {.convention = Convention::kPyTorch}},
+      {DType::kBFloat16, {7, 300}, kTensor, kAll},
+      {DType::kBFloat16, {300, 1}, kTensor, kAll, {.format = Format::kFp8E5M2}},
+      {DType::kFloat64, {}, kNone, kLengths},
   };
   const auto reference = NewReferenceBackend();
   for (const Case& test : cases) {

@@ -6,7 +6,7 @@
 
 namespace calibrant {
 
-// Runs every kernel on made-up values and compares with the reference back end.
+// Runs each kind of kernel on made-up values and compares with the reference back end.
 // The error names the first case that differs.
 absl::Status CheckAgainstReference(Backend& backend);
 

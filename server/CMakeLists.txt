@@ -13,7 +13,8 @@ add_library(calibrant_core
   access/credentials.cc
   access/rights.cc
   access/tokens.cc
-  device.cc
+  devices/open.cc
+  devices/race.cc
   exports/export.cc
   exports/formats.cc
   exports/safetensors_writer.cc
@@ -25,6 +26,7 @@ add_library(calibrant_core
   ingest/held_tensor.cc
   ingest/incoming_batch.cc
   ingest/incoming_merge.cc
+  ingest/sent_summary.cc
   ingest/session.cc
   limits/quota.cc
   limits/stall_watch.cc

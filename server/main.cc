@@ -6,7 +6,7 @@
 #include <cstdio>
 
 #include "kernels/base/status.h"
-#include "server/device.h"
+#include "server/devices/open.h"
 #include "server/flags.h"
 #include "server/server.h"
 #include "server/tuning.h"

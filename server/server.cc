@@ -14,6 +14,7 @@
 #include "common/grpc.h"
 #include "common/name.h"
 #include "kernels/base/status.h"
+#include "server/devices/watched_backend.h"
 #include "server/endpoint.h"
 #include "server/fleet/survey_thread.h"
 #include "server/http/api.h"
@@ -22,7 +23,6 @@
 #include "server/metrics/metrics.h"
 #include "server/registry/registry.h"
 #include "server/rpc/service.h"
-#include "server/watched_backend.h"
 
 namespace calibrant {
 namespace {

@@ -3,15 +3,24 @@ find_package(PostgreSQL REQUIRED)
 find_package(SQLite3 REQUIRED)
 include(GoogleTest)
 
+add_subdirectory(stand_in)
+
 # Tests spend their time in the libraries, and compile much faster unoptimized.
 function(calibrant_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
-  target_compile_options(${name} PRIVATE -O0)
+  # An `if` before an assertion is plain enough.
+  target_compile_options(${name} PRIVATE -O0 -Wno-dangling-else)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   gtest_discover_tests(${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST
                        NO_PRETTY_VALUES PROPERTIES LABELS ${name} TIMEOUT 300)
+  # The tests with Cuda in their names skip without a GPU. They run again on the stand-in driver.
+  add_dependencies(${name} stand_in)
+  gtest_discover_tests(${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST
+                       NO_PRETTY_VALUES TEST_FILTER *Cuda* TEST_PREFIX StandIn.
+                       PROPERTIES LABELS ${name} TIMEOUT 300
+                                  ENVIRONMENT LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/stand_in)
 endfunction()
 
 calibrant_test(kernels_test
@@ -20,7 +29,7 @@ calibrant_test(kernels_test
     kernels/backend_suite.cc
     kernels/backend_summarize_test.cc
     kernels/cpu/cpu_backend_test.cc
-    kernels/cuda/emulated_backend.cc
+    kernels/cuda/device_accumulator_test.cc
     kernels/ranges/range_test.cc
     kernels/scalar/convert_test.cc
     kernels/self_check_test.cc
@@ -30,16 +39,19 @@ calibrant_test(kernels_test
     kernels/tensor/selection_test.cc
     kernels/tensor/tensor_test.cc
   LIBRARIES calibrant_kernels)
-# The device code has `#pragma unroll`.
-set_source_files_properties(kernels/cuda/emulated_backend.cc
-                            PROPERTIES COMPILE_OPTIONS -Wno-unknown-pragmas)
+if(CALIBRANT_CUDA_VERSION)
+  find_package(CUDAToolkit REQUIRED)
+  target_sources(kernels_test PRIVATE kernels/cuda/driver_test.cc)
+  target_include_directories(kernels_test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+endif()
 
 calibrant_test(core_test
   SOURCES
     common/name_test.cc
-    server/device_test.cc
+    server/devices/open_test.cc
     server/fleet/surveyor_test.cc
     server/ingest/incoming_merge_test.cc
+    server/ingest/sent_summary_test.cc
     server/ingest/session_test.cc
     server/limits/quota_test.cc
     server/registry/registry_test.cc
@@ -49,8 +61,6 @@ calibrant_test(core_test
     server/store/store_test.cc
     support/faulty_disk.cc
   LIBRARIES calibrant_core PostgreSQL::PostgreSQL SQLite::SQLite3)
-# An `if` before an assertion is plain enough.
-target_compile_options(core_test PRIVATE -Wno-dangling-else)
 
 calibrant_test(client_test
   SOURCES
@@ -60,6 +70,7 @@ calibrant_test(client_test
     client/cpp/compute_test.cc
     client/cpp/resend_test.cc
     client/cpp/snapshot_test.cc
+    client/cpp/summarize_test.cc
     support/cutting_proxy.cc
   LIBRARIES calibrant_client calibrant_serving)
 

@@ -5,6 +5,9 @@ add_library(calibrant_client
   client.cc
   collector.cc
   connection.cc
+  host_copy.cc
+  known_settings.cc
+  observe.cc
   ops.cc
   outgoing_batch.cc
   replicas.cc

@@ -66,8 +66,9 @@ class BatchStream::CancellableContext : public grpc::ClientContext {
   BatchStream& stream_;
 };
 
-BatchStream::BatchStream(Replicas& replicas, const ClientOptions& options)
-    : replicas_(replicas), options_(options) {
+BatchStream::BatchStream(Replicas& replicas, const ClientOptions& options,
+                         std::function<void(const std::string&)> on_refusal)
+    : replicas_(replicas), options_(options), on_refusal_(std::move(on_refusal)) {
   StartNewWriter();
   sender_ = std::thread(&BatchStream::Run, this);
 }
@@ -93,6 +94,24 @@ absl::Status BatchStream::Drain() {
   if (last == nullptr) return absl::OkStatus();
   RequestFlush();
   return Await(lock, [&] { return Find(last->sequence) != last; });
+}
+
+absl::Status BatchStream::DrainName(const std::string& name, std::chrono::milliseconds patience) {
+  Lock lock(mu_);
+  const auto newest = std::find_if(queue_.rbegin(), queue_.rend(), [&](const EntryPtr& entry) {
+    return KeyOf(entry->batch.name()) == KeyOf(name);
+  });
+  const EntryPtr last = newest == queue_.rend() ? nullptr : *newest;
+  const auto is_drained = [&] { return last == nullptr || Find(last->sequence) != last; };
+  if (last != nullptr) RequestFlush();
+  progress_.wait_for(lock, patience, [&] { return is_drained() || outage_ || !stopped_.ok(); });
+  if (outage_) return outage_->cause;
+  return is_drained() ? stopped_ : Unavailable("an earlier batch is not durable yet");
+}
+
+BatchStream::Progress BatchStream::progress() {
+  const Lock lock(mu_);
+  return so_far_;
 }
 
 absl::Status BatchStream::Flush() {
@@ -257,6 +276,12 @@ absl::Status BatchStream::Resume() {
   }
   NoteRefusals(all.refusals());
   Settle();
+  so_far_.takes_summaries = all.takes_summaries();
+  if (!all.takes_summaries() && std::ranges::any_of(queue_, [](const EntryPtr& entry) {
+        return entry->batch.is_summary();
+      })) {
+    return Unavailable("it is an older release, and cannot take the summaries that are queued");
+  }
   sent_sequence_ = sent_bytes_ = 0;
   send_limit_bytes_ = kFirstSendLimitBytes;
   stream_broken_ = false;
@@ -352,13 +377,22 @@ std::vector<BatchStream::EntryPtr> BatchStream::TakeUnsent() {
 absl::StatusOr<bool> BatchStream::Send(Call& call, const std::vector<EntryPtr>& entries,
                                        const v1::StreamRequest& trailer) {
   std::vector<grpc::Slice> parts;
+  int64_t packed_bytes = 0;
   for (const EntryPtr& entry : entries) {
+    // The sizes of summaries were only estimates when these entries were chosen.
+    if (packed_bytes >= kChunkBytes && !Write(call, std::exchange(parts, {}))) return false;
+    if (parts.empty()) packed_bytes = 0;
     Lock caller_lock(entry->caller_mu);
+    if (const absl::Status status = entry->batch.AwaitSummary(); !status.ok()) {
+      const Lock lock(mu_);
+      entry->gpu_failure = Annotate(status, TensorLabel(entry->batch.name()));
+    }
     const grpc::Slice head = entry->withdrawn ? grpc::Slice() : entry->batch.head();
     const int64_t chunks = entry->withdrawn ? 0 : entry->batch.chunk_count();
     caller_lock.unlock();
     parts.emplace_back(BatchPrefix(entry->sequence, static_cast<int64_t>(head.size())));
     parts.push_back(head);
+    packed_bytes += chunks > 0 ? kChunkBytes : static_cast<int64_t>(head.size());
     for (int64_t i = 0; i < chunks; ++i) {
       if (!Write(call, parts)) return false;
       caller_lock.lock();
@@ -483,6 +517,9 @@ void BatchStream::Settle() {
   for (; !queue_.empty() && IsSettled(*queue_.front()); queue_.pop_front()) {
     Entry& entry = *queue_.front();
     buffered_bytes_ -= entry.buffered_bytes;
+    if (!entry.gpu_failure.ok()) entry.refusal = entry.gpu_failure;
+    ++so_far_.settled_count;
+    if (!entry.refusal.ok()) on_refusal_(entry.batch.name());
     if (entry.wants_answer) {
       entry.result = entry.refusal;
     } else if (!entry.refusal.ok() && !entry.withdrawn) {

@@ -33,7 +33,9 @@ std::string RandomId();
 // Thread-safe.
 class BatchStream {
  public:
-  BatchStream(Replicas& replicas, const ClientOptions& options);
+  // `on_refusal` is told the name of each batch that is refused. It must not call the stream.
+  BatchStream(Replicas& replicas, const ClientOptions& options,
+              std::function<void(const std::string&)> on_refusal);
 
   // Drops what is not durable.
   ~BatchStream();
@@ -43,6 +45,16 @@ class BatchStream {
 
   // Waits until all batches so far are durable.
   absl::Status Drain();
+
+  // Waits until the batches so far of one name are durable. Unavailable after `patience`, or as
+  // soon as the server is known to be lost.
+  absl::Status DrainName(const std::string& name, std::chrono::milliseconds patience);
+
+  struct Progress {
+    int64_t settled_count = 0;            // Batches whose fate is known.
+    std::optional<bool> takes_summaries;  // None until a server has answered.
+  };
+  Progress progress();
 
   // Drains, and returns the refusals since the last flush as one status.
   absl::Status Flush();
@@ -61,7 +73,8 @@ class BatchStream {
   struct Entry {
     int64_t sequence = 0;
     int64_t buffered_bytes = 0;
-    absl::Status refusal;  // Final only once the batch is durable.
+    absl::Status refusal;      // Final only once the batch is durable.
+    absl::Status gpu_failure;  // Why an empty batch was sent in place of its summary.
     bool wants_answer = false;
     absl::StatusOr<Quantized> result = Quantized();  // For the caller that waits.
 
@@ -128,6 +141,7 @@ class BatchStream {
 
   Replicas& replicas_;
   const ClientOptions& options_;
+  const std::function<void(const std::string&)> on_refusal_;
   BlockPool pool_;
   v1::Writer writer_;  // The sending thread's.
 
@@ -152,6 +166,7 @@ class BatchStream {
   bool stream_broken_ = false;
   bool closing_ = false;
   absl::Status stopped_;
+  Progress so_far_;
 
   // Set from a failure until the next progress.
   struct Outage {

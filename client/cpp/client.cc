@@ -39,22 +39,10 @@ absl::Status Client::Declare(std::string_view name, const Settings& settings,
   ASSIGN_OR_RETURN(*request.mutable_name(), FullName(scope_, name));
   *request.mutable_settings() = ToProto(settings);
   if (reuse) request.set_reuse(*reuse);
-  return CallUnary(*connection_, reuse == false ? Retry::kNo : Retry::kYes, &Stub::Declare, request)
-      .status();
-}
-
-absl::Status Client::Observe(std::string_view name, const TensorView& tensor,
-                             const BatchOptions& options) const {
-  return Observe(name, TensorSource::Of(tensor), options);
-}
-
-absl::Status Client::Observe(std::string_view name, TensorSource tensor,
-                             const BatchOptions& options) const {
-  ASSIGN_OR_RETURN(const std::string full_name, FullName(scope_, name));
-  auto batch = OutgoingBatch::Create(full_name, std::move(tensor), options, nullptr);
-  const absl::Status status =
-      batch.ok() ? connection_->batches().Observe(*std::move(batch)) : batch.status();
-  return status.ok() ? status : Annotate(status, TensorLabel(full_name));
+  const auto response =
+      CallUnary(*connection_, reuse == false ? Retry::kNo : Retry::kYes, &Stub::Declare, request);
+  connection_->known_settings().Forget(request.name());
+  return response.status();
 }
 
 absl::StatusOr<Quantized> Client::Quantize(std::string_view name, const TensorView& tensor,
@@ -132,9 +120,10 @@ absl::StatusOr<int64_t> Client::Delete(std::string_view name, bool recursive) co
   request.set_name(JoinName(scope_, name));
   request.set_recursive(recursive);
   RETURN_IF_ERROR(recursive ? PrefixOf(request.name()).status() : FullName(scope_, name).status());
-  ASSIGN_OR_RETURN(const v1::DeleteResponse response,
-                   CallUnary(*connection_, Retry::kNo, &Stub::Delete, request));
-  return response.deleted_count();
+  const auto response = CallUnary(*connection_, Retry::kNo, &Stub::Delete, request);
+  connection_->known_settings().ForgetAll();
+  RETURN_IF_ERROR(response.status());
+  return response->deleted_count();
 }
 
 absl::Status Client::Flush() const { return connection_->batches().Flush(); }

@@ -52,12 +52,20 @@ class Client {
   absl::Status Declare(std::string_view name, const Settings& settings = {},
                        std::optional<bool> reuse = std::nullopt) const;
 
-  // Copies the tensor and returns, unless the resend buffer is full. A tensor
-  // larger than that buffer is sent from where it is, and the call lasts until
-  // it is durable. Either way it may then be overwritten. If the server refuses
-  // it, Flush says so.
+  // Summarizes or copies the tensor and returns, unless the resend buffer is
+  // full. Values that are larger than that buffer are sent from where they are,
+  // and the call lasts until they are durable. Either way the tensor may then be
+  // overwritten. If the server refuses it, Flush says so.
   absl::Status Observe(std::string_view name, const TensorView& tensor,
                        const BatchOptions& options = {}) const;
+
+  // Queues a kernel on the tensor's stream and returns; the summary follows in the background. If
+  // the GPU cannot make it, the tensor is copied to the host, with one warning. A CUDA graph cannot
+  // capture this call, but can capture a Collector's.
+  absl::Status Observe(std::string_view name, const CudaTensor& tensor,
+                       const BatchOptions& options = {}) const;
+
+  // A source's values are always sent.
   absl::Status Observe(std::string_view name, TensorSource tensor,
                        const BatchOptions& options = {}) const;
 

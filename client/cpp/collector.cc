@@ -2,59 +2,89 @@
 
 #include <utility>
 
+#include "client/cpp/host_copy.h"
 #include "common/name.h"
 #include "kernels/base/status.h"
 
 namespace calibrant {
+namespace {
+
+absl::Status AddOnHost(Accumulator& accumulator, const TensorView& tensor,
+                       const BatchOptions& options) {
+  ASSIGN_OR_RETURN(Summary summary, accumulator.Summarize(ViewOf(tensor, options)));
+  return accumulator.Add(std::move(summary));
+}
+
+}  // namespace
 
 absl::Status Collector::Declare(std::string_view name, const Settings& settings) {
-  return Annotate(Add(name, &settings, std::nullopt, [](const Accumulator&) { return Summary(); }),
+  return Annotate(Add(name, {.settings = settings}, [](Accumulator&) { return absl::OkStatus(); }),
                   TensorLabel(name));
 }
 
 absl::Status Collector::Observe(std::string_view name, const TensorView& tensor,
                                 const BatchOptions& options) {
-  const auto summarize = [&](const Accumulator& accumulator) -> absl::StatusOr<Summary> {
-    if (options.step) return InvalidArgument("a collector is one step; give the step to Merge");
-    return accumulator.Summarize({tensor,
-                                  options.axis,
-                                  options.mask,
-                                  {.mask_axes = options.mask_axes,
-                                   .lengths = options.lengths,
-                                   .last_valid = options.last_valid}});
+  const auto add = [&](Accumulator& accumulator) {
+    return AddOnHost(accumulator, tensor, options);
   };
-  const Settings* declared = options.settings ? &*options.settings : nullptr;
-  return Annotate(Add(name, declared, options.axis, summarize), TensorLabel(name));
+  return Annotate(Add(name, options, add), TensorLabel(name));
+}
+
+absl::Status Collector::Observe(std::string_view name, const CudaTensor& tensor,
+                                const BatchOptions& options) {
+  const auto add = [&](Accumulator& accumulator) {
+    absl::Status status = accumulator.Add(CudaBatchView{ViewOf(tensor.view, options), {{tensor}}});
+    if (!absl::IsUnavailable(status)) return status;
+    WarnOfHostCopy(name, MessageOf(status), nullptr);
+    return WithHostCopy(tensor, options, std::bind_front(AddOnHost, std::ref(accumulator)));
+  };
+  return Annotate(Add(name, options, add), TensorLabel(name));
 }
 
 absl::Status Collector::Merge(const Collector& other) {
-  Collector sum = *this;
-  for (const auto& each : other.entries_) {
-    const Entry& entry = each.second;
-    const auto summarize = [&](const Accumulator&) { return entry.accumulator.summary(); };
-    RETURN_IF_ERROR(Annotate(sum.Add(entry.name, &entry.settings, std::nullopt, summarize),
-                             TensorLabel(entry.name)));
+  RETURN_IF_ERROR(other.Collect());
+  for (const auto& [key, theirs] : other.entries_) {
+    const auto mine = entries_.find(key);
+    if (mine == entries_.end()) continue;
+    absl::Status fits = mine->second.settings.CheckTracksLike(theirs.settings);
+    fits.Update(mine->second.accumulator.CheckAdd(theirs.accumulator.summary()));
+    RETURN_IF_ERROR(Annotate(fits, TensorLabel(theirs.name)));
   }
-  *this = std::move(sum);
+  for (const auto& each : other.entries_) {
+    const Entry& theirs = each.second;
+    RETURN_IF_ERROR(Add(theirs.name, {.settings = theirs.settings}, [&](Accumulator& accumulator) {
+      return accumulator.Add(theirs.accumulator.summary());
+    }));
+  }
   return absl::OkStatus();
 }
 
-absl::Status Collector::Add(
-    std::string_view name, const Settings* declared, std::optional<int> axis,
-    const std::function<absl::StatusOr<Summary>(const Accumulator&)>& summarize) {
+void Collector::Clear() {
+  for (auto& [key, entry] : entries_) entry.accumulator.Clear();
+}
+
+absl::Status Collector::Collect() const {
+  for (const auto& [key, entry] : entries_) entry.accumulator.StartCollecting();
+  absl::Status status;
+  for (const auto& [key, entry] : entries_)
+    status.Update(Annotate(entry.accumulator.Collect(), TensorLabel(entry.name)));
+  return status;
+}
+
+absl::Status Collector::Add(std::string_view name, const BatchOptions& options,
+                            const std::function<absl::Status(Accumulator&)>& add) {
   RETURN_IF_ERROR(ValidateName(name));
+  if (options.step) return InvalidArgument("a collector is one step; give the step to Merge");
   const auto found = entries_.find(KeyOf(name));
   const bool fresh = found == entries_.end();
-  Settings settings = declared != nullptr ? *declared
-                      : fresh             ? Settings{.axis = axis}
-                                          : found->second.settings;
+  Settings settings =
+      options.settings.value_or(fresh ? Settings{.axis = options.axis} : found->second.settings);
   RETURN_IF_ERROR(settings.Validate());
   Entry created = {std::string(name), settings, Accumulator(settings)};
   Entry& entry = fresh ? created : found->second;
   RETURN_IF_ERROR(entry.settings.CheckTracksLike(settings));
 
-  ASSIGN_OR_RETURN(Summary summary, summarize(entry.accumulator));
-  RETURN_IF_ERROR(entry.accumulator.Add(std::move(summary)));
+  RETURN_IF_ERROR(add(entry.accumulator));
   if (settings.recipe) entry.settings.recipe = std::move(settings.recipe);
   if (fresh) entries_.emplace(KeyOf(name), std::move(created));
   return absl::OkStatus();

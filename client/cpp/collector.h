@@ -33,15 +33,29 @@ class Collector {
   absl::Status Observe(std::string_view name, const TensorView& tensor,
                        const BatchOptions& options = {});
 
+  // Queues a kernel on the tensor's stream and returns. The summary stays on the GPU until it is
+  // read. A CUDA graph may capture the call once the name has had a batch from that GPU, and each
+  // replay then counts. If the GPU cannot summarize, the tensor is copied to the host, with one
+  // warning on standard error.
+  absl::Status Observe(std::string_view name, const CudaTensor& tensor,
+                       const BatchOptions& options = {});
+
   absl::Status Merge(const Collector& other);
+
+  // Forgets the values. It keeps the names, their settings, and what CUDA graphs add to.
+  void Clear();
+
+  // Waits for the GPUs, and brings in their summaries, as merging does. DataLoss if a GPU has
+  // failed.
+  absl::Status Collect() const;
 
   // By name, without any ":0".
   const std::map<std::string, Entry, std::less<>>& entries() const { return entries_; }
 
  private:
-  // Adds the summary that `summarize` gives, creating the name if need be.
-  absl::Status Add(std::string_view name, const Settings* declared, std::optional<int> axis,
-                   const std::function<absl::StatusOr<Summary>(const Accumulator&)>& summarize);
+  // Has `add` add to the name's accumulator, and creates the name if need be.
+  absl::Status Add(std::string_view name, const BatchOptions& options,
+                   const std::function<absl::Status(Accumulator&)>& add);
 
   std::map<std::string, Entry, std::less<>> entries_;
 };

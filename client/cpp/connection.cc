@@ -66,7 +66,9 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(ClientOptions optio
 Connection::Connection(ClientOptions options, std::unique_ptr<Replicas> replicas)
     : options_(std::move(options)),
       replicas_(std::move(replicas)),
-      batches_(*replicas_, options_) {}
+      known_settings_(*replicas_, batches_),
+      batches_(*replicas_, options_,
+               [this](const std::string& name) { known_settings_.Forget(name); }) {}
 
 Connection::~Connection() {
   if (close_status_) return;

@@ -8,6 +8,7 @@
 
 #include "calibrant/v1/calibrant.grpc.pb.h"
 #include "client/cpp/batch_stream.h"
+#include "client/cpp/known_settings.h"
 #include "client/cpp/options.h"
 
 namespace calibrant {
@@ -26,8 +27,9 @@ class Connection {
   // Closes, and warns if that fails.
   ~Connection();
 
-  const Labels& labels() const { return options_.labels; }
+  const ClientOptions& options() const { return options_; }
   BatchStream& batches() { return batches_; }
+  KnownSettings& known_settings() { return known_settings_; }
 
   // Makes a call once the batches before it are durable.
   absl::Status Call(Retry retry, const Rpc& rpc);
@@ -38,6 +40,7 @@ class Connection {
  private:
   const ClientOptions options_;
   const std::unique_ptr<Replicas> replicas_;
+  KnownSettings known_settings_;  // The stream's threads use it, so it must outlive them.
   BatchStream batches_;
   std::mutex close_mu_;
   std::optional<absl::Status> close_status_;

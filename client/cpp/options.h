@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/batch_view.h"
 #include "common/settings.h"
 #include "common/trace.h"
 #include "kernels/tensor/tensor.h"
@@ -21,6 +22,14 @@ struct TlsOptions {
   std::string ca;    // Default $CALIBRANT_TLS_CA, else the usual roots.
   std::string cert;  // With `key`, for mutual TLS.
   std::string key;
+};
+
+// Where the summary of an observed batch is made. The results are the same. Values are sent in any
+// case if the server needs them: for keep_last, or because it is an older release.
+enum class Summarize {
+  kAuto,    // In the client for large tensors and for CUDA tensors.
+  kClient,  // In the client, which sends only the summary.
+  kServer,  // In the server, which is sent the values.
 };
 
 struct ClientOptions {
@@ -51,17 +60,28 @@ struct ClientOptions {
   // Told, on any thread, of late batches (once for each name) and of errors
   // that no call is left to return. Default: a line on standard error.
   std::function<void(std::string_view message)> on_warning;
+
+  Summarize summarize = Summarize::kAuto;
 };
 
 struct BatchOptions {
   std::optional<int64_t> step;       // Default the step after the name's newest.
   std::optional<int> axis;           // This batch's channel axis. Default the name's.
-  std::optional<TensorView> mask;    // Of any type. Non-zero keeps.
+  std::optional<TensorView> mask;    // Non-zero keeps. A CudaTensor's may be on its GPU.
   std::vector<int> mask_axes;        // The tensor axis of each mask axis. Default the leading ones.
   std::vector<int64_t> lengths;      // For right-padded [batch, time, ...].
   bool last_valid = false;           // Count only each row's last valid position.
   std::optional<Settings> settings;  // Declares the name together with the batch.
 };
+
+inline BatchView ViewOf(const TensorView& values, const BatchOptions& options) {
+  return {values,
+          options.axis,
+          options.mask,
+          {.mask_axes = options.mask_axes,
+           .lengths = options.lengths,
+           .last_valid = options.last_valid}};
+}
 
 struct QuantizeOptions {
   std::optional<Recipe> recipe;  // Default the name's.

@@ -4,7 +4,6 @@
 #include <cstring>
 #include <utility>
 
-#include "calibrant/v1/stream.pb.h"
 #include "common/chunks.h"
 #include "common/name.h"
 #include "common/protos.h"
@@ -76,6 +75,7 @@ absl::StatusOr<OutgoingBatch> OutgoingBatch::Create(const std::string& name, Ten
                                                     const BatchOptions& options,
                                                     const QuantizeOptions* quantize) {
   OutgoingBatch out;
+  out.name_ = name;
   v1::Batch batch;
   batch.set_name(name);
   WriteOptions(options, quantize, batch);
@@ -113,6 +113,46 @@ absl::StatusOr<OutgoingBatch> OutgoingBatch::Create(const std::string& name, Ten
   ASSIGN_OR_RETURN(out.head_, Fill(grpc::Slice(kAlignment + prefix.size() + bytes), prefix,
                                    out.values_, 0, bytes));
   return out;
+}
+
+OutgoingBatch OutgoingBatch::OfSummary(const std::string& name, const Shape& shape,
+                                       const BatchOptions& options, const Settings& settings,
+                                       FutureSummary summary) {
+  OutgoingBatch out;
+  out.name_ = name;
+  out.is_summary_ = true;
+  v1::Batch& message = out.awaited_.emplace(AwaitedSummary{.encoded = std::move(summary)}).batch;
+  message.set_name(name);
+  WriteOptions({.step = options.step, .axis = options.axis, .settings = options.settings}, nullptr,
+               message);
+  v1::BatchSummary& head = *message.mutable_summary();
+  head.mutable_shape()->Add(shape.begin(), shape.end());
+  *head.mutable_settings() = ToProto(settings);
+  head.mutable_settings()->clear_recipe();
+  out.bytes_ = kOverheadBytes + static_cast<int64_t>(message.ByteSizeLong()) +
+               UsualSummaryBytes(shape, options.axis, settings);
+  return out;
+}
+
+absl::Status OutgoingBatch::AwaitSummary() {
+  if (!awaited_) return absl::OkStatus();
+  const FutureSummary summary = awaited_->encoded;
+  RETURN_IF_ERROR(summary.get().status());
+  const int64_t bytes = std::ssize(*summary.get());
+  v1::Tensor& encoded = *awaited_->batch.mutable_summary()->mutable_encoded() =
+      TensorHead(DType::kUint8, {bytes});
+  if (bytes <= kChunkBytes) {
+    encoded.set_data(*summary.get());
+  } else {
+    encoded.set_more(true);
+    value_chunks_ = CeilDiv(bytes, kChunkBytes);
+    values_ = {DType::kUint8, {bytes}, [summary](int64_t offset, std::span<std::byte> out) {
+                 std::memcpy(out.data(), summary.get()->data() + offset, out.size());
+                 return absl::OkStatus();
+               }};
+  }
+  head_ = grpc::Slice(std::exchange(awaited_, std::nullopt)->batch.SerializeAsString());
+  return absl::OkStatus();
 }
 
 absl::Status OutgoingBatch::Copy(BlockPool& pool) {

@@ -10,8 +10,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "calibrant/v1/stream.pb.h"
 #include "client/cpp/block_pool.h"
 #include "client/cpp/options.h"
+#include "common/background_drain.h"
 #include "common/tensor_source.h"
 
 namespace calibrant {
@@ -30,7 +32,19 @@ class OutgoingBatch {
                                               const BatchOptions& options,
                                               const QuantizeOptions* quantize);
 
-  // The memory that a copy takes.
+  // A batch that carries the summary of a tensor of `shape`, made under `settings`.
+  static OutgoingBatch OfSummary(const std::string& name, const Shape& shape,
+                                 const BatchOptions& options, const Settings& settings,
+                                 FutureSummary summary);
+
+  const std::string& name() const { return name_; }
+  bool is_summary() const { return is_summary_; }
+
+  // Waits for a summary that is still on the GPU. Until then, and after an error, the batch has an
+  // empty head and no chunks.
+  absl::Status AwaitSummary();
+
+  // The memory that a copy takes. For a summary it is an estimate.
   int64_t bytes() const { return bytes_; }
 
   // A Batch without its sequence. It has all the data, unless there are chunks.
@@ -47,7 +61,15 @@ class OutgoingBatch {
  private:
   OutgoingBatch() = default;
 
-  TensorSource values_;
+  struct AwaitedSummary {
+    v1::Batch batch;  // Without the encoded summary.
+    FutureSummary encoded;
+  };
+
+  std::string name_;
+  bool is_summary_ = false;
+  std::optional<AwaitedSummary> awaited_;
+  TensorSource values_;  // Or the bytes of a summary that takes chunks.
   std::optional<TensorSource> mask_;
   int64_t bytes_ = 0;
   int64_t mask_chunks_ = 0;

@@ -46,13 +46,15 @@ void PutSummary(const Collector::Entry& entry, std::deque<v1::MergeRequest>& req
 }  // namespace
 
 absl::StatusOr<bool> Client::Merge(const Collector& collector, const MergeOptions& options) const {
+  RETURN_IF_ERROR(collector.Collect());
   std::deque<v1::MergeRequest> requests(1);
   v1::MergeRequest& first = requests.front();
   ASSIGN_OR_RETURN(first, ForScope<v1::MergeRequest>(scope_));
   if (!options.key.empty()) RETURN_IF_ERROR(Annotate(ValidateTag(options.key), "the merge's key"));
   first.set_key(options.key);
   if (options.step) first.set_step(*options.step);
-  first.mutable_labels()->insert(connection_->labels().begin(), connection_->labels().end());
+  const Labels& labels = connection_->options().labels;
+  first.mutable_labels()->insert(labels.begin(), labels.end());
   first.set_request_id(RandomId());
   first.set_summary_count(std::ssize(collector.entries()));
   int64_t packed_bytes = 0;
@@ -109,9 +111,10 @@ absl::Status Client::DeleteSnapshot(const std::string& tag) const {
 
 absl::StatusOr<int64_t> Client::Restore(const std::string& tag) const {
   ASSIGN_OR_RETURN(const auto request, ForTag<v1::RestoreRequest>(scope_, tag));
-  ASSIGN_OR_RETURN(const v1::RestoreResponse response,
-                   CallUnary(*connection_, Retry::kNo, &Stub::Restore, request));
-  return response.tensor_count();
+  const auto response = CallUnary(*connection_, Retry::kNo, &Stub::Restore, request);
+  connection_->known_settings().ForgetAll();
+  RETURN_IF_ERROR(response.status());
+  return response->tensor_count();
 }
 
 absl::StatusOr<std::vector<Comparison>> Client::Compare(const std::string& tag) const {

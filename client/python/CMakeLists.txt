@@ -4,7 +4,6 @@ cmake_minimum_required(VERSION 3.25)
 project(CalibrantPython LANGUAGES CXX)
 
 file(REAL_PATH ${PROJECT_SOURCE_DIR}/../.. root)
-set(CALIBRANT_CUDA OFF CACHE BOOL "")
 include(${root}/cmake/Toolchain.cmake)
 
 find_package(absl QUIET)
@@ -12,7 +11,7 @@ find_package(fmt QUIET)
 find_package(hwy QUIET)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 find_program(PROTOC protoc)
-find_package(Python COMPONENTS Interpreter Development.Module)
+find_package(Python COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 if(NOT (absl_FOUND AND fmt_FOUND AND hwy_FOUND AND XXHASH_INCLUDE_DIR AND PROTOC AND Python_FOUND))
   message(FATAL_ERROR "Building calibrant from source needs these, or the likes of them:\n"
           "  apt-get install g++ libabsl-dev libfmt-dev libhwy-dev libxxhash-dev "
@@ -21,13 +20,19 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 add_subdirectory(${root}/kernels kernels EXCLUDE_FROM_ALL)
 
+# With nanobind's own runtime in a package apart, the module needs only Python's stable ABI.
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE
+  BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11
   native/conversions.cc
+  native/cuda.cc
   native/module.cc
   ${root}/common/accumulator.cc
+  ${root}/common/background_drain.cc
+  ${root}/common/batch_view.cc
+  ${root}/common/gpu_summary.cc
   ${root}/common/name.cc
   ${root}/common/settings.cc)
-target_link_libraries(_native PRIVATE calibrant_cpu)
+target_link_libraries(_native PRIVATE calibrant_cuda)
 # The frameworks bring C++ libraries of their own, and must not meet ours.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
 install(TARGETS _native LIBRARY DESTINATION calibrant)

@@ -16,7 +16,7 @@ template <typename To, typename From>
 CALIBRANT_HOST_DEVICE To BitCast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
-  memcpy(&to, &from, sizeof(to));
+  memcpy(static_cast<void*>(&to), &from, sizeof(to));
   return to;
 }
 

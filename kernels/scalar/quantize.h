@@ -53,13 +53,19 @@ CALIBRANT_HOST_DEVICE inline float Unclamped(float x, const Grid& grid) {
   }
 }
 
-// NaN stays NaN, and infinities saturate.
-CALIBRANT_HOST_DEVICE inline float FakeQuantizeValue(float x, const Grid& grid) {
+struct PlainDivision {
+  CALIBRANT_HOST_DEVICE float operator()(float a, float b) const { return a / b; }
+};
+
+// NaN stays NaN, and infinities saturate. TensorFlow's rule divides a distance within the grid by
+// its scale, and `divide` may be a faster way to that quotient.
+template <typename Divide = PlainDivision>
+CALIBRANT_HOST_DEVICE float FakeQuantizeValue(float x, const Grid& grid, Divide divide = {}) {
   if (IsNan(x)) return x;
   const float clamped = Lesser(Greater(Unclamped(x, grid), grid.lo), grid.hi);
   switch (grid.rule) {
     case Rule::kTensorFlow:
-      return floorf(((clamped - grid.lo) / grid.scale - grid.extra) + 0.5F) * grid.scale;
+      return floorf((divide(clamped - grid.lo, grid.scale) - grid.extra) + 0.5F) * grid.scale;
     case Rule::kPyTorch:
     case Rule::kOnnx: return (clamped + 0.0F) * grid.scale;  // An integer has no -0.
     default: return RoundToFp8(clamped, Fp8FormatOf(grid.rule)) * grid.scale;

@@ -1,7 +1,6 @@
 // Counts, extremes, mean and spread of some values.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <limits>
 
@@ -22,7 +21,7 @@ struct Counts {
     excluded_count += kind == ValueKind::kExcluded;
   }
 
-  void Merge(const Counts& other) {
+  CALIBRANT_HOST_DEVICE void Merge(const Counts& other) {
     count += other.count;
     nan_count += other.nan_count;
     inf_count += other.inf_count;
@@ -32,14 +31,23 @@ struct Counts {
   bool operator==(const Counts&) const = default;
 };
 
-// What a kernel gathers over a few thousand values. `shift` is one of them, so
-// the sums cancel by no more than that count, however far the data is from 0.
+// What a kernel gathers over some values. `shift` is one of them, so the sums
+// cancel by no more than their count, however far the data is from 0.
 struct ShiftedSums {
   float shift;
   float min;
   float max;
   double sum;      // Of x - shift.
   double squares;  // Of (x - shift)^2.
+
+  // Adds the sums of `n` other values, by moving them to this shift.
+  CALIBRANT_HOST_DEVICE void Merge(double n, const ShiftedSums& other) {
+    const double move = double{other.shift} - shift;
+    min = Lesser(min, other.min);
+    max = Greater(max, other.max);
+    sum += other.sum + n * move;
+    squares += other.squares + move * (2 * other.sum + n * move);
+  }
 };
 
 // Counts and extremes merge exactly; mean and m2 to rounding.
@@ -50,26 +58,27 @@ struct Moments : Counts {
   double m2 = 0;  // The sum of squared distances from the mean.
 
   // Adds `n` counted values, at least one.
-  void Add(int64_t n, const ShiftedSums& sums) {
+  CALIBRANT_HOST_DEVICE void Add(int64_t n, const ShiftedSums& sums) {
     const double offset = sums.sum / static_cast<double>(n);
     // Adding 0 turns -0 into 0, which keeps the extremes free of order.
     Merge({{.count = n},
            sums.min + 0.0F,
            sums.max + 0.0F,
            sums.shift + offset,
-           std::max(sums.squares - sums.sum * offset, 0.0)});
+           Greater(sums.squares - sums.sum * offset, 0.0)});
   }
 
-  // Chan, Golub and LeVeque's pairwise update.
-  void Merge(const Moments& other) {
+  // Chan, Golub and LeVeque's pairwise update. The extremes of no values are not
+  // read, so a GPU can start from zeroed memory.
+  CALIBRANT_HOST_DEVICE void Merge(const Moments& other) {
     if (other.count > 0) {
       const double share =
           static_cast<double>(other.count) / static_cast<double>(count + other.count);
       const double delta = other.mean - mean;
       mean += delta * share;
       m2 += other.m2 + delta * delta * static_cast<double>(count) * share;
-      min = std::min(min, other.min);
-      max = std::max(max, other.max);
+      min = count > 0 ? Lesser(min, other.min) : other.min;
+      max = count > 0 ? Greater(max, other.max) : other.max;
     }
     Counts::Merge(other);
   }

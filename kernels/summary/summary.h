@@ -22,6 +22,12 @@ struct Summary {
   // An empty summary of the same form.
   Summary EmptyLike() const;
 
+  // With one channel, its histogram is the tensor's.
+  HistogramMode histogram_mode() const {
+    if (histograms.empty()) return HistogramMode::kNone;
+    return histograms.size() == 1 ? HistogramMode::kTensor : HistogramMode::kChannel;
+  }
+
   // Where a channel's values are binned. Null without histograms.
   Histogram* HistogramOf(int64_t channel) {
     if (histograms.empty()) return nullptr;

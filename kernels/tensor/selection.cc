@@ -5,39 +5,9 @@
 #include <utility>
 
 #include "kernels/base/status.h"
-#include "kernels/tensor/tensor.h"
 
 namespace calibrant {
 namespace {
-
-absl::StatusOr<std::vector<int64_t>> MaskStrides(const Shape& shape, const Shape& mask,
-                                                 std::vector<int> axes) {
-  const auto mismatch = [&] {
-    return InvalidArgument(
-        "a mask of shape {} does not match shape {} on axes {}; set mask_axes to the tensor axis "
-        "of each mask axis",
-        ToString(mask), ToString(shape), ToString({axes.begin(), axes.end()}));
-  };
-  if (axes.size() > kMaxRank) return InvalidArgument("mask_axes names {} axes", axes.size());
-  if (axes.empty()) {
-    axes.resize(mask.size());
-    std::iota(axes.begin(), axes.end(), 0);
-  }
-  if (axes.size() != mask.size() || mask.size() > shape.size()) return mismatch();
-
-  std::vector<int64_t> strides(shape.size());
-  std::vector<bool> taken(shape.size());
-  int64_t stride = 1;
-  for (auto i = std::ssize(mask) - 1; i >= 0; --i) {
-    ASSIGN_OR_RETURN(const int axis, Annotate(ResolveAxis(axes[i], shape), "mask_axes"));
-    if (taken[axis]) return InvalidArgument("mask_axes names axis {} twice", axis);
-    if (shape[axis] != mask[i]) return mismatch();
-    taken[axis] = true;
-    strides[axis] = stride;
-    stride *= mask[i];
-  }
-  return strides;
-}
 
 absl::Status ValidateLengths(const Shape& shape, const std::vector<int64_t>& lengths) {
   if (shape.size() < 2 || shape[0] != std::ssize(lengths)) {
@@ -62,11 +32,41 @@ void AppendNonZero(DType dtype, std::span<const std::byte> data, std::vector<uin
   });
 }
 
+absl::StatusOr<TensorView> BroadcastMask(const TensorView& view, const Shape& shape,
+                                         std::vector<int> axes) {
+  const Shape& mask = view.shape;
+  const auto mismatch = [&] {
+    return InvalidArgument(
+        "a mask of shape {} does not match shape {} on axes {}; set mask_axes to the tensor axis "
+        "of each mask axis",
+        ToString(mask), ToString(shape), ToString({axes.begin(), axes.end()}));
+  };
+  if (axes.size() > kMaxRank) return InvalidArgument("mask_axes names {} axes", axes.size());
+  if (axes.empty()) {
+    axes.resize(mask.size());
+    std::iota(axes.begin(), axes.end(), 0);
+  }
+  if (axes.size() != mask.size() || mask.size() > shape.size()) return mismatch();
+
+  std::vector<int64_t> strides(shape.size());
+  std::vector<bool> taken(shape.size());
+  const std::vector<int64_t> own_strides = view.Strides();
+  for (auto i = std::ssize(mask) - 1; i >= 0; --i) {
+    ASSIGN_OR_RETURN(const int axis, Annotate(ResolveAxis(axes[i], shape), "mask_axes"));
+    if (taken[axis]) return InvalidArgument("mask_axes names axis {} twice", axis);
+    if (shape[axis] != mask[i]) return mismatch();
+    taken[axis] = true;
+    strides[axis] = own_strides[i];
+  }
+  return TensorView{view.dtype, view.data, shape, std::move(strides)};
+}
+
 absl::StatusOr<Selection> Selection::Create(const Shape& shape, Options options) {
   Selection selection;
   if (options.mask) {
-    ASSIGN_OR_RETURN(selection.mask_strides_,
-                     MaskStrides(shape, options.mask->shape, options.mask_axes));
+    const TensorView mask = TensorView::Of(options.mask->keep.data(), options.mask->shape);
+    ASSIGN_OR_RETURN(const TensorView broadcast, BroadcastMask(mask, shape, options.mask_axes));
+    selection.mask_strides_ = broadcast.strides;
     if (std::ssize(options.mask->keep) != ElementCount(options.mask->shape)) {
       return InvalidArgument("a mask of shape {} has {} values", ToString(options.mask->shape),
                              options.mask->keep.size());
@@ -82,6 +82,19 @@ absl::StatusOr<Selection> Selection::Create(const Shape& shape, Options options)
   selection.shape_ = shape;
   selection.options_ = std::move(options);
   return selection;
+}
+
+std::vector<std::pair<Selection::Mask, std::vector<int>>> Selection::AsMasks() const {
+  std::vector<std::pair<Mask, std::vector<int>>> masks;
+  if (options_.mask) masks.emplace_back(*options_.mask, options_.mask_axes);
+  if (options_.lengths.empty()) return masks;
+  Selection by_lengths;
+  by_lengths.shape_ = {shape_[0], shape_[1]};
+  by_lengths.options_ = {.lengths = options_.lengths, .last_valid = options_.last_valid};
+  Mask mask = {by_lengths.shape_, std::vector<uint8_t>(shape_[0] * shape_[1])};
+  by_lengths.Expand(0, std::ssize(mask.keep), mask.keep.data());
+  masks.emplace_back(std::move(mask), std::vector{0, 1});
+  return masks;
 }
 
 void Selection::Expand(int64_t first, int64_t count, uint8_t* keep) const {

@@ -4,6 +4,8 @@
 #include <array>
 #include <cstring>
 
+#include "kernels/base/status.h"
+
 namespace calibrant {
 namespace {
 
@@ -51,6 +53,27 @@ void CopyStrided(const T* data, const std::vector<Axis>& axes, int64_t first, in
 }
 
 }  // namespace
+
+absl::Status TensorView::Validate() const {
+  RETURN_IF_ERROR(ValidateShape(shape));
+  if (data == nullptr && ElementCount(shape) > 0) return InvalidArgument("its data is null");
+  if (strides.empty() || strides.size() == shape.size()) return absl::OkStatus();
+  return InvalidArgument("shape {} has {} strides", ToString(shape), strides.size());
+}
+
+std::vector<int64_t> TensorView::Strides() const {
+  if (!strides.empty()) return strides;
+  std::vector<int64_t> row_major(shape.size(), 1);
+  for (auto i = std::ssize(shape) - 1; i > 0; --i) row_major[i - 1] = row_major[i] * shape[i];
+  return row_major;
+}
+
+TensorView TensorView::Cut(int axis, int64_t start, int64_t end) const {
+  TensorView part = {dtype, data, shape, Strides()};
+  part.data = static_cast<const std::byte*>(data) + start * part.strides[axis] * SizeOf(dtype);
+  part.shape[axis] = end - start;
+  return part;
+}
 
 void TensorView::CopyTo(int64_t first, int64_t count, void* out) const {
   if (count == 0) return;

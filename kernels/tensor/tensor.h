@@ -12,6 +12,8 @@
 #include "kernels/tensor/dtype.h"
 #include "kernels/tensor/shape.h"
 
+struct CUstream_st;  // NOLINT(readability-identifier-naming): CUDA's name.
+
 namespace calibrant {
 
 // Does not own `data`.
@@ -32,8 +34,24 @@ struct TensorView {
     return {kDTypeOf<T>, data, std::move(shape), std::move(strides)};
   }
 
+  // Checks the shape, that there is a stride for each axis or none, and that there is data.
+  absl::Status Validate() const;
+
+  // The strides, also of a row-major view.
+  std::vector<int64_t> Strides() const;
+
+  // The positions from `start` up to `end` on an axis.
+  TensorView Cut(int axis, int64_t start, int64_t end) const;
+
   // Copies `count` elements, from the row-major position `first` on.
   void CopyTo(int64_t first, int64_t count, void* out) const;
+};
+
+// A view of a GPU's memory, and the CUDA stream on which its values are ready. Calibrant reads them
+// on that stream, so work that is queued there afterwards may overwrite or free them.
+struct CudaTensor {
+  TensorView view;
+  CUstream_st* stream = nullptr;  // A cudaStream_t. Null is the default stream.
 };
 
 // Row-major.

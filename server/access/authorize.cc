@@ -45,6 +45,10 @@ absl::Status Authorize(const Rights& rights, const v1::DeclareRequest& request) 
   return WritesName(rights, request.name());
 }
 
+absl::Status Authorize(const Rights& rights, const v1::GetSettingsRequest& request) {
+  return ReadsName(rights, request.name());
+}
+
 absl::Status Authorize(const Rights& rights, const v1::GetRequest& request) {
   return ReadsName(rights, request.name());
 }

@@ -11,6 +11,7 @@ namespace calibrant {
 
 absl::Status Authorize(const Rights& rights, const v1::ResumeWriterRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::DeclareRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::GetSettingsRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::GetRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::ListRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::ValueRequest& request);

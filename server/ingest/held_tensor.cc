@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "common/chunks.h"
-#include "kernels/base/status.h"
 
 namespace calibrant {
 
@@ -19,15 +18,14 @@ void HeldTensor::Append(std::string data) {
   }
 }
 
-absl::Status HeldTensor::Quantize(Backend& backend, DType dtype, ChannelLayout layout,
+absl::Status HeldTensor::Quantize(BatchPass& pass, DType dtype, ChannelLayout layout,
                                   std::span<const Grid> grids) {
-  int64_t first = 0;
+  std::vector<Slice> parts;
   for (std::string& piece : pieces_) {
-    const Slice slice = {dtype, piece.data(), std::ssize(piece) / SizeOf(dtype), first, layout};
-    RETURN_IF_ERROR(backend.FakeQuantize(slice, grids, piece.data()));
-    first += slice.count;
+    const int64_t first = parts.empty() ? 0 : parts.back().first + parts.back().count;
+    parts.push_back({dtype, piece.data(), std::ssize(piece) / SizeOf(dtype), first, layout});
   }
-  return absl::OkStatus();
+  return pass.FakeQuantize(parts, grids);
 }
 
 std::vector<std::byte> HeldTensor::Joined() const {

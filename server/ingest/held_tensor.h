@@ -15,7 +15,7 @@ class HeldTensor {
   // Whole elements.
   void Append(std::string data);
 
-  absl::Status Quantize(Backend& backend, DType dtype, ChannelLayout layout,
+  absl::Status Quantize(BatchPass& pass, DType dtype, ChannelLayout layout,
                         std::span<const Grid> grids);
 
   std::vector<std::byte> Joined() const;

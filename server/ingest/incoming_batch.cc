@@ -49,30 +49,30 @@ IncomingBatch::IncomingBatch(const RequestContext& context, v1::Batch batch,
     : context_(context),
       header_{.name = batch.name(),
               .labels = std::move(labels),
-              .chunked = batch.mask().more() || batch.tensor().more(),
+              .chunked =
+                  batch.mask().more() || batch.tensor().more() || batch.summary().encoded().more(),
               .sees_writes_before = sees_writes_before},
       hand_typed_(batch.tensor().values_size() > 0),
       wants_outliers_(batch.quantize().outliers()),
       mask_open_(batch.mask().more()),
-      tensor_open_(batch.tensor().more()) {
+      tensor_open_(batch.tensor().more()),
+      summary_open_(batch.summary().encoded().more()) {
   fault_ = Begin(batch);
 }
 
 void IncomingBatch::AddChunk(v1::Chunk chunk) {
   const bool of_mask = mask_open_;
-  (of_mask ? mask_open_ : tensor_open_) = chunk.more();
+  (of_mask ? mask_open_ : tensor_open_ ? tensor_open_ : summary_open_) = chunk.more();
   if (!fault_.ok()) return;
-  fault_ =
-      of_mask ? AddMask(chunk.data()) : AddValues(std::move(*chunk.mutable_data()), chunk.more());
+  fault_ = sent_summary_ ? AddSummary(chunk.data())
+           : of_mask     ? AddMask(chunk.data())
+                         : AddValues(std::move(*chunk.mutable_data()), chunk.more());
 }
 
 absl::Status IncomingBatch::Begin(v1::Batch& batch) {
   RETURN_IF_ERROR(ValidateName(header_.name));
-  if (!batch.has_tensor()) return InvalidArgument("the batch has no tensor");
-  ASSIGN_OR_RETURN(values_, ChunkCounter::Begin(*batch.mutable_tensor()));
-  header_.dtype = values_->dtype();
-  header_.shape = values_->shape();
   RETURN_IF_ERROR(ReadOptions(batch, header_));
+  RETURN_IF_ERROR(BeginValuesOrSummary(batch));
   RETURN_IF_ERROR(header_.observe ? context_.rights->CheckWrite(header_.name)
                                   : context_.rights->CheckRead(header_.name));
   RETURN_IF_ERROR(CheckSize());
@@ -80,9 +80,41 @@ absl::Status IncomingBatch::Begin(v1::Batch& batch) {
   ASSIGN_OR_RETURN(admission_, context_.registry.Admit(header_));
   const BatchPlan& plan = admission_.plan;
   header_.recipe = plan.recipe;  // Checked again at the end, whatever is declared meanwhile.
-  if (header_.observe) summary_ = Summary::Empty(plan.layout.channels, plan.settings.histogram);
+  if (sent_summary_) {
+    RETURN_IF_ERROR(sent_summary_->CheckServes(header_, plan.settings));
+    return AddSummary(batch.summary().encoded().data());
+  }
+  pass_ = context_.backend.Begin(
+      {values_->total_bytes(), plan.layout.channels,
+       header_.observe ? std::optional(plan.settings.histogram) : std::nullopt, header_.quantize});
   first_values_ = std::move(*batch.mutable_tensor()->mutable_data());
   return BeginSelection(batch);
+}
+
+absl::Status IncomingBatch::BeginValuesOrSummary(v1::Batch& batch) {
+  if (!batch.has_summary()) {
+    if (!batch.has_tensor()) return InvalidArgument("the batch has no tensor");
+    ASSIGN_OR_RETURN(values_, ChunkCounter::Begin(*batch.mutable_tensor()));
+    header_.dtype = values_->dtype();
+    header_.shape = values_->shape();
+    return absl::OkStatus();
+  }
+  if (header_.quantize) return InvalidArgument("quantizing it needs its values, not a summary");
+  if (batch.has_tensor() || batch.has_mask() || batch.mask_axes_size() > 0 ||
+      batch.lengths_size() > 0 || batch.last_valid()) {
+    return InvalidArgument("a batch with a summary can have no tensor, mask or lengths");
+  }
+  ASSIGN_OR_RETURN(sent_summary_,
+                   SentSummary::Begin(*batch.mutable_summary(), context_.max_tensor_bytes));
+  header_.shape = sent_summary_->shape();
+  return absl::OkStatus();
+}
+
+absl::Status IncomingBatch::AddSummary(const std::string& data) {
+  RETURN_IF_ERROR(sent_summary_->Add(data, summary_open_));
+  if (summary_open_) return absl::OkStatus();
+  ASSIGN_OR_RETURN(summary_, sent_summary_->Finish(header_, admission_.plan));
+  return absl::OkStatus();
 }
 
 absl::Status IncomingBatch::BeginSelection(v1::Batch& batch) {
@@ -116,10 +148,14 @@ absl::Status IncomingBatch::AddValues(std::string data, bool more) {
   if (header_.observe && !data.empty()) {
     const BatchPlan& plan = admission_.plan;
     const int64_t size = SizeOf(header_.dtype);
-    RETURN_IF_ERROR(AsDeviceFault(context_.backend.Summarize(
+    RETURN_IF_ERROR(AsDeviceFault(pass_->Summarize(
         {header_.dtype, data.data(), std::ssize(data) / size, offset / size, plan.layout},
-        {selection_ ? &*selection_ : nullptr, plan.settings.valid_range.value_or(ValidRange())},
-        summary_)));
+        {selection_ ? &*selection_ : nullptr, plan.settings.valid_range.value_or(ValidRange())})));
+  }
+  if (header_.observe && !more) {
+    absl::StatusOr<Summary> summary = pass_->TakeSummary();
+    RETURN_IF_ERROR(AsDeviceFault(summary.status()));
+    summary_ = *std::move(summary);
   }
   if (header_.quantize || IsKept()) held_.Append(std::move(data));
   return absl::OkStatus();
@@ -141,8 +177,11 @@ int64_t IncomingBatch::BytesToHold() const {
   // Outliers are held twice: as tensors, and as replies.
   const int64_t outliers =
       wants_outliers_ ? 2 * ElementCount(header_.shape) * OutlierBytes(header_) : 0;
-  const int64_t histograms = std::ssize(summary_.histograms);
-  return copies * values_->total_bytes() + outliers + (mask_ ? ElementCount(mask_->shape()) : 0) +
+  const BatchPlan& plan = admission_.plan;
+  const int64_t histograms =
+      header_.observe ? HistogramCount(plan.settings.histogram, plan.layout.channels) : 0;
+  return (sent_summary_ ? sent_summary_->encoded_bytes() : copies * values_->total_bytes()) +
+         outliers + (mask_ ? ElementCount(mask_->shape()) : 0) +
          (histograms > 1 ? histograms * kUsualHistogramBytes : 0);
 }
 
@@ -180,7 +219,7 @@ absl::Status IncomingBatch::Answer(int64_t sequence, const Reading& reading,
                                    plan.QuantizeLayout(), grids, context_.max_tensor_bytes));
   }
   RETURN_IF_ERROR(
-      AsDeviceFault(held_.Quantize(context_.backend, header_.dtype, plan.QuantizeLayout(), grids)));
+      AsDeviceFault(held_.Quantize(*pass_, header_.dtype, plan.QuantizeLayout(), grids)));
 
   std::deque<v1::StreamResponse> messages(1);
   v1::Quantized& answer = *messages.front().mutable_quantized();

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -10,11 +11,13 @@
 #include "common/chunks.h"
 #include "server/ingest/held_tensor.h"
 #include "server/ingest/request_context.h"
+#include "server/ingest/sent_summary.h"
 
 namespace calibrant {
 
 // Summarizes chunks as they come, and holds them only to quantize or keep the
-// tensor. After its first fault it takes the remaining chunks and ignores them.
+// tensor. A batch may also bring its summary ready-made. After its first fault it takes the
+// remaining chunks and ignores them.
 class IncomingBatch {
  public:
   // Its range will hold all that any server had committed by `sees_writes_before`.
@@ -25,7 +28,7 @@ class IncomingBatch {
   // Only while the batch is not complete.
   void AddChunk(v1::Chunk chunk);
 
-  bool complete() const { return !mask_open_ && !tensor_open_; }
+  bool complete() const { return !mask_open_ && !tensor_open_ && !summary_open_; }
   const std::string& name() const { return header_.name; }
 
   // About the most memory that it will take, by its header.
@@ -41,9 +44,11 @@ class IncomingBatch {
 
  private:
   absl::Status Begin(v1::Batch& batch);
+  absl::Status BeginValuesOrSummary(v1::Batch& batch);
   absl::Status BeginSelection(v1::Batch& batch);
   absl::Status AddMask(const std::string& data);
   absl::Status AddValues(std::string data, bool more);
+  absl::Status AddSummary(const std::string& data);
   void PutValues(std::deque<v1::StreamResponse>& messages);
   absl::Status CheckSize() const;
   bool IsKept() const;
@@ -54,15 +59,18 @@ class IncomingBatch {
   bool wants_outliers_;
   bool mask_open_;    // Whether more of the mask is to come.
   bool tensor_open_;  // Likewise of the values.
+  bool summary_open_;
   absl::Status fault_;
 
+  std::optional<SentSummary> sent_summary_;  // A sound batch has this or `values_`.
   std::optional<ChunkCounter> values_;
   std::optional<ChunkCounter> mask_;
   Selection::Options selection_options_;  // Until the mask is whole.
   std::optional<Selection> selection_;
   std::string first_values_;  // Likewise.
   Admission admission_;
-  Summary summary_;
+  std::unique_ptr<BatchPass> pass_;  // Over its values.
+  Summary summary_;                  // Once the batch is complete.
   HeldTensor held_;
 };
 

@@ -7,7 +7,7 @@
 #include "common/name.h"
 #include "common/protos.h"
 #include "kernels/base/status.h"
-#include "kernels/summary/encoding.h"
+#include "server/ingest/sent_summary.h"
 #include "server/registry/batch.h"
 
 namespace calibrant {
@@ -24,14 +24,10 @@ absl::StatusOr<MergePart> PartOf(const std::string& name, const v1::NamedSummary
   RETURN_IF_ERROR(ValidateName(name));
   if (named.more()) return InvalidArgument("the merge went on or ended before its last chunk");
   ASSIGN_OR_RETURN(part.settings, FromProto(named.settings()));
-  if (named.data().empty()) return part;
-  absl::StatusOr<Summary> summary = DecodeSummary(named.data(), max_bytes);
+  absl::StatusOr<Summary> summary = DecodeClientSummary(named.data(), max_bytes);
   if (absl::IsResourceExhausted(summary.status()))
     return ResourceExhausted("with it the merge would hold more than --max-tensor-bytes");
-  // The damage is the client's, and says nothing of the store.
-  if (absl::IsDataLoss(summary.status())) return InvalidArgument("{}", MessageOf(summary.status()));
   ASSIGN_OR_RETURN(part.summary, std::move(summary));
-  if (!part.summary.IsConsistent()) return InvalidArgument("the summary contradicts itself");
   return part;
 }
 

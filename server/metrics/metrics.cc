@@ -62,9 +62,10 @@ Metrics::Metrics(const std::string& device, const std::string& description)
   auto& durations = Family(BuildHistogram(), registry_, "request_duration_seconds",
                            "Time to handle a call, or one message of a stream.");
   for (const char* name :
-       {"Observe", "Quantize", "ResumeWriter", "Declare", "Get", "List", "Value", "Delete",
-        "Gradient", "RunOp", "Merge", "CreateSnapshot", "ListSnapshots", "DeleteSnapshot",
-        "Restore", "Compare", "Export", "Backup", "Load"}) {
+       {"Observe", "Quantize", "ResumeWriter",   "Declare",       "GetSettings",
+        "Get",     "List",     "Value",          "Delete",        "Gradient",
+        "RunOp",   "Merge",    "CreateSnapshot", "ListSnapshots", "DeleteSnapshot",
+        "Restore", "Compare",  "Export",         "Backup",        "Load"}) {
     const prometheus::Labels labels = {{"method", name}};
     methods_.emplace(name,
                      Method{name, requests.Add(labels), durations.Add(labels, SecondsBuckets())});

@@ -63,6 +63,7 @@ absl::StatusOr<v1::ResumeWriterResponse> Handle(const RequestContext& context,
   for (const RefusedBatch& refused : resumed.refusals) {
     *response.add_refusals() = ToProto(refused.sequence, refused.status);
   }
+  response.set_takes_summaries(true);
   response.set_more(resumed.refusals.size() == kMaxRefusals);
   return response;
 }
@@ -88,6 +89,17 @@ absl::StatusOr<v1::MergeResponse> Serve(const RequestContext& context, IncomingM
   response.set_merged(outcome.merged);
   outcome.late_names.resize(std::min<size_t>(outcome.late_names.size(), kMaxPageSize));
   response.mutable_late_names()->Add(outcome.late_names.begin(), outcome.late_names.end());
+  return response;
+}
+
+absl::StatusOr<v1::GetSettingsResponse> Handle(const RequestContext& context,
+                                               const v1::GetSettingsRequest& request) {
+  v1::GetSettingsResponse response;
+  const auto reading = context.registry.Read(request.name(), "", /*with_histograms=*/false);
+  if (absl::IsNotFound(reading.status())) return response;
+  RETURN_IF_ERROR(Annotate(reading.status(), TensorLabel(request.name())));
+  *response.mutable_settings() = ToProto(reading->record.settings);
+  response.mutable_settings()->clear_recipe();
   return response;
 }
 

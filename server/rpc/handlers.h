@@ -16,6 +16,8 @@ absl::StatusOr<v1::ResumeWriterResponse> Handle(const RequestContext& context,
                                                 const v1::ResumeWriterRequest& request);
 absl::StatusOr<v1::DeclareResponse> Handle(const RequestContext& context,
                                            const v1::DeclareRequest& request);
+absl::StatusOr<v1::GetSettingsResponse> Handle(const RequestContext& context,
+                                               const v1::GetSettingsRequest& request);
 absl::StatusOr<v1::Stats> Handle(const RequestContext& context, const v1::GetRequest& request);
 absl::StatusOr<v1::ListResponse> Handle(const RequestContext& context,
                                         const v1::ListRequest& request);

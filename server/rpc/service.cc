@@ -33,7 +33,8 @@ struct With<Last> {
 using CallbackMethods =
     With<Api::WithRawCallbackMethod_Observe, Api::WithRawCallbackMethod_Quantize,
          Api::WithCallbackMethod_ResumeWriter, Api::WithCallbackMethod_Declare,
-         Api::WithCallbackMethod_Get, Api::WithCallbackMethod_List, Api::WithCallbackMethod_Value,
+         Api::WithCallbackMethod_GetSettings, Api::WithCallbackMethod_Get,
+         Api::WithCallbackMethod_List, Api::WithCallbackMethod_Value,
          Api::WithCallbackMethod_Delete, Api::WithCallbackMethod_Gradient,
          Api::WithCallbackMethod_RunOp, Api::WithCallbackMethod_Merge,
          Api::WithCallbackMethod_CreateSnapshot, Api::WithCallbackMethod_ListSnapshots,
@@ -77,6 +78,11 @@ class Service::Methods final : public CallbackMethods {
   grpc::ServerUnaryReactor* Declare(Context* context, const v1::DeclareRequest* request,
                                     v1::DeclareResponse* response) override {
     return Unary("Declare", context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* GetSettings(Context* context, const v1::GetSettingsRequest* request,
+                                        v1::GetSettingsResponse* response) override {
+    return Unary("GetSettings", context, request, response);
   }
 
   grpc::ServerUnaryReactor* Get(Context* context, const v1::GetRequest* request,

@@ -91,7 +91,8 @@ def test_deletes_and_restores_race_with_writers(start, store, restores):
     size = lambda i: 300_000 if i % 4 == 0 else 10  # noqa: E731
 
     def write(writer):
-        with cb.Client(servers[writer % len(servers)].grpc) as client:
+        summarize = ("server", "client")[writer]
+        with cb.Client(servers[writer % len(servers)].grpc, summarize=summarize) as client:
             while not done.is_set():
                 i = sent[writer] = sent[writer] + 1
                 try:

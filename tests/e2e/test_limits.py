@@ -107,7 +107,7 @@ def test_the_server_keeps_to_its_budget_and_counts_everything(start):
     with ThreadPoolExecutor(12) as pool:
         list(pool.map(work, range(12)))
     assert server.peak_bytes() - idle < 1.5 * 128 * MIB
-    with cb.Client(server.grpc) as client:
+    with cb.Client(server.grpc, summarize="server") as client:
         assert client.get("large").count == 12 * x.size
         assert [s.count for s in client.scope("many/7").list()] == [4096] * 700
         with pytest.raises(cb.ResourceExhausted, match="--max-memory-bytes"):

@@ -29,5 +29,6 @@ def test_the_example_builds_against_the_installed_package(server, tmp_path):
 def test_the_kernels_configure_on_their_own(tmp_path):
     cmake("-S", ROOT / "kernels", "-B", tmp_path, "-G", "Ninja", "-DCALIBRANT_CUDA=OFF")
     rules = (tmp_path / "build.ninja").read_text()
-    assert "without_cuda.cc" in rules
+    assert "cuda/gpu.cc" in rules
+    assert "kernels.fatbin" not in rules
     assert "protobuf" not in rules

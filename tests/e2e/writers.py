@@ -47,7 +47,8 @@ class Writers:
             result.result()
 
     def write(self, writer):
-        with cb.Client(self.address, connect_timeout=60) as client:
+        summarize = ("server", "client")[writer % 2]
+        with cb.Client(self.address, connect_timeout=60, summarize=summarize) as client:
             for number in itertools.count():
                 if self.done.is_set():
                     return

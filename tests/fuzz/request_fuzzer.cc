@@ -90,7 +90,8 @@ constexpr std::array kCalls = {Call<v1::DeclareRequest>,
                                Merge,
                                Call<v1::ListSnapshotsRequest>,
                                Compute<v1::GradientRequest>,
-                               Compute<v1::RunOpRequest>};
+                               Compute<v1::RunOpRequest>,
+                               Call<v1::GetSettingsRequest>};
 
 // Returns whether the stream goes on.
 bool Stream(Session& session, const std::string& bytes) {

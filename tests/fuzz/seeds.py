@@ -1,6 +1,7 @@
 """Writes valid inputs for the fuzzers to start from, into the directory given."""
 
 import io
+import itertools
 import struct
 import sys
 from pathlib import Path
@@ -71,6 +72,12 @@ def requests():
         + streamed(chunk={"data": X[1].tobytes()}, flush=True)
     )
     yield streamed(batches=[{"name": "x", "tensor": TENSOR, "lengths": [1, 3], "last_valid": True}])
+    forms = [{}, {"axis": 0, "histogram": 2}, {"histogram": 3}]
+    for data, settings in itertools.product(summaries(), forms):
+        encoded = {"dtype": 6, "shape": [len(data)], "data": data}
+        summary = {"shape": X.shape, "settings": settings, "encoded": encoded}
+        yield streamed(batches=[{"name": "s/e", "summary": summary}])
+    yield framed(11, calibrant_pb2.GetSettingsRequest(name="s/a"))
     for i, recipe in enumerate(RECIPES):
         quantize = {"recipe": recipe, "outliers": True}
         yield streamed(batches=[{"name": "s/b", "tensor": TENSOR, "quantize": quantize}]) + framed(

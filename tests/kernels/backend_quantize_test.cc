@@ -191,7 +191,6 @@ TEST_P(BackendTest, QuantizesInPlace) {
 }
 
 TEST_P(BackendTest, QuantizesMoreThanTheCacheHolds) {
-  if (GetParam() == "EmulatedCuda") GTEST_SKIP() << "smaller tests already span its pieces";
   const std::vector<float> values = Normal(4'300'001);
   ExpectReferenceOutput(*backend_, SliceOf(values), GridsFor({}));
 }

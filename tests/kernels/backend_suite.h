@@ -13,10 +13,9 @@
 
 namespace calibrant {
 
-class BackendTest : public testing::TestWithParam<std::string> {
+// Seeded.
+class RandomValues {
  protected:
-  void SetUp() override;
-
   // From `low` to `high`, both included.
   int64_t Uniform(int64_t low, int64_t high);
 
@@ -25,8 +24,14 @@ class BackendTest : public testing::TestWithParam<std::string> {
   // Normal values, of which half are zero and a few are not finite or extreme.
   std::vector<float> Awkward(int64_t count);
 
-  std::unique_ptr<Backend> backend_;
   std::mt19937_64 random_{7};
+};
+
+class BackendTest : public testing::TestWithParam<std::string>, protected RandomValues {
+ protected:
+  void SetUp() override;
+
+  std::unique_ptr<Backend> backend_;
 };
 
 // Layouts on both sides of each back end's choice between runs and columns.
@@ -45,5 +50,12 @@ Tensor EveryPattern(DType dtype);
 
 std::vector<float> Widened(const Tensor& tensor);
 Slice SliceOf(const Tensor& tensor, ChannelLayout layout = {}, int64_t first = 0);
+
+// The textbook: sort the values into channels, then two passes in long double.
+Summary TwoPassSummary(const std::vector<float>& values, const Slice& slice, HistogramMode mode,
+                       ValidRange valid = {}, const std::vector<uint8_t>& keep = {});
+
+// Counts, extremes and histograms must be equal, and the rest as near as Summary promises.
+void ExpectAgreement(const Summary& got, const Summary& want);
 
 }  // namespace calibrant

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <thread>
 
+#include "kernels/ranges/conventions.h"
 #include "tests/kernels/backend_suite.h"
 #include "tests/support/summaries.h"
 
@@ -11,63 +12,6 @@ namespace {
 
 using testing::ElementsAre;
 using testing::Pair;
-
-// The textbook: sort the values into channels, then two passes in long double.
-Summary TwoPassSummary(const std::vector<float>& values, const Slice& slice, HistogramMode mode,
-                       ValidRange valid = {}, const std::vector<uint8_t>& keep = {}) {
-  Summary summary = Summary::Empty(slice.layout.channels, mode);
-  std::vector<std::vector<long double>> counted(slice.layout.channels);
-  for (int64_t i = 0; i < slice.count; ++i) {
-    if (!keep.empty() && keep[i] == 0) continue;
-    const int64_t channel = (slice.first + i) / slice.layout.inner % slice.layout.channels;
-    Moments& moments = summary.channels[channel];
-    const float x = values[i];
-    if (std::isnan(x)) {
-      ++moments.nan_count;
-    } else if (std::isinf(x)) {
-      ++moments.inf_count;
-    } else if (x < valid.min || x > valid.max) {
-      ++moments.excluded_count;
-    } else {
-      counted[channel].push_back(x);
-      if (mode != HistogramMode::kNone) summary.HistogramOf(channel)->Add(BinOf(x));
-    }
-  }
-  for (size_t channel = 0; channel < counted.size(); ++channel) {
-    const auto& xs = counted[channel];
-    if (xs.empty()) continue;
-    long double sum = 0;
-    long double m2 = 0;
-    for (const long double x : xs) sum += x;
-    const long double mean = sum / xs.size();
-    for (const long double x : xs) m2 += (x - mean) * (x - mean);
-    Moments& moments = summary.channels[channel];
-    moments.count = std::ssize(xs);
-    moments.min = static_cast<float>(std::ranges::min(xs));
-    moments.max = static_cast<float>(std::ranges::max(xs));
-    moments.mean = static_cast<double>(mean);
-    moments.m2 = static_cast<double>(m2);
-  }
-  return summary;
-}
-
-void ExpectAgreement(const Summary& got, const Summary& want) {
-  EXPECT_TRUE(got.histograms == want.histograms);
-  ASSERT_EQ(got.channels.size(), want.channels.size());
-  for (size_t i = 0; i < want.channels.size(); ++i) {
-    const Moments& a = got.channels[i];
-    const Moments& b = want.channels[i];
-    const auto exact = [](const Moments& m) {
-      return std::tuple(m.count, m.nan_count, m.inf_count, m.excluded_count, m.min, m.max);
-    };
-    ASSERT_EQ(exact(a), exact(b)) << "channel " << i;
-    const auto count = static_cast<double>(std::max<int64_t>(b.count, 1));
-    const double sigma = std::sqrt(b.m2 / count);
-    const double bound = 1e-6 * sigma + 1e-12 * std::abs(b.mean);
-    ASSERT_NEAR(a.mean, b.mean, bound) << "channel " << i;
-    ASSERT_NEAR(std::sqrt(a.m2 / count), sigma, bound) << "channel " << i;
-  }
-}
 
 Summary Summarized(Backend& backend, const Slice& slice,
                    HistogramMode mode = HistogramMode::kTensor, const Filter& filter = {}) {
@@ -220,6 +164,35 @@ TEST_P(BackendTest, AnySplitAndOrderOfAFilteredTensorGivesOneSummary) {
     for (const Slice& chunk : chunks) summary.Merge(Summarized(*backend_, chunk, mode, filter));
     ExpectAgreement(summary,
                     TwoPassSummary(Widened(tensor), whole, mode, filter.valid_range, keep));
+  }
+}
+
+TEST_P(BackendTest, ABatchInPartsIsSummarizedAndThenQuantizedInOtherParts) {
+  for (const ChannelLayout layout : {ChannelLayout{}, {12, 196}, {40, 1}}) {
+    Tensor tensor = Converted(Awkward(700'000), DType::kFloat32);
+    Tensor want = tensor;
+    const Slice whole = SliceOf(tensor, layout);
+    const auto parts = [&](int64_t size) {
+      std::vector<Slice> parts;
+      for (int64_t i = 0; i < whole.count; i += size) parts.push_back(whole.Sub(i, size));
+      return parts;
+    };
+    const auto batch =
+        backend_->Begin({whole.bytes(), layout.channels, HistogramMode::kTensor, true});
+    for (Slice part : parts(Uniform(50'000, 400'000))) {
+      std::vector<std::byte> chunk(part.bytes());  // Gone before the next part, as in the server.
+      part.data = std::memcpy(chunk.data(), part.data, chunk.size());
+      ASSERT_OK(batch->Summarize(part, {}));
+      std::ranges::fill(chunk, std::byte{0xFF});
+    }
+    ExpectAgreement(Must(batch->TakeSummary()),
+                    TwoPassSummary(Widened(tensor), whole, HistogramMode::kTensor));
+
+    const std::vector grids(layout.channels, QuantizerOf({}, {-1, 2}).grid);
+    ASSERT_OK(batch->FakeQuantize(parts(Uniform(50'000, 400'000)), grids));
+    ASSERT_OK(NewReferenceBackend()->FakeQuantize(SliceOf(want, layout), grids, want.data.data()));
+    const auto same = [](float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+    EXPECT_TRUE(std::ranges::equal(Widened(tensor), Widened(want), same));
   }
 }
 

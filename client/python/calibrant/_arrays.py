@@ -13,7 +13,7 @@ from calibrant.errors import InvalidArgument
 
 Array: TypeAlias = NDArray[Any]
 
-# A NumPy array, a PyTorch, TensorFlow or JAX tensor, or nested lists of numbers.
+# A NumPy array, a PyTorch, TensorFlow, JAX or CuPy tensor, or nested lists of numbers.
 Tensor: TypeAlias = Any
 
 MAX_RANK = 8
@@ -40,18 +40,24 @@ DTYPES = {number: np.dtype(code) for number, code in enumerate(_CODES, start=1)}
 _NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 
 
-def _is_a(x: object, module: str, *classes: str) -> bool:
+def is_a(x: object, module: str, *classes: str) -> bool:
     loaded = sys.modules.get(module)
     return loaded is not None and isinstance(x, tuple(getattr(loaded, c, ()) for c in classes))
 
 
-def _from_torch(x: Any) -> Array:
+def detached(x: Any) -> Any:
+    """A dense PyTorch tensor's plain values, on its own device."""
     torch = sys.modules["torch"]
     if hasattr(x, "to_local"):
         raise InvalidArgument("it is a DTensor; pass its to_local() or its full_tensor()")
     if x.layout != torch.strided or x.is_nested or x.is_quantized or x.is_meta:
         raise InvalidArgument("it is a sparse, nested, quantized or meta tensor; pass a dense one")
-    x = x.detach().resolve_neg().cpu()
+    return x.detach().resolve_neg()
+
+
+def _from_torch(x: Any) -> Array:
+    torch = sys.modules["torch"]
+    x = detached(x).cpu()
     array: Array = (
         x.view(torch.int16).numpy().view(BFLOAT16) if x.dtype == torch.bfloat16 else x.numpy()
     )
@@ -61,10 +67,13 @@ def _from_torch(x: Any) -> Array:
 def to_numpy(x: Tensor) -> Array:
     """An array of a type that the service takes. It shares the memory of a tensor on the host."""
     if type(x) is not np.ndarray:
-        if _is_a(x, "numpy.ma", "MaskedArray"):
+        if is_a(x, "numpy.ma", "MaskedArray"):
             raise InvalidArgument("it is a masked array; pass its data, with mask=~x.mask")
         try:
-            x = _from_torch(x) if _is_a(x, "torch", "Tensor") else np.asarray(x)
+            if is_a(x, "torch", "Tensor"):
+                x = _from_torch(x)
+            else:
+                x = x.get() if is_a(x, "cupy", "ndarray") else np.asarray(x)
         except (RuntimeError, TypeError) as error:
             raise InvalidArgument(f"its values cannot be read: {error}") from error
     array: Array = x
@@ -79,16 +88,19 @@ def to_numpy(x: Tensor) -> Array:
 
 def like(original: Tensor, array: Array) -> Tensor:
     """`array` as a tensor of the same framework and device as `original`."""
-    if _is_a(original, "torch", "Tensor"):
+    if is_a(original, "torch", "Tensor"):
         torch = sys.modules["torch"]
         if array.dtype == BFLOAT16:
             return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(original.device)
         return torch.from_numpy(array).to(original.device)
-    if _is_a(original, "tensorflow", "Tensor", "Variable"):
+    if is_a(original, "tensorflow", "Tensor", "Variable"):
         tf = sys.modules["tensorflow"]
         with tf.device(original.device):
             return tf.convert_to_tensor(array)
-    if _is_a(original, "jax", "Array"):
+    if is_a(original, "cupy", "ndarray"):
+        with original.device:
+            return sys.modules["cupy"].asarray(array)
+    if is_a(original, "jax", "Array"):
         alike = array.shape == original.shape or len(original.devices()) == 1
         return sys.modules["jax"].device_put(array, original.sharding if alike else None)
     return array
@@ -105,6 +117,10 @@ class View:
     def of(cls, x: Tensor) -> Self:
         array = to_numpy(x)
         return cls(array.view(f"u{array.itemsize}"), _NUMBERS[array.dtype])
+
+    def is_small(self) -> bool:
+        """Whether it is sent sooner than it is summarized, whatever its settings."""
+        return self.elements.nbytes < _native.LEAST_SUMMARIZED_BYTES
 
     def read(self, offset: int, size: int, prefix: bytes = b"") -> bytes:
         """`prefix`, and then a copy of `size` bytes from `offset`, in row-major order."""

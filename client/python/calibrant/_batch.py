@@ -3,13 +3,16 @@
 import contextlib
 import operator
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+import numpy as np
 
 from calibrant._arrays import View
 from calibrant._chunks import CHUNK_BYTES, chunks_of, field_header, put_head, varint
+from calibrant._names import Blame
 from calibrant._protos import settings_message
 from calibrant._selection import Selection
-from calibrant.errors import InvalidArgument
+from calibrant.errors import Error, InvalidArgument
 from calibrant.settings import Settings
 from calibrant.v1.stream_pb2 import Batch, QuantizeOptions, StreamRequest
 
@@ -46,42 +49,29 @@ class SpentChunks:
         self._chunks.clear()
 
 
+def _head(name: str, step: int | None, axis: int | None, settings: Settings | None) -> Batch:
+    return Batch(
+        name=name,
+        step=None if step is None else operator.index(step),
+        axis=axis,
+        settings=None if settings is None else settings_message(settings),
+    )
+
+
 class OutgoingBatch:
     """Until `copy` is called, the chunks of a large tensor are read from the caller's memory."""
 
-    def __init__(
-        self,
-        name: str,
-        step: int | None,
-        selection: Selection,
-        settings: Settings | None = None,
-        quantize: QuantizeOptions | None = None,
-    ) -> None:
-        batch = Batch(
-            name=name,
-            step=None if step is None else operator.index(step),
-            axis=selection.axis,
-            mask_axes=selection.mask_axes,
-            lengths=selection.lengths,
-            last_valid=selection.last_valid,
-            settings=None if settings is None else settings_message(settings),
-            quantize=quantize,
-        )
+    def __init__(self, name: str, size: int) -> None:
+        self.name = name
+        self.size = _OVERHEAD_BYTES + size
+        self.head = b""  # A Batch without its sequence.
+        self.has_chunks = False
+        self.failure: Error | None = None  # Why it is sent empty, to be refused.
         self._views: list[View] = []
-        for view, head in ((selection.mask, batch.mask), (selection.values, batch.tensor)):
-            if view is not None:
-                put_head(view, head)
-                if head.more:
-                    self._views.append(view)
         self._copies: list[bytes] = []
 
-        self.head: bytes = batch.SerializeToString()
-        if len(self.head) > 2 * CHUNK_BYTES:
-            raise InvalidArgument(
-                f"its lengths and recipe take {len(self.head)} bytes, too many for one message"
-            )
-        self.has_chunks = bool(self._views)
-        self.size = _OVERHEAD_BYTES + len(self.head) + sum(v.elements.nbytes for v in self._views)
+    def wait(self) -> None:
+        """Returns once the head and the chunks are there to be sent."""
 
     def copy(self, spent: SpentChunks) -> None:
         for chunk in chunks_of(self._views, StreamRequest.CHUNK_FIELD_NUMBER):
@@ -94,3 +84,71 @@ class OutgoingBatch:
 
     def chunks(self) -> Iterable[bytes]:
         return self._copies or chunks_of(self._views, StreamRequest.CHUNK_FIELD_NUMBER)
+
+
+class ValuesBatch(OutgoingBatch):
+    def __init__(
+        self,
+        name: str,
+        step: int | None,
+        selection: Selection,
+        settings: Settings | None = None,
+        quantize: QuantizeOptions | None = None,
+    ) -> None:
+        batch = _head(name, step, selection.axis, settings)
+        batch.mask_axes.extend(selection.mask_axes)
+        batch.lengths.extend(selection.lengths)
+        batch.last_valid = selection.last_valid
+        if quantize is not None:
+            batch.quantize.CopyFrom(quantize)
+        parts = [(selection.values(), batch.tensor)]
+        if (mask := selection.host_mask()) is not None:
+            parts.insert(0, (View.of(mask), batch.mask))
+        for view, head in parts:
+            put_head(view, head)
+        chunked = [view for view, head in parts if head.more]
+
+        data = batch.SerializeToString()
+        if len(data) > 2 * CHUNK_BYTES:
+            raise InvalidArgument(
+                f"its lengths and recipe take {len(data)} bytes, too many for one message"
+            )
+        super().__init__(name, len(data) + sum(view.elements.nbytes for view in chunked))
+        self.head, self.has_chunks, self._views = data, bool(chunked), chunked
+
+
+class SummaryBatch(OutgoingBatch):
+    """`summary` gives the encoded bytes, and may first wait for a GPU. So `size` is an estimate."""
+
+    def __init__(
+        self,
+        name: str,
+        step: int | None,
+        selection: Selection,
+        declared: Settings | None,
+        made_under: Settings,
+        summary: Callable[[], bytes],
+        size: int,
+    ) -> None:
+        batch = _head(name, step, selection.axis, declared)
+        batch.summary.shape.extend(selection.shape())
+        batch.summary.settings.CopyFrom(settings_message(made_under))
+        batch.summary.settings.ClearField("recipe")
+        self._all_but_summary = batch.SerializeToString()
+        self._summary = summary
+        super().__init__(name, len(self._all_but_summary) + size)
+
+    def wait(self) -> None:
+        if self.head:
+            return
+        try:
+            with Blame(self.name):
+                encoded = View.of(np.frombuffer(self._summary(), np.uint8))
+        except Error as error:
+            self.failure = error
+            return
+        rest = Batch()
+        put_head(encoded, rest.summary.encoded)
+        self.has_chunks = rest.summary.encoded.more
+        self._views = [encoded] * self.has_chunks
+        self.head = self._all_but_summary + rest.SerializeToString()  # A parser merges the two.

@@ -13,6 +13,7 @@ from calibrant import _process
 from calibrant._batch import OutgoingBatch
 from calibrant._ledger import Ledger
 from calibrant._stream import RETRY_SECONDS, BatchStream
+from calibrant._summarizer import Summarizer
 from calibrant._transport import Reply, Transport
 from calibrant.errors import DataLoss, Error, Unavailable
 from calibrant.options import Options
@@ -29,6 +30,7 @@ class Connection:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.ledger = Ledger()
+        self.summarizer = Summarizer()
         self._lock = threading.Lock()
         self._stream: BatchStream | None = None
         self._closed = False
@@ -48,7 +50,9 @@ class Connection:
         if self._stream is None:
             with self._lock:
                 if self._stream is None:
-                    self._stream = BatchStream(Transport(self.options), self.options, self.ledger)
+                    self._stream = BatchStream(
+                        Transport(self.options), self.options, self.ledger, self.summarizer.forget
+                    )
                     _process.track(self._stream)
                     weakref.finalize(self, self._stream.retire).atexit = False
         return self._stream
@@ -58,11 +62,9 @@ class Connection:
         if _process.ends_without_notice() and self.options.on_full == "block":
             self.flush()
 
-    def call(
-        self, method: str, request: Message, reply: type[Reply], patience: float | None = None
-    ) -> Reply:
+    def call(self, method: str, request: Message, reply: type[Reply]) -> Reply:
         """For a call that may safely be made twice."""
-        return self.retry(lambda transport: transport.call(method, request, reply), patience)
+        return self.retry(lambda transport: transport.call(method, request, reply))
 
     def call_once(self, method: str, request: Message, reply: type[Reply]) -> Reply:
         """For a call whose second try could fail because the first had worked."""
@@ -90,7 +92,6 @@ class Connection:
         reply: type[Reply],
         read: Callable[[Reply, Iterator[Reply]], T],
         rest: Callable[[], Iterable[bytes]] = tuple,
-        patience: float | None = None,
     ) -> T:
         """Sends `first` and `rest`, and has `read` take the first reply and the others."""
 
@@ -105,10 +106,10 @@ class Connection:
             finally:
                 call.cancel()
 
-        return self.retry(attempt, patience)
+        return self.retry(attempt)
 
-    def retry(self, attempt: Callable[[Transport], T], patience: float | None = None) -> T:
-        self.stream.drain(patience)
+    def retry(self, attempt: Callable[[Transport], T]) -> T:
+        self.stream.drain()
         self.ledger.give_warnings()
         first_failure = None
         while True:
@@ -120,7 +121,7 @@ class Connection:
                 transport.move_on(replica, error)
                 now = time.monotonic()
                 first_failure = first_failure or now
-                if transport.is_lost(now - first_failure, patience):
+                if transport.is_lost(now - first_failure, None):
                     raise transport.lost(error) from None
             time.sleep(RETRY_SECONDS)
 

@@ -38,7 +38,6 @@ def merge(
     collector: Collector,
     key: str | None,
     step: int | None,
-    patience: float | None = None,
 ) -> bool:
     if not isinstance(collector, Collector):
         raise InvalidArgument(f"only a Collector can be merged, not {type(collector).__name__}")
@@ -57,7 +56,6 @@ def merge(
         MergeResponse,
         lambda head, others: [head, *others][0],
         lambda: _messages(summaries),
-        patience,
     )
     connection.ledger.note_late(reply.late_names)
     connection.ledger.give_warnings()

@@ -9,6 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from calibrant._selection import Selection
 from calibrant.recipe import Recipe
 from calibrant.settings import Settings
 
@@ -27,25 +28,53 @@ def grids(
 ) -> list[tuple[float, float, float, float]]:
     """The lo, hi, scale and extra of kernels/scalar/quantize.h, for each final range."""
 
+def side_stream(ordinal: int, /) -> int:
+    """A stream of our own on that GPU. Raises Unavailable if there is no driver."""
+
+def await_side_stream(ordinal: int, /) -> None: ...
+
+LEAST_SUMMARIZED_BYTES: int
+
 class Summary:
     @staticmethod
     def decode(data: bytes, /) -> Summary: ...
+    def encoded(self) -> bytes: ...
 
 class Accumulator:
-    """See common/accumulator.h."""
+    """See common/accumulator.h. Reading the summary waits for the GPUs, and may raise DataLoss."""
 
     def __init__(self, settings: Settings, /) -> None: ...
     def summarize(
-        self,
-        elements: NDArray[Any],
-        dtype: int,
-        axis: int | None,
-        mask: NDArray[Any] | None,
-        mask_axes: Sequence[int],
-        lengths: Sequence[int],
-        last_valid: bool,
+        self, elements: NDArray[Any], dtype: int, mask: NDArray[Any] | None, selection: Selection
     ) -> Summary: ...
+    def is_worth_summarizing(self, shape: Sequence[int], dtype: int, axis: int | None) -> bool: ...
+    def usual_summary_bytes(self, shape: Sequence[int], axis: int | None) -> int: ...
+    def check_add(self, summary: Summary, /) -> None: ...
     def add(self, summary: Summary, /) -> None: ...
+    def add_on_gpu(self, batch: CudaBatch, /) -> None: ...
+    def start_collecting(self) -> None: ...
+    def clear(self) -> None: ...
     def summary(self) -> Summary: ...
     def count(self) -> int: ...
     def encoded(self) -> bytes: ...
+
+class CudaBatch:
+    """See common/batch_view.h. Each shard is a DLPack capsule, its stream and its origin.
+
+    The mask is a capsule or a NumPy array. With `hold`, they are all kept until the GPU has read
+    them; otherwise the caller must keep them until the batch has been added.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        shards: Sequence[tuple[object, int, Sequence[int]]],
+        hold: bool,
+        mask: object,
+        selection: Selection,
+    ) -> None: ...
+    def summarize_in_background(self, like: Accumulator, /) -> FutureSummary:
+        """See common/background_drain.h. It uses only the settings of `like`."""
+
+class FutureSummary:
+    def wait(self) -> bytes: ...

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
-from calibrant._arrays import Tensor, View, to_numpy
+import numpy as np
+
+from calibrant import _native
+from calibrant._arrays import Array, Tensor, View, to_numpy
 from calibrant._names import Blame
 from calibrant.errors import InvalidArgument
 
@@ -25,14 +28,35 @@ class SelectionArguments(TypedDict, total=False):
 
 @dataclass(slots=True)
 class Selection:
-    """A tensor, and the arguments that go with it."""
+    """A tensor and the arguments that go with it. Nothing leaves a GPU until it is asked for."""
 
-    values: View
+    tensor: Tensor
     axis: int | None
-    mask: View | None
+    given_mask: Tensor | None
     mask_axes: list[int]
     lengths: list[int]
     last_valid: bool
+    _values: View | None = None
+    _mask: Array | None = None
+
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape) if self._values is None else self._values.elements.shape
+
+    def values(self) -> View:
+        if self._values is None:
+            self._values = View.of(self.tensor)
+        return self._values
+
+    def host_mask(self) -> Array | None:
+        if self._mask is None and self.given_mask is not None:
+            with Blame("mask", "its"):
+                self._mask = to_numpy(self.given_mask).astype(bool, copy=False)
+        return self._mask
+
+    def summarize(self, accumulator: _native.Accumulator) -> _native.Summary:
+        """On the host, and under the accumulator's settings. It adds nothing."""
+        values = self.values()
+        return accumulator.summarize(values.elements, values.dtype, self.host_mask(), self)
 
 
 def selection(
@@ -44,14 +68,10 @@ def selection(
     lengths: Tensor | None = None,
     last_valid: bool = False,
 ) -> Selection:
-    if mask is not None:
-        with Blame("mask", "its"):
-            mask = View.of(to_numpy(mask).astype(bool, copy=False))
-    values = View.of(x)
-    if lengths is not None and len(lengths) == 0 and values.elements.size:
+    if lengths is not None and len(lengths) == 0 and 0 not in np.shape(x):
         raise InvalidArgument("lengths is empty, and needs one for each row")
     return Selection(
-        values,
+        x,
         None if axis is None else operator.index(axis),
         mask,
         [] if mask_axes is None else _integers("mask_axes", mask_axes),

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from calibrant._arrays import Array
-from calibrant._batch import OutgoingBatch, SpentChunks, numbered
+from calibrant._batch import OutgoingBatch, SpentChunks, SummaryBatch, numbered
 from calibrant._chunks import CHUNK_BYTES, Assembler
 from calibrant._ledger import Ledger
+from calibrant._names import key_of
 from calibrant._transport import Transport
 from calibrant.errors import DataLoss, Error, NotFound, ResourceExhausted, Unavailable, from_status
 from calibrant.options import Options
@@ -90,9 +91,18 @@ class BatchStream:
     another, which is gRPC's, sends the rest. Thread-safe.
     """
 
-    def __init__(self, transport: Transport, options: Options, ledger: Ledger) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        options: Options,
+        ledger: Ledger,
+        on_refusal: Callable[[str], None],
+    ) -> None:
         self.transport = transport
         self.ledger = ledger
+        self.takes_summaries: bool | None = None  # Until a server has answered.
+        self.settled_count = 0  # Batches whose fate is known.
+        self._on_refusal = on_refusal  # Told the batch's name, under the lock.
         self._options = options
         self._spent = SpentChunks(options.resend_buffer_bytes)
 
@@ -138,6 +148,21 @@ class BatchStream:
                 last = self._queue[-1]
                 self._request_flush()
                 self._await(lambda: last.settled, patience)
+
+    def drain_name(self, name: str, seconds: float) -> None:
+        """Likewise for one name. Raises Unavailable after so long, or once the server is lost."""
+        with self._progress:
+            key = key_of(name)
+            named = (e for e in reversed(self._queue) if e.batch and key_of(e.batch.name) == key)
+            if last := next(named, None):
+                self._request_flush()
+                self._progress.wait_for(
+                    lambda: last.settled or self._outage or self._stopped, seconds
+                )
+            if self._outage:
+                raise self._lost(self._outage)
+            if last and not last.settled:
+                raise Unavailable("an earlier batch is not durable yet")
 
     def close(self, patience: float | None = None) -> None:
         """Takes no more batches, drains, and ends the connection. What is left then is dropped."""
@@ -311,6 +336,13 @@ class BatchStream:
             self._flush_wanted |= self._ever_sent_sequence > 0 or self._outage is not None
             self._note_refusals(refusals)
             self._settle()
+            self.takes_summaries = reply.takes_summaries
+            if not reply.takes_summaries and any(
+                isinstance(entry.batch, SummaryBatch) for entry in self._queue
+            ):
+                raise Unavailable(
+                    "it is an older release, and cannot take the summaries that are queued"
+                )
 
     def _stream(self, attempt: _Attempt) -> None:
         call = self.transport.stream("Observe", self._paced(attempt), pb.StreamResponse)
@@ -375,18 +407,22 @@ class BatchStream:
         yield first.SerializeToString()
         while turn := self._next_turn(attempt):
             entries, trailer = turn
-            batches = [entry.batch for entry in entries]
-            pack = [
-                numbered(b.head if b else b"", e.sequence)
-                for e, b in zip(entries, batches, strict=True)
-            ]
-            if batches and (last := batches[-1]) and last.has_chunks:
-                yield b"".join(pack)
-                pack = []
-                yield from self._chunks(entries[-1], last)
-                if entries[-1].batch is None:  # It may be unfinished, so the stream cannot go on.
-                    attempt.ended_by_us = True
-                    return
+            pack: list[bytes] = []
+            size = 0
+            for entry in entries:
+                if batch := entry.batch:
+                    batch.wait()
+                pack.append(numbered(batch.head if batch else b"", entry.sequence))
+                size += len(pack[-1])
+                # The sizes of summaries were only estimates when these entries were chosen.
+                if size >= CHUNK_BYTES or (batch and batch.has_chunks):
+                    yield b"".join(pack)
+                    pack, size = [], 0
+                if batch and batch.has_chunks:
+                    yield from self._chunks(entry, batch)
+                    if entry.batch is None:  # It may be unfinished, so the stream cannot go on.
+                        attempt.ended_by_us = True
+                        return
             if pack or trailer.flush:
                 yield b"".join([*pack, trailer.SerializeToString()])
 
@@ -480,8 +516,12 @@ class BatchStream:
         while self._queue and self._is_settled(self._queue[0]):
             entry = self._queue.popleft()
             entry.settled = True
+            self.settled_count += 1
             if entry.batch:
                 entry.batch.retire(self._spent)
+                entry.refusal = entry.batch.failure or entry.refusal
+                if entry.refusal:
+                    self._on_refusal(entry.batch.name)
             self._buffered_bytes -= entry.buffered_bytes
             if entry.refusal and entry.batch and not entry.wants_answer:
                 self.ledger.note_refusal(entry.refusal)

@@ -111,11 +111,13 @@ class Transport:
         with _translated():
             self._channel.unary_unary("/grpc.health.v1.Health/Check")(b"", metadata=self._metadata)
 
-    def call(self, method: str, request: Message, reply: type[Reply]) -> Reply:
+    def call(
+        self, method: str, request: Message, reply: type[Reply], timeout: float | None = None
+    ) -> Reply:
         """One request and one reply."""
         start = self._channel.unary_unary(_path(method), response_deserializer=self._parser(reply))
         with _translated():
-            answer: Reply = start(request.SerializeToString(), metadata=self._metadata)
+            answer: Reply = start(request.SerializeToString(), timeout, metadata=self._metadata)
         return answer
 
     def stream(self, method: str, requests: Iterable[bytes], reply: type[Reply]) -> Replies[Reply]:

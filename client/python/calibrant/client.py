@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 from calibrant._connection import Connection
 from calibrant.errors import Error, Unavailable, warn
-from calibrant.options import Options, Tls
+from calibrant.options import Options, Summarize, Tls
 from calibrant.scope import Scope
 
 # How long leaving a `with` block waits for a server that the program has given up on.
@@ -36,6 +36,9 @@ class Client(Scope):
             a later `flush` sends them.
         resend_buffer_bytes: The size of the queue, which holds batches until they are durable. A
             larger tensor is sent from where it is, and its call lasts until it is durable.
+        summarize: Where `observe` has a batch summarized; the results are the same. "client" sends
+            only the summary, and "server" the values. "auto" is "client" for large tensors and for
+            CUDA tensors. Values are sent in any case for `keep_last`, and to an older release.
     """
 
     def __init__(
@@ -49,6 +52,7 @@ class Client(Scope):
         connect_timeout: float = 10,
         reconnect_timeout: float = 60,
         resend_buffer_bytes: int = 256 << 20,
+        summarize: Summarize = "auto",
     ) -> None:
         if not isinstance(address, str | None):
             address = ",".join(address) or ","  # An empty list is no wish for the default.
@@ -64,6 +68,7 @@ class Client(Scope):
             connect_timeout=connect_timeout,
             reconnect_timeout=reconnect_timeout,
             resend_buffer_bytes=resend_buffer_bytes,
+            summarize=summarize,
         )
         super().__init__(Connection(options), "")
 

@@ -2,15 +2,17 @@
 
 import dataclasses
 import threading
-from collections.abc import Iterator
-from typing import NamedTuple, Unpack
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar, Unpack
 
-from calibrant import _native
+from calibrant import _cuda, _native
 from calibrant._arrays import Tensor
 from calibrant._names import Blame, full_name, key_of
-from calibrant._selection import SelectionArguments, selection
-from calibrant.errors import InvalidArgument
+from calibrant._selection import Selection, SelectionArguments, selection
+from calibrant.errors import InvalidArgument, Unavailable
 from calibrant.settings import Settings, SettingsArguments
+
+T = TypeVar("T")
 
 
 class _Entry(NamedTuple):
@@ -38,7 +40,8 @@ class Collector:
     """Summarizes tensors with the service's own kernels, and needs no server until `Scope.merge`.
 
     Its names are relative to the scope that it is merged into, and all its data is one step. It is
-    picklable and thread-safe, and works in a forked process. An error changes nothing.
+    picklable and thread-safe, and works in a forked process. An error changes nothing, but for
+    DataLoss: a GPU has then lost a name's values, and reading the name raises until `clear`.
     """
 
     def __init__(self) -> None:
@@ -52,9 +55,12 @@ class Collector:
             self._entries[key] = _declared(self._entries.get(key), name, Settings(**settings))
 
     def observe(self, name: str, x: Tensor, **where: Unpack[SelectionArguments]) -> None:
-        """Adds `x` to the name's summary, on this thread and without the GIL.
+        """Adds `x` to the name's summary.
 
-        A contiguous tensor on the host is not copied; one on a GPU is copied to the host first.
+        A host tensor is summarized on this thread, without the GIL. For a CUDA tensor one kernel is
+        queued, and the summary stays on the GPU until it is read. Once the name has had a tensor
+        from that GPU, a CUDA graph may capture the call, and each replay then counts.
+
         Raises InvalidArgument for a wrong type, axis, channel count or mask.
         """
         key = key_of(full_name("", name))
@@ -62,16 +68,10 @@ class Collector:
             if "step" in where:
                 raise InvalidArgument("a collector is one step; give the step to merge")
             chosen = selection(x, **where)
-            entry = self._entries.get(key) or _declared(None, name, Settings(axis=chosen.axis))
-            summary = entry.accumulator.summarize(
-                chosen.values.elements,
-                chosen.values.dtype,
-                chosen.axis,
-                chosen.mask.elements if chosen.mask else None,
-                chosen.mask_axes,
-                chosen.lengths,
-                chosen.last_valid,
-            )
+            if _cuda.is_on_gpu(x) and self._added_on_gpu(key, name, chosen):
+                return
+            entry = self._entry_for(key, name, chosen)
+            summary = chosen.summarize(entry.accumulator)
             with self._lock:
                 # Another thread may have made or replaced the entry meanwhile.
                 if (current := self._entries.get(key, entry)) is not entry:
@@ -83,16 +83,13 @@ class Collector:
         """Adds all of `other`. Raises Conflict or InvalidArgument where a name does not fit."""
         if not isinstance(other, Collector):
             raise InvalidArgument(f"only a Collector can be merged, not {type(other).__name__}")
-        with other._lock:
-            parts = [(e.name, e.settings, e.accumulator.summary()) for e in other._entries.values()]
-        self._add_all(parts)
+        self._add_all(other._read(_native.Accumulator.summary))
 
     def clear(self) -> None:
-        """Forgets the values, and keeps the names and their settings."""
+        """Forgets the values. It keeps the names, their settings, and what CUDA graphs add to."""
         with self._lock:
-            self._entries = {
-                k: _declared(None, e.name, e.settings) for k, e in self._entries.items()
-            }
+            for entry in self._entries.values():
+                entry.accumulator.clear()
 
     def __iter__(self) -> Iterator[str]:
         """The names, in the order in which they came."""
@@ -106,8 +103,7 @@ class Collector:
         return key_of(name) in self._entries
 
     def __repr__(self) -> str:
-        with self._lock:
-            count = sum(entry.accumulator.count() for entry in self._entries.values())
+        count = sum(count for _, _, count in self._read(_native.Accumulator.count))
         return f"<Collector of {len(self):,} names and {count:,} values>"
 
     def __getstate__(self) -> dict[str, list[tuple[str, Settings, bytes]]]:
@@ -119,20 +115,42 @@ class Collector:
             with Blame(name):
                 self._add_all([(name, settings, _native.Summary.decode(data))])
 
+    def _entry_for(self, key: str, name: str, chosen: Selection) -> _Entry:
+        return self._entries.get(key) or _declared(None, name, Settings(axis=chosen.axis))
+
+    def _added_on_gpu(self, key: str, name: str, chosen: Selection) -> bool:
+        try:
+            with _cuda.lent(chosen) as batch, self._lock:
+                entry = self._entry_for(key, name, chosen)
+                entry.accumulator.add_on_gpu(batch)
+                self._entries[key] = entry
+        except Unavailable as cause:
+            _cuda.warn_of_host_copy(name, cause)
+            return False
+        return True
+
+    def _read(self, read: Callable[[_native.Accumulator], T]) -> list[tuple[str, Settings, T]]:
+        """Each name, its settings, and what `read` gives. The names share one wait for the GPUs."""
+        results = []
+        with self._lock:
+            for entry in self._entries.values():
+                entry.accumulator.start_collecting()
+            for name, settings, accumulator in self._entries.values():
+                with Blame(name):
+                    results.append((name, settings, read(accumulator)))
+        return results
+
     def _add_all(self, parts: list[tuple[str, Settings, _native.Summary]]) -> None:
         with self._lock:
-            sums = {}
+            entries = []
             for name, settings, summary in parts:
                 with Blame(name):
-                    entry = _declared(self._entries.get(key_of(name)), name, settings)
-                    total = _native.Accumulator(entry.settings)
-                    total.add(entry.accumulator.summary())
-                    total.add(summary)
-                sums[key_of(name)] = entry._replace(accumulator=total)
-            self._entries.update(sums)
+                    entries.append(_declared(self._entries.get(key_of(name)), name, settings))
+                    entries[-1].accumulator.check_add(summary)
+            for entry, (name, _, summary) in zip(entries, parts, strict=True):
+                entry.accumulator.add(summary)
+                self._entries[key_of(name)] = entry
 
 
 def encode(collector: Collector) -> list[EncodedSummary]:
-    with collector._lock:
-        entries = collector._entries.values()
-        return [EncodedSummary(e.name, e.settings, e.accumulator.encoded()) for e in entries]
+    return [EncodedSummary(*each) for each in collector._read(_native.Accumulator.encoded)]

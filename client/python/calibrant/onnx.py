@@ -44,7 +44,7 @@ def calibrate(
         batches: Each maps the inputs' names to tensors, or lists the tensors in their order, or is
             the only input's. A DataLoader will do, and so will a CalibrationDataReader.
         include: Patterns such as "/layer1/*", or a test of the name. Default all.
-        local: Summarize in this process and merge, or else send the tensors.
+        local: Summarize in this process, or else send the tensors.
         **settings: For each name, as in `Scope.declare`.
     """
     if include is not None and not callable(include):

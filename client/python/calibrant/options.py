@@ -8,6 +8,8 @@ from typing import Literal
 
 from calibrant.errors import InvalidArgument
 
+Summarize = Literal["auto", "client", "server"]
+
 _Path = str | os.PathLike[str]
 
 
@@ -36,10 +38,13 @@ class Options:
     connect_timeout: float
     reconnect_timeout: float
     resend_buffer_bytes: int
+    summarize: Summarize = "auto"  # A default, since an older release's pickles have none.
 
     def __post_init__(self) -> None:
         if self.on_full not in ("block", "drop"):
             raise InvalidArgument(f"on_full {self.on_full!r} is none of block, drop")
+        if self.summarize not in ("auto", "client", "server"):
+            raise InvalidArgument(f"summarize {self.summarize!r} is none of auto, client, server")
         if self.token and not (self.token.isascii() and self.token.isprintable()):
             raise InvalidArgument("a token must be printable ASCII, without a line break")
         if len(source := self.source()) > 16:

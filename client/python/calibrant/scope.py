@@ -6,7 +6,7 @@ from typing import Literal, TypeVar, Unpack
 
 from calibrant import _export, _merge, _native, _protos
 from calibrant._arrays import Array, Tensor, View, like
-from calibrant._batch import OutgoingBatch
+from calibrant._batch import ValuesBatch
 from calibrant._chunks import Assembler, chunks_of, put_head
 from calibrant._connection import Connection
 from calibrant._names import Blame, checked_tag, full_name, join, some_of
@@ -14,6 +14,7 @@ from calibrant._selection import SelectionArguments, selection
 from calibrant.collector import Collector
 from calibrant.errors import NotFound, warn
 from calibrant.ops import Ops
+from calibrant.options import Summarize
 from calibrant.recipe import Recipe
 from calibrant.results import Comparison, Gradients, Quantized, Snapshot, SparseTensor, Stats
 from calibrant.settings import Settings, SettingsArguments
@@ -68,7 +69,10 @@ class Scope:
             if reuse is not None:
                 request.reuse = reuse
         call = self._connection.call_once if reuse is False else self._connection.call
-        call("Declare", request, calibrant_pb2.DeclareResponse)
+        try:
+            call("Declare", request, calibrant_pb2.DeclareResponse)
+        finally:
+            self._connection.summarizer.forget(name)
 
     def observe(
         self,
@@ -79,16 +83,32 @@ class Scope:
         settings: Settings | None = None,
         **where: Unpack[SelectionArguments],
     ) -> None:
-        """Copies `x` into the queue and returns, unless that is full. `x` may then be overwritten.
+        """Queues `x`, or its summary, and returns unless the queue is full.
 
-        `step` is by default the one after the name's newest. `settings` declares the name together
-        with the batch. If the server refuses the batch, `flush` raises.
+        `x` may then be overwritten: if it is on a GPU, by later work on its framework's current
+        stream. `step` is by default the one after the name's newest. `settings` declares the name
+        together with the batch. If the server refuses the batch, `flush` raises.
         """
-        name = full_name(self.path, name)
+        self._observe(name, x, step, settings, None, where)
+
+    def _observe(
+        self,
+        name: str,
+        x: Tensor,
+        step: int | None,
+        settings: Settings | None,
+        summarize: Summarize | None,
+        where: SelectionArguments,
+    ) -> None:
+        name, connection = full_name(self.path, name), self._connection
         with Blame(name):
-            batch = OutgoingBatch(name, step, selection(x, **where), settings)
-            self._connection.observe(batch)
-        self._connection.ledger.give_warnings()
+            chosen = selection(x, **where)
+            summarize = summarize or connection.options.summarize
+            summary = connection.summarizer.batch_of(
+                connection.stream, name, step, chosen, settings, summarize
+            )
+            connection.observe(summary or ValuesBatch(name, step, chosen, settings))
+        connection.ledger.give_warnings()
 
     def quantize(
         self,
@@ -116,7 +136,7 @@ class Scope:
                 snapshot=checked_tag(snapshot),
                 outliers=outliers,
             )
-            batch = OutgoingBatch(name, step, selection(x, **where), settings, options)
+            batch = ValuesBatch(name, step, selection(x, **where), settings, options)
             answer = self._connection.stream.quantize(batch)
         self._connection.ledger.give_warnings()
         stats = _protos.stats_of(answer.stats)
@@ -228,6 +248,8 @@ class Scope:
             if recursive:
                 return 0
             raise
+        finally:
+            self._connection.summarizer.forget(None if recursive else name)
         return reply.deleted_count
 
     def snapshot(self, tag: str) -> Snapshot:
@@ -252,9 +274,11 @@ class Scope:
     def restore(self, tag: str) -> int:
         """Rolls the scope back to a snapshot, and returns how many names it then holds."""
         request = scope_pb2.RestoreRequest(scope=self.path, tag=checked_tag(tag))
-        return self._connection.call_once(
-            "Restore", request, scope_pb2.RestoreResponse
-        ).tensor_count
+        try:
+            reply = self._connection.call_once("Restore", request, scope_pb2.RestoreResponse)
+        finally:
+            self._connection.summarizer.forget()
+        return reply.tensor_count
 
     def compare(self, tag: str) -> builtins.list[Comparison]:
         """Each name's drift since a snapshot."""

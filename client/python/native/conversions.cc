@@ -60,6 +60,15 @@ TensorView ViewOf(const Elements& elements, int dtype) {
           {elements.stride_ptr(), elements.stride_ptr() + rank}};
 }
 
+BatchView BatchOf(TensorView values, std::optional<TensorView> mask, nb::handle selection) {
+  BatchView batch = {.values = std::move(values), .mask = std::move(mask)};
+  Read(selection, "axis", batch.axis);
+  Read(selection, "mask_axes", batch.selection.mask_axes);
+  Read(selection, "lengths", batch.selection.lengths);
+  Read(selection, "last_valid", batch.selection.last_valid);
+  return batch;
+}
+
 Recipe RecipeOf(nb::handle recipe) {
   Recipe out;
   if (!recipe.attr("method").is_none()) ReadName(recipe, "method", out.method);

@@ -4,10 +4,11 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <optional>
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "common/settings.h"
+#include "common/accumulator.h"
 #include "kernels/tensor/tensor.h"
 
 namespace calibrant::python {
@@ -26,8 +27,17 @@ T ValueOf(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
+template <typename Work>
+auto WithoutGil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
 // `dtype` is the wire's number for the type.
 TensorView ViewOf(const Elements& elements, int dtype);
+
+// `selection` is a Selection of calibrant/_selection.py, which gives all but the two views.
+BatchView BatchOf(TensorView values, std::optional<TensorView> mask, nb::handle selection);
 
 // From a calibrant.Recipe and a calibrant.Settings. They raise unless it is valid.
 Recipe RecipeOf(nb::handle recipe);

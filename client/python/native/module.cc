@@ -1,4 +1,4 @@
-// calibrant._native: the CPU kernels, and the rules that the server applies too.
+// calibrant._native: the kernels, and the rules that the server applies too.
 // calibrant/_native.pyi describes each function.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "client/python/native/conversions.h"
-#include "common/accumulator.h"
+#include "client/python/native/cuda.h"
 #include "common/name.h"
 #include "kernels/base/status.h"
 #include "kernels/ranges/conventions.h"
@@ -21,10 +21,8 @@ namespace {
 constexpr int64_t kLeastBytesWithoutGil = 32 << 10;
 
 template <typename Work>
-auto WithoutGil(int64_t bytes, const Work& work) {
-  std::optional<nb::gil_scoped_release> released;
-  if (bytes >= kLeastBytesWithoutGil) released.emplace();
-  return work();
+auto WithoutGilIfLarge(int64_t bytes, const Work& work) {
+  return bytes >= kLeastBytesWithoutGil ? WithoutGil(work) : work();
 }
 
 std::string_view TextOf(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
@@ -47,20 +45,29 @@ nb::bytes ReadElements(const Elements& elements, int dtype, int64_t first, int64
   char* out = PyBytes_AsString(bytes);
   std::memcpy(out, prefix.data(), prefix.size());
   out += prefix.size();
-  WithoutGil(size, [&] { view.CopyTo(first, count, out); });
+  WithoutGilIfLarge(size, [&] { view.CopyTo(first, count, out); });
   return nb::steal<nb::bytes>(bytes);
 }
 
 Summary Summarize(const Accumulator& accumulator, const Elements& elements, int dtype,
-                  std::optional<int> axis, const std::optional<Elements>& mask,
-                  std::vector<int> mask_axes, std::vector<int64_t> lengths, bool last_valid) {
-  Accumulator::Batch batch = {
-      ViewOf(elements, dtype),
-      axis,
-      mask ? std::optional(ViewOf(*mask, static_cast<int>(DType::kBool))) : std::nullopt,
-      {.mask_axes = std::move(mask_axes), .lengths = std::move(lengths), .last_valid = last_valid}};
-  return ValueOf(WithoutGil(static_cast<int64_t>(elements.nbytes()),
-                            [&] { return accumulator.Summarize(std::move(batch)); }));
+                  const std::optional<Elements>& mask, nb::handle selection) {
+  BatchView batch =
+      BatchOf(ViewOf(elements, dtype),
+              mask ? std::optional(ViewOf(*mask, static_cast<int>(DType::kBool))) : std::nullopt,
+              selection);
+  return ValueOf(WithoutGilIfLarge(static_cast<int64_t>(elements.nbytes()),
+                                   [&] { return accumulator.Summarize(std::move(batch)); }));
+}
+
+// Waits for the GPUs, if any hold a part of it.
+const Summary& Collected(const Accumulator& accumulator) {
+  if (accumulator.uses_gpus()) Check(WithoutGil([&] { return accumulator.Collect(); }));
+  return accumulator.summary();
+}
+
+nb::bytes Encoded(const Summary& summary) {
+  const std::string data = summary.channels.empty() ? std::string() : Encode(summary);
+  return nb::bytes(data.data(), data.size());
 }
 
 std::vector<std::tuple<float, float, float, float>> Grids(
@@ -87,21 +94,48 @@ void DefineChecks(nb::module_& module) {
 }
 
 void DefineSummaries(nb::module_& module) {
-  nb::class_<Summary>(module, "Summary").def_static("decode", [](const nb::bytes& data) {
-    return data.size() == 0 ? Summary() : ValueOf(DecodeSummary(TextOf(data)));
-  });
+  module.attr("LEAST_SUMMARIZED_BYTES") = kLeastSummarizedBytes;
+  nb::class_<Summary>(module, "Summary")
+      .def_static("decode",
+                  [](const nb::bytes& data) {
+                    return data.size() == 0 ? Summary() : ValueOf(DecodeSummary(TextOf(data)));
+                  })
+      .def("encoded", Encoded);
   nb::class_<Accumulator>(module, "Accumulator")
       .def("__init__", [](Accumulator* self,
                           nb::handle settings) { new (self) Accumulator(SettingsOf(settings)); })
-      .def("summarize", Summarize, nb::arg("elements"), nb::arg("dtype"), nb::arg("axis").none(),
-           nb::arg("mask").none(), nb::arg("mask_axes"), nb::arg("lengths"), nb::arg("last_valid"))
+      .def("summarize", Summarize, nb::arg("elements"), nb::arg("dtype"), nb::arg("mask").none(),
+           nb::arg("selection"))
+      .def(
+          "is_worth_summarizing",
+          [](const Accumulator& self, const Shape& shape, int dtype, std::optional<int> axis) {
+            return IsWorthSummarizing(shape, static_cast<DType>(dtype), axis, self.settings());
+          },
+          nb::arg("shape"), nb::arg("dtype"), nb::arg("axis").none())
+      .def(
+          "usual_summary_bytes",
+          [](const Accumulator& self, const Shape& shape, std::optional<int> axis) {
+            return UsualSummaryBytes(shape, axis, self.settings());
+          },
+          nb::arg("shape"), nb::arg("axis").none())
+      .def("check_add",
+           [](const Accumulator& self, const Summary& summary) { Check(self.CheckAdd(summary)); })
       .def("add", [](Accumulator& self, const Summary& summary) { Check(self.Add(summary)); })
-      .def("summary", [](const Accumulator& self) { return self.summary(); })
-      .def("count", [](const Accumulator& self) { return self.summary().Total().count; })
-      .def("encoded", [](const Accumulator& self) {
-        const std::string data = self.Encoded();
-        return nb::bytes(data.data(), data.size());
-      });
+      .def("add_on_gpu",
+           [](Accumulator& self, const CudaBatchView& batch) {
+             Check(WithoutGil([&] { return self.Add(batch); }));
+           })
+      .def("start_collecting",
+           [](const Accumulator& self) {
+             if (self.uses_gpus()) WithoutGil([&] { self.StartCollecting(); });
+           })
+      .def("clear",
+           [](Accumulator& self) {
+             self.uses_gpus() ? WithoutGil([&] { self.Clear(); }) : self.Clear();
+           })
+      .def("summary", [](const Accumulator& self) { return Summary(Collected(self)); })
+      .def("count", [](const Accumulator& self) { return Collected(self).Total().count; })
+      .def("encoded", [](const Accumulator& self) { return Encoded(Collected(self)); });
 }
 
 }  // namespace
@@ -113,6 +147,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nanobind::set_leak_warnings(false);
   python::DefineChecks(module);
   python::DefineSummaries(module);
+  python::DefineCuda(module);
   module.def("read", python::ReadElements);
   module.def("grids", python::Grids);
 }

@@ -1,77 +1,183 @@
-// What the kernels take and give. Every pointer is to device memory.
+// What the kernels take. The host and the device both compile this file, and every pointer in it is
+// to memory that the GPU can reach.
 #pragma once
 
+#include <bit>
 #include <cstdint>
-#include <variant>
 
-#include "kernels/cuda/device/tiling.h"
+#include "kernels/base/host_device.h"
 #include "kernels/scalar/classify.h"
 #include "kernels/scalar/quantize.h"
 #include "kernels/summary/moments.h"
 #include "kernels/tensor/dtype.h"
+#include "kernels/tensor/shape.h"
 
 namespace calibrant::cuda {
 
-// The whole table of bins (256 KiB) does not fit shared memory. A block keeps
-// this many magnitudes of each sign there: 32 binades, in 32 KiB.
-inline constexpr int kWindowBins = 4096;
+inline constexpr uint32_t kBlockThreads = 256;
+inline constexpr uint32_t kWarpThreads = 32;
 
-// Stands for a value that does not count.
-inline constexpr int16_t kNoBin = INT16_MIN;
+// A launch takes no more values than this, so that its indices and counts fit 32 bits.
+inline constexpr int64_t kMaxLaunchValues = int64_t{1} << 30;
 
-// A 16-bit count of each ValueKind, so that one addition serves all four.
-struct Tallies {
-  static_assert(Tiling::kMaxTileValues < 1 << 16);
-  uint64_t packed;
+// The widest load of one thread.
+inline constexpr int kVectorBytes = 16;
 
-  CALIBRANT_HOST_DEVICE void Add(ValueKind kind) {
-    packed += uint64_t{1} << (16 * static_cast<int>(kind));
+// The quantizers take a tile at a time, with four vectors for each thread.
+inline constexpr int kTileBytes = 4 * kVectorBytes * kBlockThreads;
+
+// The columns kernel gives each thread this many adjacent channels.
+inline constexpr int kColumnsPerThread = 4;
+
+// Divides numbers below 2^31 with a multiplication, as Granlund and Montgomery do. A GPU has no
+// instruction for integer division.
+class Divisor {
+ public:
+  Divisor() = default;
+  explicit Divisor(int64_t value)
+      : value_(value),
+        shift_(std::bit_width(value_ - 1)),
+        multiplier_((((uint64_t{1} << shift_) - value_) << 32) / value_ + 1) {}
+
+  CALIBRANT_HOST_DEVICE uint32_t value() const { return value_; }
+  CALIBRANT_HOST_DEVICE uint32_t Quotient(uint32_t n) const {
+    return (static_cast<uint32_t>(uint64_t{n} * multiplier_ >> 32) + n) >> shift_;
   }
-  CALIBRANT_HOST_DEVICE int Of(ValueKind kind) const {
-    return static_cast<int>(packed >> (16 * static_cast<int>(kind)) & 0xFFFF);
+  CALIBRANT_HOST_DEVICE uint32_t Remainder(uint32_t n) const { return n - Quotient(n) * value_; }
+
+ private:
+  uint32_t value_ = 1;
+  uint32_t shift_ = 0;
+  uint32_t multiplier_ = 1;
+};
+
+// One mask is the user's, and the other stands for sequence lengths.
+inline constexpr int kMaxMasks = 2;
+
+// A position in a tensor and in each of its masks, or a step in all of them. In elements.
+struct Offsets {
+  int64_t values = 0;
+  int64_t masks[kMaxMasks] = {};
+
+  CALIBRANT_HOST_DEVICE void Advance(int64_t steps, const Offsets& stride) {
+    values += steps * stride.values;
+    for (int i = 0; i < kMaxMasks; ++i) masks[i] += steps * stride.masks[i];
+  }
+  bool operator==(const Offsets&) const = default;
+};
+
+struct Elements {
+  const void* data = nullptr;
+  DType dtype = DType::kFloat32;
+};
+
+// A mask keeps the positions where its element has any of `value_bits` set. Those are all but a
+// floating-point type's sign.
+struct Mask {
+  const void* data = nullptr;  // Null if this mask and all later ones are absent.
+  uint64_t value_bits = 0;
+  int element_bytes = 0;
+};
+
+// Where a tensor's values lie. Each channel has `runs` runs of `run_length` adjacent values, and
+// the masks keep or drop a run as a whole.
+struct Geometry {
+  struct Axis {
+    Divisor size;
+    Offsets stride;
+  };
+
+  uint32_t channels = 1;
+  uint32_t runs = 1;
+  uint32_t run_length = 1;
+  Offsets channel_stride;
+  int rank = 0;
+  Axis axes[kMaxRank];  // The axes that number the runs, the fastest first.
+
+  // Finds the starts of several runs. Each axis is then read once for all of them.
+  template <int kCount>
+  CALIBRANT_HOST_DEVICE void Locate(uint32_t channel, uint32_t (&numbers)[kCount],
+                                    Offsets (&starts)[kCount]) const {
+    for (Offsets& start : starts) start.Advance(channel, channel_stride);
+    for (int i = 0; i < rank; ++i) {
+      for (int j = 0; j < kCount; ++j) {
+        starts[j].Advance(axes[i].size.Remainder(numbers[j]), axes[i].stride);
+        numbers[j] = axes[i].size.Quotient(numbers[j]);
+      }
+    }
+  }
+
+  CALIBRANT_HOST_DEVICE Offsets Locate(uint32_t channel, uint32_t run) const {
+    uint32_t numbers[] = {run};
+    Offsets starts[1];
+    Locate(channel, numbers, starts);
+    return starts[0];
   }
 };
 
-struct TileSummary {
-  Tallies tallies;
-  ShiftedSums sums;  // Meaningless if no value counted.
+// How blocks share out channels. A task is one of the `parts` parts of `span` neighbouring
+// channels, and one block does it.
+struct Tasks {
+  Divisor span;    // A power of two, up to kBlockThreads.
+  Divisor groups;  // How many spans it takes to cover the channels.
+  uint32_t parts = 1;
+
+  CALIBRANT_HOST_DEVICE uint32_t count() const { return groups.value() * parts; }
 };
 
 struct SummarizeArguments {
-  Tiling tiling;
-  DType dtype;
-  const void* values;
-  const uint8_t* keep;  // A byte for each value, or null to keep all.
+  Elements values;
+  Mask masks[kMaxMasks];
   ValidRange valid_range;
-  TileSummary* tiles;  // Out: one for each tile.
+  Geometry geometry;
+  Tasks tasks;
+  Divisor warps_per_run;  // For the kernels that read by runs.
 
-  // A dense table to add the bins to, or null. Its counts wrap at 2^32.
-  uint32_t* table;
-  int window_start;  // The least magnitude in the shared window.
+  // A task merges into slots[part * slot_stride + channel]. No other task touches that slot, so
+  // the sums are added in the same order every time.
+  Moments* slots = nullptr;
+  uint32_t slot_stride = 0;
 
-  // Out, or null: each value's bin. For histograms per channel, whose dense
-  // tables would be larger than the values.
-  int16_t* bins;
+  // Dense tables of kBinTableSize counts: one, or one for each channel.
+  uint64_t* tables = nullptr;
+  bool table_per_channel = false;
 };
 
+struct DrainArguments {
+  Tasks tasks;  // With one part.
+  uint32_t channels = 0;
+  uint32_t parts = 0;
+  Moments* slots = nullptr;    // Shaped [parts, channels].
+  Moments* moments = nullptr;  // Out: one for each channel.
+
+  uint64_t* tables = nullptr;
+  uint32_t table_entries = 0;
+  // Out: each entry that is not zero, as its index with its count above bit `index_bits`. Entries
+  // past `capacity` stay in the tables.
+  uint64_t* packed = nullptr;
+  uint32_t capacity = 0;
+  uint32_t index_bits = 0;
+  uint32_t* cursor = nullptr;  // Zero before the launch.
+};
+
+// Consecutive values of a row-major tensor, with a grid for each channel.
 struct QuantizeArguments {
-  Tiling tiling;
-  DType dtype;
-  const void* values;
-  const Grid* grids;  // One for each channel.
-  void* out;          // May be `values`.
-};
+  Elements values;
+  const void* upstream = nullptr;  // For the gradient.
+  void* out = nullptr;             // May be the values, or the upstream gradient.
+  uint32_t count = 0;
+  uint32_t tiles = 0;  // The values begin with so many tiles that are aligned and of one channel.
 
-struct GradientArguments {
-  Tiling tiling;
-  DType dtype;
-  const void* values;
-  const void* upstream;
-  const Grid* grids;     // One for each channel.
-  void* out;             // May be `upstream`.
-  RangeGradient* tiles;  // Out: one for each tile.
-};
+  const Grid* grids = nullptr;
+  RangeGradient* ranges = nullptr;  // For the gradient, which adds to them.
+  Divisor channels;
+  Divisor run_length;
+  uint32_t first_channel = 0;
+  uint32_t first_in_run = 0;
 
-using KernelArguments = std::variant<SummarizeArguments, QuantizeArguments, GradientArguments>;
+  CALIBRANT_HOST_DEVICE uint32_t ChannelOf(uint32_t index) const {
+    return channels.Remainder(first_channel + run_length.Quotient(first_in_run + index));
+  }
+};
 
 }  // namespace calibrant::cuda

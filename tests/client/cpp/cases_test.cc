@@ -131,7 +131,7 @@ TEST_F(CasesTest, StridedView) {
 
 TEST_F(CasesTest, Overwritten) {
   // Packed, chunked, and too large for the resend buffer.
-  const Client client = Connect({.resend_buffer_bytes = 4 << 20});
+  const Client client = Connect({.resend_buffer_bytes = 4 << 20, .summarize = Summarize::kServer});
   for (const size_t size : {2, 500'000, 2'000'000}) {
     Floats x(size, 3);
     x.back() = -2;
@@ -282,7 +282,7 @@ TEST_F(CasesTest, LongRun) {
 #endif
   Floats x(1 << 18);
   std::iota(x.begin(), x.end(), 0);
-  const Client client = Connect({.resend_buffer_bytes = 16 << 20});
+  const Client client = Connect({.resend_buffer_bytes = 16 << 20, .summarize = Summarize::kServer});
   int64_t warm = 0;
   for (int i = 0; i < 10'000; ++i) {
     ASSERT_OK(client.Observe("x", TensorView::Of(x)));

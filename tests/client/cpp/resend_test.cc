@@ -58,10 +58,19 @@ TEST_F(ResendTest, ConnectionsCutBetweenSmallBatchesAndReplies) {
   EXPECT_GT(proxy.cut_count(), 10);
 }
 
+TEST_F(ResendTest, ConnectionsCutBetweenSummaries) {
+  const CuttingProxy proxy(address_, 6000, 1);
+  ExpectCountedOnce(
+      Feed(Connect({.address = proxy.address(), .summarize = Summarize::kClient}), 200, 100));
+  EXPECT_GT(proxy.cut_count(), 10);
+}
+
 TEST_F(ResendTest, ConnectionsCutInsideLargeBatches) {
   const CuttingProxy proxy(address_, 12 << 20, 2);
-  ExpectCountedOnce(
-      Feed(Connect({.address = proxy.address(), .resend_buffer_bytes = 2 << 20}), 100, 900'000));
+  ExpectCountedOnce(Feed(Connect({.address = proxy.address(),
+                                  .resend_buffer_bytes = 2 << 20,
+                                  .summarize = Summarize::kServer}),
+                         100, 900'000));
   EXPECT_GT(proxy.cut_count(), 5);
 }
 
@@ -88,7 +97,9 @@ TEST_F(ResendTest, ManyRefusalsAroundADoubtfulCommit) {
 }
 
 TEST_F(ResendTest, ALostServerTimesOutAndCopiedBatchesWait) {
-  const Client client = Connect({.reconnect_timeout = 100ms, .resend_buffer_bytes = 1 << 20});
+  const Client client = Connect({.reconnect_timeout = 100ms,
+                                 .resend_buffer_bytes = 1 << 20,
+                                 .summarize = Summarize::kServer});
   server_.reset();
   EXPECT_OK(client.Observe("x", TensorView::Of(Floats{1})));
   EXPECT_TRUE(FailsWith(client.Flush(), kUnavailable, address_));
@@ -119,7 +130,7 @@ TEST_F(ResendTest, ASourceThatFailsHalfWayCountsNothing) {
         return offset < 5 << 20 ? absl::OkStatus() : DataLoss("the file shrank");
       }};
   for (const int64_t buffer : {1 << 20, 64 << 20}) {
-    const Client client = Connect({.resend_buffer_bytes = buffer});
+    const Client client = Connect({.resend_buffer_bytes = buffer, .summarize = Summarize::kServer});
     EXPECT_TRUE(FailsWith(client.Observe("bad", source), kDataLoss, "the file shrank"));
     EXPECT_OK(client.Observe("good", TensorView::Of(Floats{1})));
     EXPECT_OK(client.Flush());

@@ -1,13 +1,14 @@
 // A real server in this process, on a free loopback port, and a client of it.
 #pragma once
 
+#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
 #include "client/cpp/client.h"
-#include "server/device.h"
+#include "server/devices/open.h"
 #include "server/server.h"
 #include "server/store/store.h"
 #include "tests/support/faulty_store.h"
@@ -20,12 +21,14 @@ using Floats = std::vector<float>;
 
 class ServerTest : public testing::Test {
  protected:
-  // Keeps the port of the first start. It uses a GPU if there is one.
-  std::unique_ptr<Server> StartServer(const std::string& store = "store.db") {
+  // Keeps the port of the first start. The variable CALIBRANT_TEST_DEVICE can put
+  // every test's server on a GPU.
+  std::unique_ptr<Server> StartServer(const std::string& store = "store.db",
+                                      const char* device = std::getenv("CALIBRANT_TEST_DEVICE")) {
     auto server = Must(
         Server::Start({.listen = address_, .http = "127.0.0.1:0"},
                       std::make_unique<FaultyStore>(Must(Store::Open(directory_ / store)), faults_),
-                      Must(OpenDevice("auto"))));
+                      Must(OpenDevice(device != nullptr ? device : "cpu"))));
     address_ = server->grpc_address();
     return server;
   }

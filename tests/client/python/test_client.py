@@ -70,7 +70,7 @@ def test_any_strides_give_the_same_here_and_on_the_server(net, view, dtype):
 
 @pytest.mark.parametrize("size", [2, 1 << 19])
 def test_a_tensor_may_be_overwritten_at_once(shared_server, net, size):
-    with cb.Client(shared_server.grpc, resend_buffer_bytes=1 << 20) as small:
+    with cb.Client(shared_server.grpc, resend_buffer_bytes=1 << 20, summarize="server") as small:
         for scope in (net, small.scope(net.path)):
             x = np.resize([-2.0, 3.0], size)
             scope.observe("x", x)
@@ -276,6 +276,7 @@ def test_a_bad_name_is_refused_at_once(net, name):
         (lambda: cb.Settings(histogram="channel"), "needs an axis"),
         (lambda: cb.Settings(recipe="mse"), "must be a cb.Recipe"),
         (lambda: cb.Client(on_full="ignore"), "none of block, drop"),
+        (lambda: cb.Client(summarize="gpu"), "none of auto, client, server"),
     ],
 )
 def test_wrong_options_raise_where_they_are_made(make, message):

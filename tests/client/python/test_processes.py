@@ -155,7 +155,8 @@ def test_importing_brings_in_no_framework(run):
 def test_a_long_run_has_flat_memory(run, net):
     result = run("""
         import resource
-        net = cb.Client(sys.argv[1], resend_buffer_bytes=32 << 20).scope(sys.argv[2])
+        client = cb.Client(sys.argv[1], resend_buffer_bytes=32 << 20, summarize="server")
+        net = client.scope(sys.argv[2])
         x = np.ones(1 << 18, np.float16)
         for batches in (1000, 9000):
             for _ in range(batches):

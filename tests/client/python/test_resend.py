@@ -53,14 +53,17 @@ def flush_when_back(client):
     pytest.fail("the client never found the server again")
 
 
-def test_connections_cut_between_small_batches_and_replies(faulty):
-    with cb.Client(faulty.ask("proxy 6000 1")) as client:
+@pytest.mark.parametrize("summarize", ["server", "client"])
+def test_connections_cut_between_small_batches_and_replies(faulty, summarize):
+    with cb.Client(faulty.ask("proxy 6000 1"), summarize=summarize) as client:
         assert feed(client, 200, 100) == faulty.histogram()
     assert int(faulty.ask("cuts")) > 10
 
 
 def test_connections_cut_inside_large_batches(faulty):
-    with cb.Client(faulty.ask(f"proxy {12 << 20} 2"), resend_buffer_bytes=2 << 20) as client:
+    with cb.Client(
+        faulty.ask(f"proxy {12 << 20} 2"), resend_buffer_bytes=2 << 20, summarize="server"
+    ) as client:
         assert feed(client, 100, 900_000) == faulty.histogram()
     assert int(faulty.ask("cuts")) > 5
 
@@ -99,7 +102,7 @@ def test_many_refusals_around_a_doubtful_commit(faulty):
 
 
 def test_a_tensor_larger_than_the_queue_may_be_overwritten_after_quantize(faulty):
-    with cb.Client(faulty.address, resend_buffer_bytes=1 << 16) as client:
+    with cb.Client(faulty.address, resend_buffer_bytes=1 << 16, summarize="server") as client:
         faulty.ask("lose 2")
         x = np.ones(1 << 18, np.float32)
         client.quantize("x", x)
@@ -108,7 +111,9 @@ def test_a_tensor_larger_than_the_queue_may_be_overwritten_after_quantize(faulty
 
 
 def test_a_lost_server_times_out_and_copied_batches_wait(faulty):
-    client = cb.Client(faulty.address, reconnect_timeout=0.1, resend_buffer_bytes=1 << 20)
+    client = cb.Client(
+        faulty.address, reconnect_timeout=0.1, resend_buffer_bytes=1 << 20, summarize="server"
+    )
     faulty.stop()
     client.observe("x", [1.0])
     with pytest.raises(cb.Unavailable, match=faulty.address):
@@ -147,7 +152,7 @@ def test_a_source_that_fails_half_way_counts_nothing(faulty, monkeypatch, buffer
         return read(view, offset, *rest)
 
     monkeypatch.setattr(View, "read", failing)
-    with cb.Client(faulty.address, resend_buffer_bytes=buffer) as client:
+    with cb.Client(faulty.address, resend_buffer_bytes=buffer, summarize="server") as client:
         with pytest.raises(MemoryError, match="no room"):
             client.observe("bad", np.ones(3 << 20, np.float32))
         client.observe("good", [1.0])
@@ -171,7 +176,9 @@ def test_a_server_that_has_forgotten_the_writer_is_fine_unless_a_batch_is_in_dou
 
 
 def test_a_client_that_drops_goes_on_and_counts_what_it_dropped(faulty):
-    client = cb.Client(faulty.address, on_full="drop", resend_buffer_bytes=1 << 20)
+    client = cb.Client(
+        faulty.address, on_full="drop", resend_buffer_bytes=1 << 20, summarize="server"
+    )
     faulty.stop()
     with pytest.warns(cb.CalibrantWarning, match="dropping batches") as warnings:  # noqa: PT031
         for i in range(10):

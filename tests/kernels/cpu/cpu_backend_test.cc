@@ -10,7 +10,6 @@
 namespace calibrant {
 namespace {
 
-// Too large for the suite that emulated CUDA runs too.
 TEST(CpuBackendTest, OutputsThatBypassTheCacheAreTheReferences) {
   constexpr int64_t kCount = (4 << 20) + 13;
   std::minstd_rand random(1);

@@ -22,7 +22,7 @@ from calibrant.torch._modules import is_recomputing
 class FakeQuantize(nn.Module):
     """Fake-quantizes on the tensor's own device, with the straight-through gradient.
 
-    In training mode it also summarizes its input, in this process. It never calls the server:
+    In training mode it also summarizes its input, on that same device. It never calls the server:
     `sync` sends those summaries and sets the range. Until then it passes its input through.
 
     Args:
@@ -86,9 +86,11 @@ class FakeQuantize(nn.Module):
         grids = _native.grids(
             self.recipe, list(zip(self.min.tolist(), self.max.tolist(), strict=True))
         )
-        self.grid = (
-            torch.tensor(grids, dtype=torch.float32, device=device).view(-1, 4).T.contiguous()
-        )
+        grid = torch.tensor(grids, dtype=torch.float32, device=device).view(-1, 4).T.contiguous()
+        if grid.shape == self.grid.shape and not (grid.is_meta or self.grid.is_inference()):
+            self.grid.copy_(grid)  # A CUDA graph goes on reading the same memory.
+        else:
+            self.grid = grid
 
     def extra_repr(self) -> str:
         return f"{self.full_name!r}, {self.recipe}"

@@ -29,7 +29,7 @@ def attach(
     include: Include | None = None,
     capture: Capture = "output",
     every: int = 1,
-    local: bool = False,
+    local: bool | None = None,
     pool_calls: bool = False,
     eager: bool = True,
     **settings: Unpack[SettingsArguments],
@@ -45,7 +45,8 @@ def attach(
         capture: With "kv_cache", what a Hugging Face model writes to its cache, as `path.k` and
             `path.v`.
         every: Observe the first forward pass, and then one in so many.
-        local: Summarize in this process, and merge when the step changes and at the end.
+        local: True summarizes every tensor in this process, and False sends its values. By default
+            the client's `summarize` decides.
         pool_calls: Give all calls of a module one name, as a recurrent cell needs.
         eager: Have compiled code run uncompiled meanwhile. Otherwise each hook breaks the graph,
             and code that was compiled earlier ignores the hooks.
@@ -149,7 +150,7 @@ class Attachment:
         restore.callback(setattr, self, "_mask", self._mask)
         if axes is None and self._capture == "kv_cache":
             axes = _kv_cache.MASK_AXES
-        self._mask = None if mask is None else (torch.as_tensor(mask).cpu() != 0, axes)
+        self._mask = None if mask is None else (torch.as_tensor(mask) != 0, axes)
         return restore  # type: ignore[return-value]
 
     @property

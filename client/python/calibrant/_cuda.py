@@ -1,0 +1,120 @@
+"""CUDA tensors, through DLPack and without a copy. It imports no framework."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calibrant import _native
+from calibrant._arrays import Tensor, detached, is_a
+from calibrant._selection import Selection
+from calibrant.errors import Unavailable, warn
+
+_DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
+
+_has_warned = False
+
+
+class _Shard(NamedTuple):
+    capsule: object
+    stream: int  # On which its values are ready.
+    origin: tuple[int, ...] = ()
+
+
+def _torch_shards(x: Any) -> list[_Shard]:
+    """Later layers may overwrite it in place, so it is read on PyTorch's own stream."""
+    torch = sys.modules["torch"]
+    x = detached(x)
+    stream = torch.cuda.current_stream(x.device)
+    # This makes holding it needless, which would keep a whole step's activations alive.
+    x.record_stream(stream)
+    return [_Shard(torch.utils.dlpack.to_dlpack(x), stream.cuda_stream)]
+
+
+def _cupy_shards(x: Any) -> list[_Shard]:
+    with x.device:
+        return [_Shard(x.__dlpack__(stream=-1), sys.modules["cupy"].cuda.get_current_stream().ptr)]
+
+
+def _jax_shards(x: Any) -> list[_Shard]:
+    """JAX refuses to donate an array that DLPack holds, so copies on the GPU are held instead."""
+    return [
+        _other_shards(shard.data.copy())[0]._replace(
+            origin=tuple(cut.start or 0 for cut in shard.index)
+        )
+        for shard in x.addressable_shards
+        if shard.replica_id == 0
+    ]
+
+
+def _other_shards(x: Any) -> list[_Shard]:
+    stream = _native.side_stream(x.__dlpack_device__()[1])
+    return [_Shard(x.__dlpack__(stream=stream), stream)]
+
+
+def _exporter(x: Tensor) -> Callable[[Any], list[_Shard]] | None:
+    """None for a tensor that is not on a GPU, or that its framework will not lend."""
+    if type(x) is np.ndarray or is_a(x, "tensorflow", "Tensor", "Variable"):
+        return None
+    if is_a(x, "torch", "Tensor"):
+        return _torch_shards if x.is_cuda else None
+    if is_a(x, "cupy", "ndarray"):
+        return _cupy_shards
+    if is_a(x, "jax", "Array"):
+        if is_a(x, "jax.core", "Tracer") or not x.is_fully_addressable:
+            return None
+        on_gpus = all(device.platform == "gpu" for device in x.devices())
+        return _jax_shards if on_gpus and x.sharding.memory_kind == "device" else None
+    with contextlib.suppress(AttributeError, TypeError):
+        return _other_shards if x.__dlpack_device__()[0] in _DLPACK_CUDA else None
+    return None
+
+
+def is_on_gpu(x: Tensor) -> bool:
+    return _exporter(x) is not None
+
+
+@contextlib.contextmanager
+def lent(chosen: Selection) -> Iterator[_native.CudaBatch]:
+    """The batch of a tensor that is on a GPU. Raises Unavailable if it cannot be had."""
+    x, mask = chosen.tensor, chosen.given_mask
+    export = _exporter(x)
+    assert export is not None
+    try:
+        shards = export(x)
+        if mask is None:
+            lent_mask = None
+        elif len(shards) == 1 and _exporter(mask) is export and _are_together(x, mask):
+            lent_mask = export(mask)[0].capsule
+        else:
+            lent_mask = chosen.host_mask()
+    except (BufferError, RuntimeError) as error:
+        raise Unavailable(f"its framework does not export it: {error}") from error
+    hold = export is not _torch_shards
+    try:
+        yield _native.CudaBatch(tuple(x.shape), shards, hold, lent_mask, chosen)
+    finally:
+        if export is _other_shards:  # Nothing else would keep its owner from overwriting it.
+            _native.await_side_stream(x.__dlpack_device__()[1])
+
+
+def _are_together(x: Any, mask: Any) -> bool:
+    """Whether both lie whole on one GPU."""
+    if is_a(x, "jax", "Array"):
+        return bool(len(x.devices()) == 1 and x.devices() == mask.devices())
+    if is_a(x, "torch", "Tensor"):
+        return bool(x.device == mask.device)
+    return bool(x.__dlpack_device__() == mask.__dlpack_device__())
+
+
+def warn_of_host_copy(name: str, cause: object) -> None:
+    """Only the first call in a process warns."""
+    global _has_warned
+    if not _has_warned:
+        _has_warned = True
+        warn(
+            f"tensor {name}: it is copied to the host, which waits for the GPU, and so may others "
+            f"be: {cause}"
+        )
