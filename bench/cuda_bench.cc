@@ -1,128 +1,171 @@
-// The CUDA kernels beside what the GPU's memory and its bus allow, as rows of
-// the table in docs/benchmarks.md. Prints nothing but the reason without a GPU.
-#include <cuda_runtime_api.h>
+// The CUDA kernels beside CUB, a device copy and the bus, as rows for docs/benchmarks.md.
+//
+//   cuda_bench [MIB]    the size of the values; default 512, ten times the largest GPU cache
+//
+// A peer that cannot run, as on the stand-in driver, is shown as not measured.
 #include <fmt/core.h>
 
 #include <functional>
-#include <memory>
+#include <string>
 
+#include "bench/cub_peers.h"
 #include "bench/values.h"
-#include "kernels/base/status.h"
 #include "kernels/cuda/cuda_backend.h"
-#include "kernels/cuda/launch/launch.h"
+#include "kernels/cuda/device_accumulator.h"
+#include "kernels/cuda/quantize.h"
 #include "kernels/ranges/conventions.h"
-#include "kernels/scalar/bin.h"
 
-namespace calibrant {
+namespace calibrant::cuda {
 namespace {
 
-constexpr int64_t kCount = 128 << 20;  // Ten times the largest second-level cache.
-constexpr int64_t kBytes = kCount * sizeof(float);
-constexpr int kRepetitions = 15;
+constexpr int kRepetitions = 7;
 constexpr int kRunsPerWait = 8;  // So that launching and waiting hardly count.
+constexpr int64_t kChannels = 4096;
 
-using Memory = std::unique_ptr<void, cudaError_t (*)(void*)>;
+using Work = std::function<absl::Status()>;
 
-absl::Status Check(cudaError_t error) {
-  return error == cudaSuccess ? absl::OkStatus() : Internal("{}", cudaGetErrorString(error));
+absl::Status StatusOf(const char* error) {
+  return error == nullptr ? absl::OkStatus() : Internal("{}", error);
 }
 
-absl::StatusOr<Memory> Allocate(int64_t bytes, bool pinned = false) {
-  void* data = nullptr;
-  RETURN_IF_ERROR(Check(pinned ? cudaMallocHost(&data, bytes) : cudaMalloc(&data, bytes)));
-  return Memory(data, pinned ? cudaFreeHost : cudaFree);
-}
+class Bench {
+ public:
+  Bench(Gpu& gpu, int64_t bytes) : gpu_(gpu), bytes_(bytes) {}
 
-// The median, in GB/s, of work that moves `bytes`.
-absl::StatusOr<double> Speed(int64_t bytes, const std::function<absl::Status()>& work) {
-  std::vector<double> speeds;
-  for (int i = 0; i < kRepetitions; ++i) {
-    const Stopwatch watch;
-    for (int j = 0; j < kRunsPerWait; ++j) RETURN_IF_ERROR(work());
-    RETURN_IF_ERROR(Check(cudaDeviceSynchronize()));
-    speeds.push_back(static_cast<double>(kRunsPerWait * bytes) / watch.seconds() / 1e9);
+  absl::Status Allocate() {
+    ASSIGN_OR_RETURN(pinned_, gpu_.memory().Allocate(MemoryKind::kPinned, bytes_));
+    for (Buffer* buffer : {&values_, &out_, &small_}) {
+      ASSIGN_OR_RETURN(*buffer, gpu_.memory().Allocate(MemoryKind::kDevice,
+                                                       buffer == &small_ ? 1 << 20 : bytes_));
+    }
+    return absl::OkStatus();
   }
-  std::ranges::sort(speeds);
-  return speeds[kRepetitions / 2];
-}
 
-absl::StatusOr<double> CopySpeed(int64_t bytes, void* to, const void* from) {
-  return Speed(bytes, [&] { return Check(cudaMemcpy(to, from, kBytes, cudaMemcpyDefault)); });
-}
+  template <typename T>
+  absl::Status MeasureResident(std::string_view data, const std::vector<float>& sample) {
+    const int64_t count = bytes_ / sizeof(T);
+    for (int64_t i = 0; i < count; ++i) pinned_->As<T>()[i] = Narrow<T>(sample[i % sample.size()]);
+    RETURN_IF_ERROR(Upload(values_->data, pinned_->data, bytes_));
+    const std::string of = fmt::format("{}, {}", NameOf(kDTypeOf<T>), data);
+    const bool is_half = sizeof(T) == 2;
+    const CubJob job = {values_->data, is_half,    count,
+                        small_->data,  out_->data, static_cast<size_t>(bytes_)};
+    const TensorView view = TensorView::Of(values_->As<T>(), {count / kChannels, kChannels});
 
-void PrintRow(std::string_view work, std::string_view data, double speed, std::string_view beside,
-              double limit, double target) {
-  fmt::print("| CUDA {}, {} | {:.0f} GB/s | {} | {:.0f} GB/s | {:.2f} | {}{} |\n", work, data,
-             speed, beside, limit, speed / limit, target,
-             speed / limit < target ? ", **missed**" : "");
-}
+    const auto moments = Speed([&] { return StatusOf(CubMoments(job)); });
+    ASSIGN_OR_RETURN(const double summary, SummarySpeed({view}, 1));
+    PrintRow("Summary with histogram, " + of, summary, "CUB's fused reduction", moments,
+             is_half ? 0.65 : 0.85);
+    for (const int bins : {256, 65'536}) {
+      PrintRow("", summary, fmt::format("CUB's histogram of {} bins", bins),
+               Speed([&] { return StatusOf(CubHistogram(job, bins)); }));
+    }
+    ASSIGN_OR_RETURN(const double by_column, SummarySpeed({view, 1}, kChannels));
+    PrintRow("The same per channel, last axis", by_column, "CUB's fused reduction", moments);
 
-// Speeds count the bytes that are read and those that are written.
-absl::Status MeasureResident(std::string_view name, const std::vector<float>& host) {
-  const cuda::Tiling tiling({}, 0, kCount);
-  const Grid grid = QuantizerOf({}, {-3, 3}).grid;
-  int multiprocessors = 0;
-  RETURN_IF_ERROR(
-      Check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0)));
-  ASSIGN_OR_RETURN(const Memory values, Allocate(kBytes));
-  ASSIGN_OR_RETURN(const Memory out, Allocate(kBytes));
-  ASSIGN_OR_RETURN(const Memory tiles,
-                   Allocate(tiling.size() * int64_t{sizeof(cuda::TileSummary)}));
-  ASSIGN_OR_RETURN(const Memory table, Allocate(kBinTableSize * sizeof(uint32_t)));
-  ASSIGN_OR_RETURN(const Memory grids, Allocate(sizeof(grid)));
-  RETURN_IF_ERROR(Check(cudaMemcpy(values.get(), host.data(), kBytes, cudaMemcpyDefault)));
-  RETURN_IF_ERROR(Check(cudaMemcpy(grids.get(), &grid, sizeof(grid), cudaMemcpyDefault)));
-  const auto speed_of = [&](int64_t bytes, const cuda::KernelArguments& arguments) {
-    return Speed(bytes, [&] { return Check(LaunchKernel(arguments, multiprocessors, nullptr)); });
-  };
-
-  ASSIGN_OR_RETURN(const double copy, CopySpeed(2 * kBytes, out.get(), values.get()));
-  const cuda::SummarizeArguments summarize = {.tiling = tiling,
-                                              .dtype = DType::kFloat32,
-                                              .values = values.get(),
-                                              .tiles = static_cast<cuda::TileSummary*>(tiles.get()),
-                                              .table = static_cast<uint32_t*>(table.get()),
-                                              .window_start = BinOf(0x1p-20F)};
-  ASSIGN_OR_RETURN(const double summary, speed_of(kBytes, summarize));
-  PrintRow("summary, resident", name, summary, "Device copy", copy, 0.8);
-  const cuda::QuantizeArguments quantize = {tiling, DType::kFloat32, values.get(),
-                                            static_cast<Grid*>(grids.get()), out.get()};
-  ASSIGN_OR_RETURN(const double quantization, speed_of(2 * kBytes, quantize));
-  PrintRow("fake quantization, resident", name, quantization, "Device copy", copy, 0.8);
-  return absl::OkStatus();
-}
-
-absl::Status MeasureFromHost(std::string_view name, const std::vector<float>& host,
-                             Backend& backend) {
-  ASSIGN_OR_RETURN(const Memory pinned, Allocate(kBytes, /*pinned=*/true));
-  ASSIGN_OR_RETURN(const Memory device, Allocate(kBytes));
-  ASSIGN_OR_RETURN(const double upload, CopySpeed(kBytes, device.get(), pinned.get()));
-  const auto summarize = [&] {
-    Summary summary = Summary::Empty(1, HistogramMode::kTensor);
-    return backend.Summarize({DType::kFloat32, host.data(), kCount}, {}, summary);
-  };
-  ASSIGN_OR_RETURN(const double speed, Speed(kBytes, summarize));
-  PrintRow("summary from host memory", name, speed, "Pinned upload", upload, 0.85);
-  return absl::OkStatus();
-}
-
-absl::Status Measure() {
-  ASSIGN_OR_RETURN(const auto backend, NewCudaBackend(0));
-  fmt::print(stderr, "GPU: {}\n", backend->description());
-  std::vector<float> values = NormalValues(kCount);
-  for (const char* name : {"normal", "ReLU"}) {
-    RETURN_IF_ERROR(MeasureResident(name, values));
-    RETURN_IF_ERROR(MeasureFromHost(name, values, *backend));
-    values = Rectified(std::move(values));
+    const auto copy =
+        Speed([&] { return StatusOf(DeviceCopy(out_->data, values_->data, bytes_)); });
+    for (const Convention convention : {Convention::kTensorFlow, Convention::kPyTorch}) {
+      const Grid grid = QuantizerOf({.convention = convention}, {-3, 3}).grid;
+      RETURN_IF_ERROR(Upload(small_->data, &grid, sizeof(grid)));
+      ASSIGN_OR_RETURN(const double speed, Speed([&] {
+                         return LaunchQuantize(gpu_, {view.dtype, view.data, count},
+                                               {grid.rule, small_->As<Grid>()}, out_->data,
+                                               nullptr);
+                       }));
+      PrintRow(fmt::format("Fake quantization by the {} rule", NameOf(convention)), speed,
+               "Device copy", copy, 0.8);
+    }
+    return absl::OkStatus();
   }
-  return absl::OkStatus();
+
+  // The server's path, from memory that is not pinned. It takes the float32 values just measured.
+  absl::Status MeasureFromHost() {
+    ASSIGN_OR_RETURN(const auto backend, NewCudaBackend(gpu_.ordinal()));
+    const std::vector<float> host(pinned_->As<float>(), pinned_->As<float>(bytes_));
+    ASSIGN_OR_RETURN(
+        const double speed, Speed([&] {
+          Summary summary = Summary::Empty(1, HistogramMode::kTensor);
+          return backend->Summarize({DType::kFloat32, host.data(), std::ssize(host)}, {}, summary);
+        }));
+    PrintRow("Summary from host memory, one thread", speed, "Pinned upload",
+             Speed([&] { return Upload(values_->data, pinned_->data, bytes_); }), 0.85);
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status Wait() const { return gpu_.context().Call(&Driver::cuCtxSynchronize); }
+
+  absl::Status Upload(void* to, const void* from, int64_t bytes) const {
+    RETURN_IF_ERROR(gpu_.context().Call(&Driver::cuMemcpyHtoDAsync_v2, to, from, bytes, nullptr));
+    return Wait();
+  }
+
+  // The median, in GB/s of input.
+  absl::StatusOr<double> Speed(const Work& work) const {
+    std::vector<double> speeds;
+    for (int i = 0; i < kRepetitions; ++i) {
+      const Stopwatch watch;
+      for (int j = 0; j < kRunsPerWait; ++j) RETURN_IF_ERROR(work());
+      RETURN_IF_ERROR(Wait());
+      speeds.push_back(static_cast<double>(kRunsPerWait * bytes_) / watch.seconds() / 1e9);
+    }
+    return Median(speeds);
+  }
+
+  absl::StatusOr<double> SummarySpeed(const Box& box, int64_t channels) const {
+    ASSIGN_OR_RETURN(const auto accumulator,
+                     DeviceAccumulator::Create(gpu_, channels, HistogramMode::kTensor));
+    ASSIGN_OR_RETURN(const double speed, Speed([&] { return accumulator->Add(box, nullptr); }));
+    ASSIGN_OR_RETURN(const Summary summary, accumulator->Drain());
+    if (summary.Total().count != kRepetitions * kRunsPerWait * ElementCount(box.values.shape))
+      return Internal("the summary has the wrong count");
+    return speed;
+  }
+
+  static void PrintRow(std::string_view work, double speed, std::string_view beside,
+                       const absl::StatusOr<double>& theirs, double target = 0) {
+    const std::string goal = target > 0 ? fmt::format("{}", target) : "";
+    if (!theirs.ok()) {
+      fmt::print("| {} | {:.4g} GB/s | {} | not measured: {} | | {} |\n", work, speed, beside,
+                 MessageOf(theirs.status()), goal);
+      return;
+    }
+    fmt::print("| {} | {:.4g} GB/s | {} | {:.4g} GB/s | {:.2f} | {}{} |\n", work, speed, beside,
+               *theirs, speed / *theirs, goal, speed / *theirs < target ? ", **missed**" : "");
+  }
+
+  Gpu& gpu_;
+  int64_t bytes_;
+  Buffer pinned_;
+  Buffer values_;
+  Buffer out_;
+  Buffer small_;
+};
+
+absl::Status Measure(int64_t bytes) {
+  ASSIGN_OR_RETURN(Gpu * gpu, Gpu::Open(0));
+  Bench bench(*gpu, bytes);
+  RETURN_IF_ERROR(bench.Allocate());
+  fmt::print("On {}:\n\n| Work | Ours | Beside | Theirs | Ratio | Target |\n", gpu->model());
+  fmt::print("|---|---|---|---|---|---|\n");
+  std::vector<float> sample = NormalValues(1'000'003);
+  for (const char* data : {"normal", "ReLU"}) {
+    RETURN_IF_ERROR(bench.MeasureResident<BFloat16>(data, sample));
+    RETURN_IF_ERROR(bench.MeasureResident<float>(data, sample));
+    sample = Rectified(std::move(sample));
+  }
+  return bench.MeasureFromHost();
 }
 
 }  // namespace
-}  // namespace calibrant
+}  // namespace calibrant::cuda
 
-int main() {
-  const absl::Status status = calibrant::Measure();
+int main(int argc, char** argv) {
+  // The benchmark's own buffers come from the pool too.
+  setenv(calibrant::cuda::kMemoryLimitVariable, "4000000000", /*replace=*/0);
+  const int64_t mib = argc > 1 ? std::max(std::atoi(argv[1]), 1) : 512;
+  const absl::Status status = calibrant::cuda::Measure(mib << 20);
   if (!status.ok()) fmt::print(stderr, "CUDA is not measured: {}\n", calibrant::MessageOf(status));
-  return status.ok() || absl::IsUnavailable(status) ? 0 : 1;
+  return status.ok() ? 0 : 1;
 }

@@ -84,6 +84,8 @@ void RegisterKernels(const Data& data, Backend& one, Backend& two, std::vector<f
   RegisterSummary("summary float16" + of, one, data.float16);
   RegisterSummary("summary first" + of, one, data.values, kFirstAxis);
   RegisterSummary("summary last" + of, one, data.values, kLastAxis);
+  RegisterSummary("summary 14x14" + of, one, data.values, {1024, 14 * 14});
+  RegisterSummary("summary 7x7" + of, one, data.values, {2048, 7 * 7});
   RegisterSummary("summary one thread" + of, one, data.large);
   RegisterSummary("summary two threads" + of, two, data.large);
   RegisterSummary("moments" + of, one, data.values, {}, HistogramMode::kNone);

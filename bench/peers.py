@@ -41,7 +41,7 @@ def measure_observer(figures: Figures, data: str) -> None:
     figures.add(f"observer {data}", 4 * COUNT / seconds(lambda: [observer(x) for x in batches]))
 
 
-def measure_sdk(figures: Figures, data: str, client: cb.Client) -> None:
+def measure_sdk(figures: Figures, name: str, data: str, client: cb.Client) -> None:
     batches = values(data).split(LARGE) * 24
 
     def send() -> None:
@@ -49,7 +49,7 @@ def measure_sdk(figures: Figures, data: str, client: cb.Client) -> None:
             client.observe(f"python/{data}/{i % 8}", x)
         client.flush()
 
-    figures.add(f"python {data}", 4 * LARGE * len(batches) / seconds(send))
+    figures.add(f"{name} {data}", 4 * LARGE * len(batches) / seconds(send))
 
 
 def measure_quantizers(figures: Figures, data: str) -> None:
@@ -72,10 +72,12 @@ def measure_quantizers(figures: Figures, data: str) -> None:
             figures.add(f"{name} {data}", 4 * COUNT / seconds(op))
 
 
-def measure_in_process(figures: Figures, client: cb.Client) -> None:
+def measure_in_process(figures: Figures, client: cb.Client, sender: cb.Client) -> None:
+    """`client` has the defaults, and `sender` has the server summarize."""
     for data in DATA:
         measure_observer(figures, data)
-        measure_sdk(figures, data, client)
+        measure_sdk(figures, "python", data, client)
+        measure_sdk(figures, "python values", data, sender)
         measure_quantizers(figures, data)
 
 
@@ -102,26 +104,3 @@ def measure_hooks(figures: Figures, client: cb.Client, rounds: int) -> None:
 
 def _observe(observer: nn.Module, layer: nn.Module, inputs: object, output: torch.Tensor) -> None:
     observer(output)
-
-
-def cuda_rows() -> list[str]:
-    """PyTorch's own speeds on resident data, in bytes moved, if it has a GPU."""
-    if not torch.cuda.is_available():
-        return []
-    x, observer = values("normal").cuda(), HistogramObserver().cuda()
-    ops: dict[str, tuple[int, Callable[[], object]]] = {
-        "`HistogramObserver`": (4, lambda: observer(x)),
-        "fake quantization": (
-            8,
-            lambda: torch.fake_quantize_per_tensor_affine(x, 6 / 255, 128, 0, 255),
-        ),
-    }
-
-    def speed(size: int, op: Callable[[], object]) -> float:
-        times = [seconds(lambda: (op(), torch.cuda.synchronize())) for _ in range(15)]  # type: ignore[func-returns-value]
-        return size * COUNT / float(np.median(times)) / 1e9
-
-    return [
-        f"| CUDA, resident | | PyTorch's {name} | {speed(*op):.0f} GB/s | | |"
-        for name, op in ops.items()
-    ]

@@ -20,6 +20,7 @@ class Server:
         # Beside the build, since /tmp may be memory, where durability is free.
         self._store = tempfile.TemporaryDirectory(dir=BUILD)
         flags = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--log-level", "warn"]
+        flags += ["--device", "cpu"]  # A GPU's rows are measured apart.
         command = [str(BUILD / "bin/calibrant-server"), *flags, f"--store={self._store.name}/db"]
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         assert self._process.stdout

@@ -53,6 +53,9 @@ def kernel_rows(figures: Figures) -> Iterator[str]:
             f"Summary per channel, {axis} axis", f"summary {axis}", "Our per tensor", "summary", 0.7
         )
     yield row(
+        "Summary of [N,2048,7,7] by channel", "summary 7x7", "[N,1024,14,14]", "summary 14x14", 0.5
+    )
+    yield row(
         "Summary on two threads", "summary two threads", "One thread", "summary one thread", 1.7
     )
     yield row("Plain read on two threads", "read two threads", "One thread", "read")
@@ -67,9 +70,18 @@ def kernel_rows(figures: Figures) -> Iterator[str]:
 
 def wire_rows(figures: Figures) -> Iterator[str]:
     row = figures.row
-    yield row("C++ SDK, 16 MiB tensors, durable", "large", "gRPC, discarding", "large idle", 0.8)
+    yield row(
+        "Python SDK, 16 MiB tensors, durable", "python", "`HistogramObserver`", "observer", 10
+    )
+    yield row(
+        'The same with `summarize="server"`',
+        "python values",
+        "`HistogramObserver`",
+        "observer",
+        2.5,
+    )
+    yield row("C++ SDK, likewise sending values", "large", "gRPC, discarding", "large idle", 0.8)
     yield row("", "large", "TCP, discarding", "large tcp")
-    yield row("Python SDK, the same", "python", "`HistogramObserver`", "observer", 2.5)
     yield row(
         "1 KiB tensors, 1,000 names, durable",
         "small",
@@ -96,31 +108,25 @@ def wire_rows(figures: Figures) -> Iterator[str]:
     yield row("", "attach", "The forward pass", "forward", unit=(1e-3, "ms"))
 
 
-def cuda_rows() -> list[str]:
-    program = BUILD / "bench/cuda_bench"
-    rows = subprocess.check_output([program], text=True).splitlines() if program.exists() else []
-    rows = rows or [
-        "| CUDA summary and fake quantization, resident | not measured | Device copy | | | 0.8 |",
-        "| CUDA summary from host memory | not measured | Pinned upload | | | 0.85 |",
-    ]
-    return rows + peers.cuda_rows()
-
-
 def main() -> None:
     figures = Figures()
     peers.use_one_thread()
-    with Server() as server, cb.Client(server.address) as client:
+    with (
+        Server() as server,
+        cb.Client(server.address) as client,
+        cb.Client(server.address, summarize="server") as sender,
+    ):
         # They take turns, so that a noisy moment does not fall on one.
         for _ in range(ROUNDS):
             instructions = measure_kernels(figures)
-            peers.measure_in_process(figures, client)
+            peers.measure_in_process(figures, client, sender)
         peers.measure_hooks(figures, client, 5 * ROUNDS)
         measure_wire(figures, server)
 
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{len(models)} cores of {', '.join(set(models))}, with {instructions}.\n")
     print("| Work | Ours | Beside | Theirs | Ratio | Target |\n|---|---|---|---|---|---|")
-    print(*kernel_rows(figures), *wire_rows(figures), *cuda_rows(), sep="\n")
+    print(*kernel_rows(figures), *wire_rows(figures), sep="\n")
 
 
 if __name__ == "__main__":

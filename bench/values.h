@@ -22,6 +22,11 @@ inline std::vector<float> Rectified(std::vector<float> values) {
   return values;
 }
 
+inline double Median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
+}
+
 class Stopwatch {
  public:
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }

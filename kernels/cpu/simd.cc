@@ -20,7 +20,9 @@ Simd Loops() {
           .narrow = NarrowArray,
           .scan = Scan,
           .scan_columns = ScanColumns,
-          .uncount = Uncount,
+          .sum_runs = SumRuns,
+          .count = CountBins<1>,
+          .uncount = CountBins<-1>,
           .quantize = Quantize,
           .quantize_columns = QuantizeColumns,
           .backpropagate = BackpropagateArray};

@@ -49,7 +49,11 @@ struct Simd {
   void (*scan_columns)(const float* x, int64_t rows, int64_t width, ColumnSums& out,
                        uint32_t* table);
 
-  // Takes what a scan has added out of the table again.
+  // Sums each of `runs` adjacent runs of `length` values, as a scan without a table would.
+  void (*sum_runs)(const float* x, int64_t runs, int64_t length, ShiftedSums* out);
+
+  // Adds to the table as a scan does, or takes that out of it again.
+  void (*count)(const float* x, int64_t count, uint32_t* table);
   void (*uncount)(const float* x, int64_t count, uint32_t* table);
 
   // `out` may be `x`. With `bypass_cache` the output goes straight to memory, and

@@ -122,6 +122,42 @@ inline ShiftedSums Scan(DType dtype, const void* x, int64_t count, uint32_t* tab
   return scan(static_cast<const float*>(x));
 }
 
+template <int kDelta>
+void CountBins(const float* x, int64_t count, uint32_t* table) {
+  BinCounter<kDelta> counter(table);
+  int64_t i = 0;
+  for (; i + 2 * FloatLanes() <= count; i += 2 * FloatLanes()) {
+    PrefetchAhead(x + i, 2 * FloatLanes() * sizeof(float), 4 * kPrefetchBytes);
+    counter.Put(hn::LoadU(Floats(), x + i), hn::LoadU(Floats(), x + i + FloatLanes()));
+  }
+  counter.Finish();
+  for (; i < count; ++i) counter.PutOne(x[i]);
+}
+
+// Runs are short, so this uses narrow vectors, which leave less over and are quicker to reduce.
+inline void SumRuns(const float* x, int64_t runs, int64_t length, ShiftedSums* out) {
+  const hn::Rebind<float, Doubles> narrow;
+  for (int64_t run = 0; run < runs; ++run, x += length) {
+    const DoubleVec shift = hn::Set(Doubles(), x[0]);
+    auto min = hn::Set(narrow, x[0]);
+    auto max = min;
+    DoubleSums total = {hn::Zero(Doubles()), hn::Zero(Doubles())};
+    // The first value is at no distance from the shift, so an odd run can do without it.
+    int64_t i = length % 2;
+    for (; i + DoubleLanes() <= length; i += DoubleLanes()) {
+      const auto v = hn::LoadU(narrow, x + i);
+      min = hn::Min(min, v);
+      max = hn::Max(max, v);
+      total.Add(hn::Sub(hn::PromoteTo(Doubles(), v), shift));
+    }
+    ShiftedSums sums = {x[0], hn::GetLane(hn::MinOfLanes(narrow, min)),
+                        hn::GetLane(hn::MaxOfLanes(narrow, max)), Total(total.sum),
+                        Total(total.squares)};
+    for (; i < length; ++i) AccumulateOne(x[i], x[0], sums.min, sums.max, sums.sum, sums.squares);
+    out[run] = sums;
+  }
+}
+
 constexpr int kRowsAtOnce = 4;
 
 // Adds kRows rows to every column, so that its sums are loaded once for all.
@@ -138,6 +174,7 @@ HWY_INLINE void SumRows(const float* shifts, const float* x, int64_t width, Colu
     PrefetchAhead(x + kRows * (width + i), kRows * FloatLanes() * sizeof(float), 0);
     FloatVec min = hn::LoadU(Floats(), mins + i);
     FloatVec max = hn::LoadU(Floats(), maxes + i);
+#pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
       const FloatVec v = hn::LoadU(Floats(), x + row * width + i);
       min = hn::Min(min, v);
@@ -175,8 +212,7 @@ void ScanColumnsAs(const float* x, int64_t rows, int64_t width, ColumnSums& out,
     SumRows<kRowsAtOnce>(x, x + row * width, width, out, counter);
   counter.Finish();
 
-  if (kDelta != 0 && row < rows)
-    ScanAs<float, kDelta>(x + row * width, (rows - row) * width, table);
+  if (kDelta != 0 && row < rows) CountBins<kDelta>(x + row * width, (rows - row) * width, table);
   BinCounter<0> none(nullptr);
   for (; row < rows; ++row) SumRows<1>(x, x + row * width, width, out, none);
 }
@@ -184,10 +220,6 @@ void ScanColumnsAs(const float* x, int64_t rows, int64_t width, ColumnSums& out,
 inline void ScanColumns(const float* x, int64_t rows, int64_t width, ColumnSums& out,
                         uint32_t* table) {
   (table != nullptr ? ScanColumnsAs<1> : ScanColumnsAs<0>)(x, rows, width, out, table);
-}
-
-inline void Uncount(const float* x, int64_t count, uint32_t* table) {
-  ScanAs<float, -1>(x, count, table);
 }
 
 }  // namespace calibrant::HWY_NAMESPACE

@@ -19,6 +19,13 @@ namespace {
 constexpr int64_t kBlockSize = 1 << 19;
 constexpr int64_t kLeastRowWidth = 256;
 
+// Each column of a block has a cost of its own, so a block of wide rows may grow to have this many.
+constexpr int64_t kWantedRows = 32;
+constexpr int64_t kMaxBlockSize = 1 << 21;
+
+// Runs of this length are summed faster one by one than by columns, however many rows there are.
+constexpr int64_t kLeastRunAlone = 32;
+
 // For fewer values than this, draining the dense table costs more than it saves.
 constexpr int64_t kLeastDenseCount = 1024;
 
@@ -28,6 +35,7 @@ struct Scratch {
   std::vector<float> block;
   std::vector<uint8_t> keep;
   ColumnSums columns;
+  std::vector<ShiftedSums> runs;
 };
 
 class Summarizer {
@@ -36,19 +44,18 @@ class Summarizer {
       : simd_(simd), filter_(filter), summary_(summary), scratch_(scratch), tile_(simd) {}
 
   void Add(const Slice& slice) {
-    const bool channel_histograms = summary_.histograms.size() > 1;
-    if (slice.layout.RunsShorterThan(Tile::kShortRun) || channel_histograms) {
-      const int64_t width = slice.layout.RowWidth(kLeastRowWidth);
-      const int64_t size = width < kBlockSize ? kBlockSize / width * width : kBlockSize;
-      dense_ = (channel_histograms ? std::min(size, slice.count) / slice.layout.channels
-                                   : slice.count) >= kLeastDenseCount;
-      for (int64_t i = 0; i < slice.count; i += size) {
-        Slice block = Widened(slice.Sub(i, size));
-        if (!channel_histograms) block = AddWholeRows(block, width);
-        AddChannelByChannel(block);
-      }
+    if (summary_.histograms.size() > 1) {
+      const int64_t size = BlockSize(slice.layout, /*wanted_rows=*/1);
+      dense_ = std::min(size, slice.count) / slice.layout.channels >= kLeastDenseCount;
+      for (int64_t i = 0; i < slice.count; i += size)
+        AddChannelByChannel(Widened(slice.Sub(i, size)));
+      return DrainTable();
+    }
+    dense_ = slice.count >= kLeastDenseCount;
+    if (slice.layout.RunsShorterThan(Tile::kShortRun)) {
+      const int64_t size = BlockSize(slice.layout, kWantedRows);
+      for (int64_t i = 0; i < slice.count; i += size) AddShortRuns(slice.Sub(i, size));
     } else {
-      dense_ = slice.count >= kLeastDenseCount;
       slice.ForEachRun(Tile::kSize,
                        [&](int64_t channel, const Slice& run) { AddRun(channel, run); });
     }
@@ -56,8 +63,26 @@ class Summarizer {
   }
 
  private:
+  static int64_t BlockSize(ChannelLayout layout, int64_t wanted_rows) {
+    const int64_t width = layout.RowWidth(kLeastRowWidth);
+    const int64_t size = std::clamp(wanted_rows * width, kBlockSize, kMaxBlockSize);
+    return width < size ? size / width * width : size;
+  }
+
+  // Tries the quick ways, which need every value to count, and gives what they leave to the slow.
+  void AddShortRuns(Slice block) {
+    if (Kept(block) == nullptr) {
+      const int64_t width = block.layout.RowWidth(kLeastRowWidth);
+      const int64_t inner = block.layout.inner;
+      if (inner < kLeastRunAlone && block.count / width * 4 >= inner)
+        block = AddWholeRows(Widened(block), width);
+      block = AddRunByRun(block);
+    }
+    AddChannelByChannel(Widened(block));
+  }
+
   Slice Widened(Slice block) {
-    if (block.dtype == DType::kFloat32) return block;
+    if (block.dtype == DType::kFloat32 || block.count == 0) return block;
     scratch_.block.resize(block.count);
     simd_.widen(block.dtype, block.data, block.count, scratch_.block.data());
     return {DType::kFloat32, scratch_.block.data(), block.count, block.first, block.layout};
@@ -109,9 +134,41 @@ class Summarizer {
       return block;
     }
     if (table == nullptr) CountBins(0, x, rows * width);
-    for (int64_t i = 0; i < width; ++i)
-      Accept(block.layout.ChannelAt(block.first + i), rows, column(i));
+    // A channel's columns are merged first, which takes no division.
+    const auto [channels, inner] = block.layout;
+    int64_t channel = block.layout.ChannelAt(block.first);
+    for (int64_t start = 0, end = inner - block.first % inner; start < width; end += inner) {
+      ShiftedSums sums = column(start);
+      const int64_t length = std::min(end, width) - start;
+      for (int64_t i = 1; i < length; ++i) sums.Merge(static_cast<double>(rows), column(start + i));
+      Accept(channel, rows * length, sums);
+      channel = channel + 1 == channels ? 0 : channel + 1;
+      start += length;
+    }
     return block.Sub(rows * width, block.count);
+  }
+
+  // Adds a tile of runs at a time, for as long as all their values count. Returns the part of the
+  // block that is left.
+  Slice AddRunByRun(Slice block) {
+    const auto [channels, inner] = block.layout;
+    std::vector<ShiftedSums>& sums = scratch_.runs;
+    while (block.count > 0) {
+      const int64_t length = block.layout.RunAt(block.first, block.count);
+      sums.resize(length < inner ? 1 : std::min(block.count, Tile::kSize) / inner);
+      const Slice part = block.Sub(0, std::ssize(sums) * length);
+      const float* x = tile_.Read(part);
+      simd_.sum_runs(x, std::ssize(sums), length, sums.data());
+      if (!std::ranges::all_of(sums, [&](const ShiftedSums& run) { return AllCount(run); })) break;
+      CountBins(0, x, part.count);
+      int64_t channel = block.layout.ChannelAt(block.first);
+      for (const ShiftedSums& run : sums) {
+        Accept(channel, length, run);
+        channel = channel + 1 == channels ? 0 : channel + 1;
+      }
+      block = block.Sub(part.count, block.count);
+    }
+    return block;
   }
 
   // Gathers each channel's kept values of a float32 block into tiles.
@@ -184,7 +241,7 @@ class Summarizer {
   // For values that count, and were scanned without a table.
   void CountBins(int64_t channel, const float* x, int64_t count) {
     if (uint32_t* table = TableFor(channel)) {
-      simd_.scan(DType::kFloat32, x, count, table);
+      simd_.count(x, count, table);
     } else if (Histogram* histogram = summary_.HistogramOf(channel)) {
       for (int64_t i = 0; i < count; ++i) histogram->Add(BinOf(x[i]));
     }

@@ -180,22 +180,23 @@ absl::StatusOr<Summary> DeviceAccumulator::Drain() {
 // Adds what a drain has left in the outbox. Returns how many values its bins hold.
 int64_t DeviceAccumulator::Unpack(Summary& summary) const {
   for (int64_t i = 0; i < channels_; ++i) summary.channels[i].Merge(layout_.moments[i]);
-  const int64_t values_per_table = summary.Total().count / tables_;
-  const bool are_few = values_per_table < static_cast<int64_t>(Histogram::kMaxListed);
-  const uint64_t index_mask = (uint64_t{1} << layout_.index_bits) - 1;
+  const bool are_few =
+      summary.Total().count / tables_ < static_cast<int64_t>(Histogram::kMaxListed);
+  const uint32_t index_bits = layout_.index_bits;
+  const std::span<Histogram> histograms = summary.histograms;
   int64_t binned = 0;
   for (const uint64_t packed :
        std::span(layout_.packed, std::min(*packed_count_, layout_.capacity))) {
-    const auto count = static_cast<int64_t>(packed >> layout_.index_bits);
-    const int bin = static_cast<int>(packed % kBinTableSize) - kBinTableZero;
+    const auto count = static_cast<int64_t>(packed >> index_bits);
+    const uint64_t index = packed - (packed >> index_bits << index_bits);
     binned += count;
-    Histogram* histogram =
-        summary.HistogramOf(static_cast<int64_t>(packed & index_mask) / kBinTableSize);
-    if (histogram == nullptr) continue;
+    if (index / kBinTableSize >= histograms.size()) continue;
+    Histogram& histogram = histograms[index / kBinTableSize];
+    const int bin = static_cast<int>(index % kBinTableSize) - kBinTableZero;
     if (are_few) {  // Listing them takes less time and memory than their pages would.
-      for (int64_t i = 0; i < count; ++i) histogram->Add(bin);
+      for (int64_t i = 0; i < count; ++i) histogram.Add(bin);
     } else {
-      histogram->Add(bin, count);
+      histogram.Add(bin, count);
     }
   }
   return binned;

@@ -180,6 +180,16 @@ def test_fake_quantize_trains_on_the_gpu(net, cuda):
     assert not torch.equal(want, x * 2)
 
 
+def test_the_benchmark_runs(net, cuda, driver, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    import gpu
+
+    synchronize = torch.cuda.synchronize if driver.is_real else driver.synchronize
+    setup = gpu.Setup(cuda, synchronize, values=4096, width=128, layers=1, tokens=(2, 8), rounds=1)
+    assert [row.count("|") for row in gpu.rows(setup, net)] == [7] * 5
+    assert [stats.last_step for stats in net.list()] == [9] * 4
+
+
 @pytest.fixture
 def real_gpu(driver):
     if not driver.is_real:

@@ -22,8 +22,8 @@ int64_t StandInCalls(const char* symbol);
 // How many bytes have been copied from a GPU to the host.
 int64_t StandInDownloadedBytes();
 
-// The time that the calling thread has spent doing the GPU's work.
-double StandInSeconds();
+// While true, work is accepted and never done. A benchmark can then time the host alone.
+void StandInDropWork(bool drop);
 
 // Has existing memory count as that of GPU `ordinal`, or with -1 as host memory again.
 void StandInAdopt(const void* data, size_t bytes, int ordinal);

@@ -3,7 +3,6 @@
 // freed memory is overwritten. So a missing wait, clear or reference gives a wrong result. It also
 // keeps the rules on contexts and on capturing graphs.
 #include <algorithm>
-#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -74,6 +73,7 @@ struct State {
   std::set<const stand_in::Kernel*> quantizers;
   int sticky_error = kSuccess;
   bool miscomputes = false;
+  bool drops_work = false;
   int64_t downloaded_bytes = 0;
 
   State() {
@@ -85,7 +85,6 @@ State& state = *new State;
 thread_local std::vector<const Context*> context_stack;
 thread_local int capture_mode = 0;
 thread_local std::map<std::string, int64_t> calls;
-thread_local std::chrono::duration<double> time_as_gpu;
 
 enum Needs {
   kNothing,
@@ -129,15 +128,10 @@ void RunUpTo(Event event) {
   }
 }
 
-void Await(Event event) {
-  const auto start = std::chrono::steady_clock::now();
-  RunUpTo(event);
-  time_as_gpu += std::chrono::steady_clock::now() - start;
-}
-
 int Enqueue(Stream* handle, Work work) {
   Stream& stream = StreamOf(handle);
   if (stream.context != context_stack.back()) return kInvalidHandle;
+  if (state.drops_work) return kSuccess;
   if (stream.capture != nullptr) {
     stream.capture->push_back(std::move(work));
   } else {
@@ -248,7 +242,7 @@ int cuCtxSynchronize() {
   ENTER(kContext);
   if (!state.capturing.empty()) return SpoilCaptures();
   for (Stream& stream : state.streams) {
-    if (stream.context == context_stack.back()) Await(EndOf(stream));
+    if (stream.context == context_stack.back()) RunUpTo(EndOf(stream));
   }
   return kSuccess;
 }
@@ -330,7 +324,7 @@ int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, Stream* strea
   if (!IsOnGpu(from, bytes)) return kInvalidValue;
   state.downloaded_bytes += static_cast<int64_t>(bytes);
   const int result = Enqueue(stream, [=] { std::memcpy(to, from, bytes); });
-  if (AllocationOf(to, bytes) == nullptr) Await(EndOf(StreamOf(stream)));
+  if (AllocationOf(to, bytes) == nullptr) RunUpTo(EndOf(StreamOf(stream)));
   return result;
 }
 
@@ -367,7 +361,7 @@ int cuStreamGetCtx(Stream* stream, const Context** context) {
 int cuStreamSynchronize(Stream* stream) {
   ENTER(kSafeMoment);
   if (StreamOf(stream).capture != nullptr) return SpoilCaptures();
-  Await(EndOf(StreamOf(stream)));
+  RunUpTo(EndOf(StreamOf(stream)));
   return kSuccess;
 }
 
@@ -403,7 +397,7 @@ int cuEventQuery(const Event* event) {
 
 int cuEventSynchronize(const Event* event) {
   ENTER(kSafeMoment);
-  Await(*event);
+  RunUpTo(*event);
   return kSuccess;
 }
 
@@ -484,7 +478,10 @@ int64_t StandInDownloadedBytes() {
   return state.downloaded_bytes;
 }
 
-double StandInSeconds() { return time_as_gpu.count(); }
+void StandInDropWork(bool drop) {
+  const std::lock_guard lock(state.mu);
+  state.drops_work = drop;
+}
 
 void StandInAdopt(const void* data, size_t bytes, int ordinal) {
   const std::lock_guard lock(state.mu);
