@@ -4,7 +4,7 @@ ARG BASE=cuda
 ARG CUDA_VERSION=13.0.1
 
 FROM nvidia/cuda:${CUDA_VERSION}-devel-ubuntu24.04 AS build-cuda
-# The CUDA runtime is linked statically, so the smallest variant will do.
+# The server links no CUDA library, so the smallest variant will do.
 FROM nvidia/cuda:${CUDA_VERSION}-base-ubuntu24.04 AS runtime-cuda
 FROM debian:12-slim AS build-cpu
 FROM debian:12-slim AS runtime-cpu

@@ -67,7 +67,7 @@ Accumulator::Accumulator(Settings settings) : settings_(std::move(settings)) {}
 Accumulator::~Accumulator() = default;
 
 Accumulator::Accumulator(const Accumulator& other)
-    : settings_(other.settings_), summary_(other.summary()), loss_(other.loss_) {}
+    : settings_(other.settings_), loss_(other.Collect()), summary_(other.summary_) {}
 
 Accumulator::Accumulator(Accumulator&& other) noexcept = default;
 
@@ -141,10 +141,9 @@ void Accumulator::StartCollecting() const {
 absl::Status Accumulator::Collect() const {
   if (on_gpus_ == nullptr || !loss_.ok()) return loss_;
   const DefaultArithmetic arithmetic;
-  absl::StatusOr<Summary> drained = on_gpus_->Drain();
-  if (!drained.ok()) return loss_ = drained.status();
-  Merge(*std::move(drained));
-  return absl::OkStatus();
+  absl::Status status = on_gpus_->Drain([&](Summary drained) { Merge(std::move(drained)); });
+  if (absl::IsDataLoss(status)) loss_ = status;
+  return status;
 }
 
 const Summary& Accumulator::summary() const {
@@ -156,11 +155,14 @@ std::string Accumulator::Encoded() const {
   return summary().channels.empty() ? std::string() : Encode(summary_);
 }
 
-void Accumulator::Clear() {
+absl::Status Accumulator::Clear() {
   // Draining, unlike starting anew, keeps the state that CUDA graphs add to.
-  if (!Collect().ok()) on_gpus_.reset();
+  absl::Status status = on_gpus_ != nullptr
+                            ? on_gpus_->Drain([&](Summary drained) { Merge(std::move(drained)); })
+                            : absl::OkStatus();
+  if (!status.ok() && !absl::IsDataLoss(status)) return status;
   summary_ = {};
-  loss_ = absl::OkStatus();
+  return loss_ = absl::OkStatus();
 }
 
 int64_t Accumulator::SettledChannels() const {

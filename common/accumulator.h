@@ -67,7 +67,7 @@ class Accumulator {
   std::string Encoded() const;
 
   // Forgets the values.
-  void Clear();
+  absl::Status Clear();
 
  private:
   int64_t SettledChannels() const;
@@ -75,8 +75,8 @@ class Accumulator {
 
   Settings settings_;
   // Collecting changes where the summary is, and not what it is.
-  mutable Summary summary_;
   mutable absl::Status loss_;
+  mutable Summary summary_;
   std::unique_ptr<GpuSummary> on_gpus_;  // Null until the first CUDA batch.
 };
 

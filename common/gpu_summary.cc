@@ -17,17 +17,20 @@ namespace {
 using cuda::Gpu;
 
 // Compares each GPU with the CPU once, before it sees any data.
-absl::Status CheckOnce(const Gpu& gpu) {
+absl::Status CheckOnce(Gpu& gpu) {
   static auto& mu = *new std::mutex;
   static auto& verdicts = *new std::map<int, absl::Status>;
   const std::lock_guard lock(mu);
   if (const auto found = verdicts.find(gpu.ordinal()); found != verdicts.end())
     return found->second;
   const DefaultArithmetic arithmetic;
-  // A lack of memory may pass, so that is no verdict.
   ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, NewCudaBackend(gpu.ordinal()));
-  return verdicts[gpu.ordinal()] =
-             Annotate(CheckAgainstReference(*backend), gpu.model() + " failed the self-check");
+  const int64_t failures = gpu.memory().failure_count();
+  const absl::Status status = CheckAgainstReference(*backend);
+  // The back end would then have used the CPU, which is no verdict on the GPU.
+  if (gpu.memory().failure_count() != failures)
+    return ResourceExhausted("{} has no memory for the self-check", gpu.model());
+  return verdicts[gpu.ordinal()] = Annotate(status, gpu.model() + " failed the self-check");
 }
 
 // Nothing has been counted, and the batch itself is sound.
@@ -166,22 +169,22 @@ void GpuSummary::StartDrain() {
   for (const auto& accumulator : accumulators_) accumulator->StartDrain();
 }
 
-absl::StatusOr<Summary> GpuSummary::Drain() {
+absl::Status GpuSummary::Drain(const std::function<void(Summary)>& take) {
   StartDrain();
-  Summary total;
+  absl::Status status;
   for (const auto& accumulator : accumulators_) {
     if (!accumulator->may_hold_values()) continue;
     absl::StatusOr<Summary> summary = accumulator->Drain();
-    if (!summary.ok())
-      return DataLoss("its summary was lost on the GPU: {}", MessageOf(summary.status()));
-    if (!summary->HasValues()) continue;
-    if (total.channels.empty()) {
-      total = *std::move(summary);
+    if (summary.ok()) {
+      if (summary->HasValues()) take(*std::move(summary));
+    } else if (absl::IsUnimplemented(summary.status())) {
+      status.Update(summary.status());
     } else {
-      total.Merge(*summary);
+      status = DataLoss("its summary was lost on the GPU: {}", MessageOf(summary.status()));
     }
   }
-  return total;
+  std::erase_if(accumulators_, [](const auto& each) { return each->is_spent(); });
+  return status;
 }
 
 }  // namespace calibrant

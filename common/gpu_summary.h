@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -22,9 +23,9 @@ class GpuSummary {
   // Queues the drains, so that Drain waits less. An error is left for Drain to report.
   void StartDrain();
 
-  // Waits for the GPUs, and returns all that was added since the last drain. The summary has no
-  // channels if that was nothing. DataLoss if a GPU has failed.
-  absl::StatusOr<Summary> Drain();
+  // Waits for the GPUs, and gives `take` all that was added to each since its last drain. DataLoss
+  // means that some of it is gone. After any other error the rest is still on its GPU.
+  absl::Status Drain(const std::function<void(Summary)>& take);
 
  private:
   // A shard that is ready to be launched.

@@ -217,6 +217,12 @@ def net(client):
     return client.scope(f"test-{uuid.uuid4().hex[:8]}")
 
 
+@pytest.fixture(autouse=True)
+def _warn_of_every_host_copy(monkeypatch):
+    """The SDK warns once in a process, and no test may hide behind an earlier one's warning."""
+    monkeypatch.setattr("calibrant._cuda._has_warned", False)
+
+
 @pytest.fixture
 def unsanitized(build):
     if re.search("CALIBRANT_SANITIZE:STRING=.", (build / "CMakeCache.txt").read_text()):

@@ -56,6 +56,11 @@ class Driver:
             assert self.call("cuStreamEndCapture", self.stream(0), byref(graph)) == 0
         self.call("cuGraphInstantiateWithFlags", byref(ready), graph, c_size_t(0))
 
+    def is_capturing(self):
+        status = ctypes.c_int()
+        self.call("cuStreamIsCapturing", self.stream(0), byref(status))
+        return bool(status)
+
     def waits(self):
         """How often this thread has waited for the stand-in."""
         names = (b"cuStreamSynchronize", b"cuEventSynchronize", b"cuCtxSynchronize")
@@ -154,7 +159,9 @@ def play_cupy(driver, monkeypatch):
         ndarray=ndarray,
         asarray=lambda values, ordinal=None: ndarray(driver, values, ordinal or current[-1]),
         cuda=types.SimpleNamespace(
-            get_current_stream=lambda: types.SimpleNamespace(ptr=driver.stream(current[-1]).value)
+            get_current_stream=lambda: types.SimpleNamespace(
+                ptr=driver.stream(current[-1]).value, is_capturing=driver.is_capturing
+            )
         ),
     )
     monkeypatch.setitem(sys.modules, "cupy", cupy)
@@ -165,26 +172,24 @@ def play_jax(driver, monkeypatch):
     """Returns a function that puts an array of JAX's on GPUs, with the sharding that it has."""
     import jax
 
-    class ShardData(GpuArray):
-        def copy(self):
-            return GpuArray(driver, self._values, self.ordinal)
-
-        def __dlpack__(self, *, stream):
-            raise AssertionError("JAX cannot donate an array while DLPack holds it")
-
     class Array:
         is_fully_addressable = True
-        sharding = types.SimpleNamespace(memory_kind="device")
+        sharding = property(lambda self: self._array.sharding)
 
-        def __init__(self, array):
-            self._array, self.shape = array, array.shape
-            self.addressable_shards = []
-            for shard in array.addressable_shards:
-                data = ShardData(driver, shard.data, shard.device.id % 2)
-                data._values = np.asarray(shard.data)
-                self.addressable_shards.append(
-                    types.SimpleNamespace(data=data, index=shard.index, replica_id=shard.replica_id)
+        def __init__(self, array, is_copy=False):
+            self._array, self._is_copy, self.shape = array, is_copy, array.shape
+
+        @property
+        def addressable_shards(self):
+            assert self._is_copy, "JAX cannot donate an array while DLPack holds it"
+            return [
+                types.SimpleNamespace(
+                    data=GpuArray(driver, shard.data, shard.device.id % 2),
+                    index=shard.index,
+                    replica_id=shard.replica_id,
                 )
+                for shard in self._array.addressable_shards
+            ]
 
         def devices(self):
             return [types.SimpleNamespace(platform="gpu", id=d.id) for d in self._array.devices()]
@@ -192,7 +197,15 @@ def play_jax(driver, monkeypatch):
         def __array__(self, dtype=None, copy=None):
             return np.asarray(self._array)
 
-    monkeypatch.setitem(sys.modules, "jax", types.SimpleNamespace(**vars(jax) | {"Array": Array}))
+    def device_put(x, *arguments, **keywords):
+        def addresses(array):
+            return {shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards}
+
+        result = jax.device_put(x._array, *arguments, **keywords)
+        return Array(result, is_copy=addresses(result).isdisjoint(addresses(x._array)))
+
+    played = vars(jax) | {"Array": Array, "device_put": device_put}
+    monkeypatch.setitem(sys.modules, "jax", types.SimpleNamespace(**played))
     return Array
 
 
@@ -243,5 +256,6 @@ def play_torch(driver, monkeypatch):
         return to_dlpack(x)
 
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", driver.is_capturing)
     monkeypatch.setattr(torch.utils.dlpack, "to_dlpack", export)
     return lambda x: x.clone().as_subclass(OnGpu)

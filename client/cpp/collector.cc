@@ -59,8 +59,11 @@ absl::Status Collector::Merge(const Collector& other) {
   return absl::OkStatus();
 }
 
-void Collector::Clear() {
-  for (auto& [key, entry] : entries_) entry.accumulator.Clear();
+absl::Status Collector::Clear() {
+  absl::Status status;
+  for (auto& [key, entry] : entries_)
+    status.Update(Annotate(entry.accumulator.Clear(), TensorLabel(entry.name)));
+  return status;
 }
 
 absl::Status Collector::Collect() const {

@@ -43,7 +43,7 @@ class Collector {
   absl::Status Merge(const Collector& other);
 
   // Forgets the values. It keeps the names, their settings, and what CUDA graphs add to.
-  void Clear();
+  absl::Status Clear();
 
   // Waits for the GPUs, and brings in their summaries, as merging does. DataLoss if a GPU has
   // failed.

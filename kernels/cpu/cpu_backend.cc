@@ -1,8 +1,11 @@
 #include "kernels/cpu/cpu_backend.h"
 
 #include <hwy/cache_control.h>
+#include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
+#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -20,14 +23,31 @@ constexpr int64_t kMaxSummarizerValues = int64_t{1} << 31;
 constexpr int64_t kBypassCacheBytes = 16 << 20;
 constexpr int64_t kBypassCacheRun = 1 << 10;
 
+// Linux often starts a thread on its parent's core, and can take longer to move it than its work
+// takes. Only speed depends on this, so a failure is ignored.
+void KeepOffThisCore(pthread_t thread) {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return;
+  CPU_CLR(sched_getcpu(), &cores);
+  pthread_setaffinity_np(thread, sizeof(cores), &cores);
+}
+
 // Calls work(index, part) for `count` even parts of `slice`, each on a thread.
 template <typename Work>
 void InParallel(const Slice& slice, int64_t count, const Work& work) {
   const int64_t size = CeilDiv(slice.count, count);
+  // A thread that has ended has no id, and the affinity would then be set for the caller.
+  std::mutex may_end;
   std::vector<std::jthread> threads;
+  std::unique_lock placing(may_end);
   for (int64_t i = 1; i < count && i * size < slice.count; ++i) {
-    threads.emplace_back(work, i, slice.Sub(i * size, size));
+    threads.emplace_back([&, i] {
+      work(i, slice.Sub(i * size, size));
+      const std::lock_guard lock(may_end);
+    });
+    KeepOffThisCore(threads.back().native_handle());
   }
+  placing.unlock();
   work(0, slice.Sub(0, size));
 }
 

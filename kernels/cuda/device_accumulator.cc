@@ -17,9 +17,6 @@ constexpr int64_t kMaxParts = 512;
 constexpr int64_t kPackedBinsPerTable = 8 << 10;
 constexpr int64_t kMaxPackedBins = 1 << 20;
 
-// Of the tables, for each block of a drain.
-constexpr int64_t kEntriesPerDrainBlock = 8 * kBlockThreads;
-
 }  // namespace
 
 struct DeviceAccumulator::Memory {
@@ -77,7 +74,6 @@ absl::Status DeviceAccumulator::Allocate() {
       .slots = state->As<Moments>(slots_at),
       .moments = outbox->As<Moments>(),
       .tables = state->As<uint64_t>(),
-      .table_entries = static_cast<uint32_t>(entries),
       .packed = outbox->As<uint64_t>(packed_at),
       .capacity = static_cast<uint32_t>(capacity),
       .index_bits = static_cast<uint32_t>(std::bit_width(static_cast<uint64_t>(entries - 1))),
@@ -95,6 +91,7 @@ absl::Status DeviceAccumulator::Add(const Box& box, StreamHandle stream) {
   if (capturing && !is_capturable())
     return Internal("an accumulator's first use cannot be captured");
   in_graph_ |= capturing;
+  added_since_drain_ = true;
   const int64_t launches_before = launches_;
   absl::Status status = capturing ? Launch(box, stream) : AddOutsideGraph(box, stream);
   if (status.ok() || launches_ == launches_before) return status;
@@ -129,24 +126,25 @@ absl::Status DeviceAccumulator::Launch(const Box& box, StreamHandle stream) {
   arguments.slots = layout_.slots + box.first_channel;
   arguments.slot_stride = channels_;
   arguments.tables = layout_.tables + (tables_ > 1 ? box.first_channel * kBinTableSize : 0);
-  RETURN_IF_ERROR(gpu_.Launch(kernel, arguments.tasks.count(), stream, arguments));
+  RETURN_IF_ERROR(gpu_.Launch(kernel, kernel.AtOnce(arguments.tasks.count()), stream, arguments));
   ++launches_;
   return absl::OkStatus();
 }
 
 void DeviceAccumulator::StartDrain() {
-  if (fault_.ok() && may_hold_values() && !std::exchange(is_draining_, true)) fault_ = QueueDrain();
+  // A graph's replays go unnoticed, so there is no telling whether an early drain has them all.
+  if (fault_.ok() && may_hold_values_ && !in_graph_ && !is_draining_) fault_ = QueueDrain();
 }
 
 absl::Status DeviceAccumulator::QueueDrain() {
   const Context& context = gpu_.context();
   StreamHandle stream = gpu_.side_stream();
-  // Replays record no event, and may be on any stream.
-  RETURN_IF_ERROR(in_graph_ ? context.Call(&Driver::cuCtxSynchronize) : latest_.Precede(stream));
+  is_draining_ = true;
+  added_since_drain_ = false;
+  RETURN_IF_ERROR(latest_.Precede(stream));
   ASSIGN_OR_RETURN(const Kernel kernel, gpu_.FindKernel("drain"));
-  const int64_t blocks =
-      std::max<int64_t>(layout_.tasks.count(), layout_.table_entries / kEntriesPerDrainBlock);
-  absl::Status status = gpu_.Launch(kernel, blocks, stream, layout_);
+  absl::Status status =
+      gpu_.Launch(kernel, tables_ * kBinTableSize / kDrainBlockEntries, stream, layout_);
   status.Update(context.Call(&Driver::cuMemcpyDtoHAsync_v2, packed_count_, layout_.cursor,
                              sizeof(uint32_t), stream));
   status.Update(
@@ -157,13 +155,20 @@ absl::Status DeviceAccumulator::QueueDrain() {
 
 absl::StatusOr<Summary> DeviceAccumulator::Drain() {
   Summary summary = Summary::Empty(channels_, mode_);
+  if (in_graph_ && fault_.ok()) {
+    // Replays record no event, and may be on any stream.
+    const int result = gpu_.context().Try(&Driver::cuCtxSynchronize);
+    if (result == kErrorUnsupportedInCapture)
+      return Unimplemented("it cannot be read while a CUDA graph is being captured");
+    if (result != kSuccess) fault_ = Internal("CUDA error {} in cuCtxSynchronize", result);
+  }
   int64_t binned = 0;
   for (bool more = may_hold_values(); more; is_draining_ = false) {
-    StartDrain();
+    if (fault_.ok() && !is_draining_) fault_ = QueueDrain();
     if (fault_.ok()) fault_ = latest_.Wait();
     RETURN_IF_ERROR(fault_);
     binned += Unpack(summary);
-    more = *packed_count_ > layout_.capacity;
+    more = added_since_drain_ || *packed_count_ > layout_.capacity;
   }
   may_hold_values_ = false;
   gpu_.ReleaseFinished();

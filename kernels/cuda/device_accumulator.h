@@ -27,6 +27,9 @@ class DeviceAccumulator {
   // Whether a drain could find anything.
   bool may_hold_values() const { return may_hold_values_ || in_graph_ || !fault_.ok(); }
 
+  // Whether it can never be used again, and no graph depends on it.
+  bool is_spent() const { return !fault_.ok() && !in_graph_; }
+
   // Whether a CUDA graph may capture Add: something must have been added outside one before.
   bool is_capturable() const { return is_cleared_; }
 
@@ -44,7 +47,8 @@ class DeviceAccumulator {
   // accumulators before Drain lets them share one wait. Drain reports any error.
   void StartDrain();
 
-  // Waits for the GPU, and returns all that was added since the last drain.
+  // Waits for the GPU, and returns all that was added since the last drain. Unimplemented, and
+  // no loss, if a graph adds to it and some graph is being captured just now.
   absl::StatusOr<Summary> Drain();
 
  private:
@@ -73,6 +77,7 @@ class DeviceAccumulator {
   bool is_cleared_ = false;
   bool may_hold_values_ = false;
   bool is_draining_ = false;
+  bool added_since_drain_ = false;  // Since it was queued.
   bool in_graph_ = false;
 };
 

@@ -28,6 +28,7 @@ using StreamHandle = CUstream_st*;  // A cudaStream_t. Null is the default strea
 inline constexpr int kSuccess = 0;
 inline constexpr int kErrorOutOfMemory = 2;
 inline constexpr int kErrorNotReady = 600;
+inline constexpr int kErrorUnsupportedInCapture = 900;
 inline constexpr int kMultiprocessorCountAttribute = 16;
 inline constexpr int kMemoryTypeAttribute = 2;
 inline constexpr int kDeviceOrdinalAttribute = 9;

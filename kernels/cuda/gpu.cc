@@ -79,14 +79,20 @@ absl::StatusOr<std::unique_ptr<Gpu>> Gpu::Create(const Driver& driver, int ordin
 }
 
 absl::StatusOr<Kernel> Gpu::FindKernel(std::string_view name) {
-  std::call_once(kernels_loaded_, [&] { kernels_ = LoadKernels(); });
-  if (!kernels_.ok()) {
+  const std::lock_guard lock(kernels_mu_);
+  if (!kernels_) {
+    absl::StatusOr<Kernels> loaded = LoadKernels();
+    if (absl::IsResourceExhausted(loaded.status())) return loaded.status();
+    kernels_ = std::move(loaded);
+  }
+  const absl::StatusOr<Kernels>& kernels = *kernels_;
+  if (!kernels.ok()) {
     if (!kImage.has_kernels) return Unavailable("this build has no GPU kernels: it found no nvcc");
     return Unavailable("{} cannot load this build's kernels, which need a driver for CUDA {}: {}",
-                       model_, kImage.cuda_version, MessageOf(kernels_.status()));
+                       model_, kImage.cuda_version, MessageOf(kernels.status()));
   }
-  const auto found = kernels_->find(name);
-  if (found == kernels_->end()) return Internal("there is no kernel {}", name);
+  const auto found = kernels->find(name);
+  if (found == kernels->end()) return Internal("there is no kernel {}", name);
   return found->second;
 }
 
@@ -107,9 +113,8 @@ absl::StatusOr<Gpu::Kernels> Gpu::LoadKernels() const {
 
 absl::Status Gpu::LaunchWith(const Kernel& kernel, int64_t blocks, StreamHandle stream,
                              void* arguments) const {
-  return context_.Call(&Driver::cuLaunchKernel, kernel.handle,
-                       std::clamp<int64_t>(blocks, 1, kernel.resident_blocks), 1, 1, kBlockThreads,
-                       1, 1, 0, stream, &arguments, nullptr);
+  return context_.Call(&Driver::cuLaunchKernel, kernel.handle, blocks, 1, 1, kBlockThreads, 1, 1, 0,
+                       stream, &arguments, nullptr);
 }
 
 void Gpu::KeepUntil(Event event, std::shared_ptr<const void> owned) {

@@ -20,6 +20,9 @@ namespace calibrant::cuda {
 struct Kernel {
   KernelHandle handle = nullptr;
   int64_t resident_blocks = 0;  // How many of its blocks the GPU runs at once.
+
+  // The blocks for a kernel that loops over `tasks`, each of which is a block's work.
+  int64_t AtOnce(int64_t tasks) const { return tasks < resident_blocks ? tasks : resident_blocks; }
 };
 
 // There is one for each GPU in use, and it lasts as long as the process. Thread-safe.
@@ -40,10 +43,10 @@ class Gpu {
   StreamHandle side_stream() const { return side_stream_->get(); }
 
   // Loads all the kernels at the first call. Unavailable if this build has none, or none that the
-  // driver can run.
+  // driver can run. After ResourceExhausted the next call tries again.
   absl::StatusOr<Kernel> FindKernel(std::string_view name);
 
-  // The kernel must take an `Arguments`. It loops over whatever `blocks` do not cover at once.
+  // The kernel must take an `Arguments`.
   template <typename Arguments>
   absl::Status Launch(const Kernel& kernel, int64_t blocks, StreamHandle stream,
                       Arguments arguments) {
@@ -84,8 +87,8 @@ class Gpu {
   std::string model_;
   std::optional<Stream> side_stream_;
 
-  std::once_flag kernels_loaded_;
-  absl::StatusOr<Kernels> kernels_;
+  std::mutex kernels_mu_;
+  std::optional<absl::StatusOr<Kernels>> kernels_;  // None until they load, or fail to for good.
 
   std::mutex kept_mu_;
   std::list<Kept> kept_;  // Oldest first.

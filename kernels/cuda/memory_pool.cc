@@ -16,6 +16,7 @@ absl::StatusOr<Buffer> MemoryPool::Allocate(MemoryKind kind, int64_t bytes, bool
     return Buffer(found.mapped().release(), {this});
   }
   if (held_bytes_ - idle_bytes_ + bytes > limit_bytes_) {
+    ++failure_count_;
     return ResourceExhausted(
         "{} more bytes of GPU memory would pass the limit of {}, which {} sets", bytes,
         limit_bytes_, kMemoryLimitVariable);
@@ -27,6 +28,7 @@ absl::StatusOr<Buffer> MemoryPool::Allocate(MemoryKind kind, int64_t bytes, bool
     FreeIdleBlocks();
     status = AllocateNew(*block);
   }
+  failure_count_ += status.ok() ? 0 : 1;
   RETURN_IF_ERROR(status);
   held_bytes_ += bytes;
   return Buffer(block.release(), {this});

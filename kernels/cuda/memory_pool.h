@@ -1,6 +1,7 @@
 // The memory that Calibrant takes for one GPU, within a limit.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -51,12 +52,17 @@ class MemoryPool {
   // `is_zero` may ask for it; for all others it is false.
   absl::StatusOr<Buffer> Allocate(MemoryKind kind, int64_t bytes, bool tracks_zero = false);
 
+  // How many requests have failed.
+  int64_t failure_count() const { return failure_count_; }
+
  private:
   absl::Status AllocateNew(Block& block);
   void FreeIdleBlocks();
 
   const Context& context_;
   const int64_t limit_bytes_;  // For both kinds together.
+
+  std::atomic<int64_t> failure_count_ = 0;
 
   std::mutex mu_;
   int64_t held_bytes_ = 0;  // With the idle blocks.

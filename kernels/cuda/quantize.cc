@@ -40,7 +40,7 @@ absl::Status LaunchQuantize(Gpu& gpu, const Slice& slice, DeviceGrids grids, voi
   if (IsAligned(slice.data) && IsAligned(out))
     arguments.tiles =
         slice.layout.RunAt(slice.first, slice.count) * SizeOf(slice.dtype) / kTileBytes;
-  return gpu.Launch(kernel, CeilDiv(slice.bytes(), kTileBytes), stream, arguments);
+  return gpu.Launch(kernel, kernel.AtOnce(CeilDiv(slice.bytes(), kTileBytes)), stream, arguments);
 }
 
 absl::Status LaunchGradient(Gpu& gpu, const Slice& slice, const void* upstream, DeviceGrids grids,
@@ -50,7 +50,7 @@ absl::Status LaunchGradient(Gpu& gpu, const Slice& slice, const void* upstream, 
   QuantizeArguments arguments = ArgumentsFor(slice, grids, out);
   arguments.upstream = upstream;
   arguments.ranges = ranges;
-  return gpu.Launch(kernel, CeilDiv(slice.bytes(), kTileBytes), stream, arguments);
+  return gpu.Launch(kernel, kernel.AtOnce(CeilDiv(slice.bytes(), kTileBytes)), stream, arguments);
 }
 
 }  // namespace calibrant::cuda

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibrant import _native
-from calibrant.errors import InvalidArgument
+from calibrant.errors import Error, InvalidArgument
 
 Array: TypeAlias = NDArray[Any]
 
@@ -17,6 +17,8 @@ Array: TypeAlias = NDArray[Any]
 Tensor: TypeAlias = Any
 
 MAX_RANK = 8
+
+_IN_CAPTURE = "a CUDA graph cannot capture a copy of it to the host"
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
@@ -57,11 +59,19 @@ def detached(x: Any) -> Any:
 
 def _from_torch(x: Any) -> Array:
     torch = sys.modules["torch"]
+    if x.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise Error(_IN_CAPTURE)
     x = detached(x).cpu()
     array: Array = (
         x.view(torch.int16).numpy().view(BFLOAT16) if x.dtype == torch.bfloat16 else x.numpy()
     )
     return array
+
+
+def _from_cupy(x: Any) -> Any:
+    if sys.modules["cupy"].cuda.get_current_stream().is_capturing():
+        raise Error(_IN_CAPTURE)
+    return x.get()
 
 
 def to_numpy(x: Tensor) -> Array:
@@ -73,7 +83,7 @@ def to_numpy(x: Tensor) -> Array:
             if is_a(x, "torch", "Tensor"):
                 x = _from_torch(x)
             else:
-                x = x.get() if is_a(x, "cupy", "ndarray") else np.asarray(x)
+                x = _from_cupy(x) if is_a(x, "cupy", "ndarray") else np.asarray(x)
         except (RuntimeError, TypeError) as error:
             raise InvalidArgument(f"its values cannot be read: {error}") from error
     array: Array = x

@@ -10,7 +10,7 @@ import numpy as np
 from calibrant import _native
 from calibrant._arrays import Tensor, detached, is_a
 from calibrant._selection import Selection
-from calibrant.errors import Unavailable, warn
+from calibrant.errors import Error, Unavailable, warn
 
 _DLPACK_CUDA = (2, 13)  # Device memory, and managed memory.
 
@@ -21,16 +21,21 @@ class _Shard(NamedTuple):
     capsule: object
     stream: int  # On which its values are ready.
     origin: tuple[int, ...] = ()
+    hold: bool = True  # Whether it must be kept alive until it has been read.
 
 
 def _torch_shards(x: Any) -> list[_Shard]:
     """Later layers may overwrite it in place, so it is read on PyTorch's own stream."""
     torch = sys.modules["torch"]
     x = detached(x)
+    if type(x).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise Unavailable(f"a {type(x).__name__} may have no memory of its own")
     stream = torch.cuda.current_stream(x.device)
-    # This makes holding it needless, which would keep a whole step's activations alive.
+    # Holding it would keep a whole step's activations alive. This protects PyTorch's own memory
+    # instead, which is all that can be resized.
     x.record_stream(stream)
-    return [_Shard(torch.utils.dlpack.to_dlpack(x), stream.cuda_stream)]
+    is_foreign = not x.untyped_storage().resizable()
+    return [_Shard(torch.utils.dlpack.to_dlpack(x), stream.cuda_stream, hold=is_foreign)]
 
 
 def _cupy_shards(x: Any) -> list[_Shard]:
@@ -40,11 +45,10 @@ def _cupy_shards(x: Any) -> list[_Shard]:
 
 def _jax_shards(x: Any) -> list[_Shard]:
     """JAX refuses to donate an array that DLPack holds, so copies on the GPU are held instead."""
+    copy = sys.modules["jax"].device_put(x, x.sharding, may_alias=False)
     return [
-        _other_shards(shard.data.copy())[0]._replace(
-            origin=tuple(cut.start or 0 for cut in shard.index)
-        )
-        for shard in x.addressable_shards
+        _other_shards(shard.data)[0]._replace(origin=tuple(cut.start or 0 for cut in shard.index))
+        for shard in copy.addressable_shards
         if shard.replica_id == 0
     ]
 
@@ -84,17 +88,18 @@ def lent(chosen: Selection) -> Iterator[_native.CudaBatch]:
     assert export is not None
     try:
         shards = export(x)
-        if mask is None:
-            lent_mask = None
-        elif len(shards) == 1 and _exporter(mask) is export and _are_together(x, mask):
-            lent_mask = export(mask)[0].capsule
-        else:
-            lent_mask = chosen.host_mask()
-    except (BufferError, RuntimeError) as error:
+        is_lent = len(shards) == 1 and _exporter(mask) is export and _are_together(x, mask)
+        masks = export(mask) if is_lent else []
+    except Error:
+        raise
+    except Exception as error:  # The frameworks raise all kinds.
         raise Unavailable(f"its framework does not export it: {error}") from error
-    hold = export is not _torch_shards
+    lent_mask = masks[0].capsule if masks else chosen.host_mask()
+    hold = any(shard.hold for shard in shards + masks)
     try:
-        yield _native.CudaBatch(tuple(x.shape), shards, hold, lent_mask, chosen)
+        yield _native.CudaBatch(
+            tuple(x.shape), [shard[:3] for shard in shards], hold, lent_mask, chosen
+        )
     finally:
         if export is _other_shards:  # Nothing else would keep its owner from overwriting it.
             _native.await_side_stream(x.__dlpack_device__()[1])

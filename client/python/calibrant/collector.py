@@ -40,8 +40,9 @@ class Collector:
     """Summarizes tensors with the service's own kernels, and needs no server until `Scope.merge`.
 
     Its names are relative to the scope that it is merged into, and all its data is one step. It is
-    picklable and thread-safe, and works in a forked process. An error changes nothing, but for
-    DataLoss: a GPU has then lost a name's values, and reading the name raises until `clear`.
+    picklable and thread-safe, and works in a forked process unless it holds CUDA tensors'
+    values. An error changes nothing, but for DataLoss: a GPU has then lost a name's values, and
+    reading the collector raises until `clear`.
     """
 
     def __init__(self) -> None:
@@ -87,9 +88,7 @@ class Collector:
 
     def clear(self) -> None:
         """Forgets the values. It keeps the names, their settings, and what CUDA graphs add to."""
-        with self._lock:
-            for entry in self._entries.values():
-                entry.accumulator.clear()
+        self._read(_native.Accumulator.clear)
 
     def __iter__(self) -> Iterator[str]:
         """The names, in the order in which they came."""

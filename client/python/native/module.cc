@@ -131,7 +131,7 @@ void DefineSummaries(nb::module_& module) {
            })
       .def("clear",
            [](Accumulator& self) {
-             self.uses_gpus() ? WithoutGil([&] { self.Clear(); }) : self.Clear();
+             Check(self.uses_gpus() ? WithoutGil([&] { return self.Clear(); }) : self.Clear());
            })
       .def("summary", [](const Accumulator& self) { return Summary(Collected(self)); })
       .def("count", [](const Accumulator& self) { return Collected(self).Total().count; })

@@ -143,6 +143,10 @@ struct SummarizeArguments {
   bool table_per_channel = false;
 };
 
+// A drain has a block for each so many entries of the tables. Bins that are near each other then
+// reach the host together.
+inline constexpr uint32_t kDrainBlockEntries = 16 * kBlockThreads;
+
 struct DrainArguments {
   Tasks tasks;  // With one part.
   uint32_t channels = 0;
@@ -151,7 +155,6 @@ struct DrainArguments {
   Moments* moments = nullptr;  // Out: one for each channel.
 
   uint64_t* tables = nullptr;
-  uint32_t table_entries = 0;
   // Out: each entry that is not zero, as its index with its count above bit `index_bits`. Entries
   // past `capacity` stay in the tables.
   uint64_t* packed = nullptr;

@@ -21,8 +21,8 @@ __device__ inline void DrainSlots(const DrainArguments& args) {
 }
 
 __device__ inline void DrainTables(const DrainArguments& args) {
-  for (uint32_t index = blockIdx.x * kBlockThreads + threadIdx.x; index < args.table_entries;
-       index += gridDim.x * kBlockThreads) {
+  for (uint32_t i = threadIdx.x; i < kDrainBlockEntries; i += kBlockThreads) {
+    const uint32_t index = blockIdx.x * kDrainBlockEntries + i;
     const uint64_t count = args.tables[index];
     if (count == 0) continue;
     const uint32_t place = atomicAdd(args.cursor, 1U);

@@ -172,9 +172,13 @@ TEST_F(CudaClientTest, AGraphGoesOnAddingToACollector) {
     EXPECT_TRUE(FailsWith(collector.Observe("new", x), kUnimplemented, "its first batch"));
     EXPECT_TRUE(FailsWith(client_.Observe("x", x), kUnimplemented, "with a Collector"));
   });
-  collector.Clear();
+  ASSERT_OK(collector.Clear());
   ASSERT_OK(collector.Merge(other));
   replay();
+  if (const auto fail = STAND_IN(StandInFail)) {
+    fail("cuCtxSynchronize", cuda::kErrorUnsupportedInCapture, 0);
+    EXPECT_TRUE(FailsWith(client_.Merge(collector), kUnimplemented, "is being captured"));
+  }
   ASSERT_OK(client_.Merge(collector));
   EXPECT_THAT(Get("x").histogram.value().counts, ElementsAre(2, 2, 2));
 }

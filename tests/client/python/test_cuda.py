@@ -1,7 +1,6 @@
 """CUDA tensors through the installed wheel, on the stand-in driver."""
 
 import pickle
-import sys
 import weakref
 
 import gpus
@@ -26,11 +25,8 @@ def cuda(driver, monkeypatch):
     return gpus.play_cupy(driver, monkeypatch)
 
 
-@pytest.fixture
-def host_copies(monkeypatch):
-    """A warning comes once in a process, and each of these tests is owed its own."""
-    monkeypatch.setattr(sys.modules["calibrant._cuda"], "_has_warned", False)
-    return lambda cause: pytest.warns(cb.CalibrantWarning, match=f"copied to the host.*{cause}")
+def host_copies(cause):
+    return pytest.warns(cb.CalibrantWarning, match=f"copied to the host.*{cause}")
 
 
 @pytest.fixture(params=["client", "collector"])
@@ -163,6 +159,7 @@ def test_each_replay_of_a_graph_counts_through_merges_and_clears(driver, cuda, n
     assert_describes(net.get("x"), [X[:2]] * 2)
 
 
+@pytest.mark.filterwarnings("ignore:.*keep_last:calibrant.CalibrantWarning")
 def test_what_a_graph_cannot_capture_is_an_error_that_spoils_nothing(driver, cuda, net):
     collector, x = cb.Collector(), cuda(X)
     collector.observe("warm", x)
@@ -173,6 +170,8 @@ def test_what_a_graph_cannot_capture_is_an_error_that_spoils_nothing(driver, cud
                 observe()
         with pytest.raises(cb.Error, match="pass a mask on the GPU"):
             collector.observe("warm", x, lengths=[1] * 4)
+        with pytest.raises(cb.Error, match="cannot capture a copy of it to the host"):
+            net.observe("kept", x, settings=cb.Settings(keep_last=True))
         net.flush()  # The drain runs meanwhile.
     assert list(collector) == ["warm"]
     assert net.get("warm").count == X.size
@@ -182,7 +181,7 @@ def test_what_a_graph_cannot_capture_is_an_error_that_spoils_nothing(driver, cud
     ("symbol", "error"), [(b"cuEventCreate", 2), (b"cuLaunchKernel", 701), (b"cuStreamGetCtx", 400)]
 )
 def test_after_a_passing_error_the_batch_counts_once_by_the_host(
-    driver, cuda, observe, host_copies, symbol, error
+    driver, cuda, observe, symbol, error
 ):
     observe("warm", cuda(X))
     observe.get("warm")
@@ -194,14 +193,14 @@ def test_after_a_passing_error_the_batch_counts_once_by_the_host(
     assert_describes(observe.get("x"), [X, X])
 
 
-def test_past_the_memory_limit_the_host_summarizes(net, cuda, host_copies):
+def test_past_the_memory_limit_the_host_summarizes(net, cuda):
     x = X.reshape(-1, 3072)
     with host_copies("CALIBRANT_GPU_MEMORY_BYTES"):
         net.observe("x", cuda(x), settings=cb.Settings(axis=1, histogram="channel"))
     assert_describes(net.get("x"), x, axis=1)
 
 
-def test_keep_last_takes_the_values(net, cuda, host_copies):
+def test_keep_last_takes_the_values(net, cuda):
     net.declare("x", keep_last=True)
     with host_copies("keep_last"):
         net.observe("x", cuda(X))
@@ -250,6 +249,8 @@ for _ in range(3):
         ("driver.library.StandInFail(b'cuInit', 100, 0)", "the NVIDIA driver does not start"),
         ("driver.library.StandInFail(b'cuModuleLoadData', 222, 0)", "this build"),
         ("driver.library.StandInMiscompute(True)", "failed the self-check"),
+        ("driver.library.StandInFail(b'cuModuleLoadData', 2, 0)", "CUDA error 2"),
+        ("driver.library.StandInFail(b'cuMemAlloc_v2', 2, 4)", "no memory for the self-check"),
         ("import os; os.environ['CALIBRANT_GPU_MEMORY_BYTES'] = 'lots'", "must be a number"),
     ],
 )

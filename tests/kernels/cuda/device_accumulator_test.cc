@@ -148,6 +148,20 @@ TEST_F(CudaAccumulatorTest, OrdersWorkOnDifferentStreams) {
   EXPECT_TRUE(Must(accumulator->Drain()) == SummaryOf({1, 2, 3}));
 }
 
+TEST_F(CudaAccumulatorTest, ADrainThatWasStartedEarlyMissesNothing) {
+  const CudaTensor x = program_->Upload<float>({1, 3});
+  const auto accumulator = Create();
+  ASSERT_OK(accumulator->Add({x.view}, x.stream));
+  accumulator->StartDrain();
+  ASSERT_OK(accumulator->Add({x.view}, x.stream));
+  EXPECT_TRUE(Must(accumulator->Drain()) == SummaryOf({1, 3, 1, 3}));
+
+  const auto replay = program_->Capture([&] { EXPECT_OK(accumulator->Add({x.view}, x.stream)); });
+  accumulator->StartDrain();
+  replay();
+  EXPECT_TRUE(Must(accumulator->Drain()) == SummaryOf({1, 3}));
+}
+
 TEST_F(CudaAccumulatorTest, MemoryThatWasNeverDrainedStartsCleanInTheNextAccumulator) {
   const CudaTensor x = program_->Upload<float>({1, 2});
   ASSERT_OK(Create(/*channels=*/2)->Add({x.view, 0}, x.stream));

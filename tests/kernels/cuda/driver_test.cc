@@ -13,7 +13,8 @@ namespace calibrant::cuda {
 namespace {
 
 static_assert(kSuccess == CUDA_SUCCESS && kErrorOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY &&
-              kErrorNotReady == CUDA_ERROR_NOT_READY);
+              kErrorNotReady == CUDA_ERROR_NOT_READY &&
+              kErrorUnsupportedInCapture == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
 static_assert(kMultiprocessorCountAttribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 static_assert(kMemoryTypeAttribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE &&
               kDeviceOrdinalAttribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL &&
