@@ -8,8 +8,8 @@
 namespace calibrant::cuda {
 namespace {
 
-// A shorter run leaves most of a warp idle.
-constexpr int64_t kLeastRunLength = 128;
+// A shorter run leaves so much of a warp idle that the general kernel takes fewer instructions.
+constexpr int64_t kLeastRunLength = 64;
 
 // Adjacent threads of the columns kernel read one line of the cache.
 constexpr int64_t kCacheLineBytes = 128;
