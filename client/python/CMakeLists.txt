@@ -22,7 +22,7 @@ add_subdirectory(${root}/kernels kernels EXCLUDE_FROM_ALL)
 
 # With nanobind's own runtime in a package apart, the module needs only Python's stable ABI.
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE
-  BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11
+  BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend STABLE_ABI_VERSION 3.11
   native/conversions.cc
   native/cuda.cc
   native/module.cc

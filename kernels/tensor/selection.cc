@@ -32,33 +32,32 @@ void AppendNonZero(DType dtype, std::span<const std::byte> data, std::vector<uin
   });
 }
 
-absl::StatusOr<TensorView> BroadcastMask(const TensorView& view, const Shape& shape,
+absl::StatusOr<TensorView> BroadcastMask(const TensorView& mask, const Shape& shape,
                                          std::vector<int> axes) {
-  const Shape& mask = view.shape;
   const auto mismatch = [&] {
     return InvalidArgument(
         "a mask of shape {} does not match shape {} on axes {}; set mask_axes to the tensor axis "
         "of each mask axis",
-        ToString(mask), ToString(shape), ToString({axes.begin(), axes.end()}));
+        ToString(mask.shape), ToString(shape), ToString({axes.begin(), axes.end()}));
   };
   if (axes.size() > kMaxRank) return InvalidArgument("mask_axes names {} axes", axes.size());
   if (axes.empty()) {
-    axes.resize(mask.size());
+    axes.resize(mask.shape.size());
     std::iota(axes.begin(), axes.end(), 0);
   }
-  if (axes.size() != mask.size() || mask.size() > shape.size()) return mismatch();
+  if (axes.size() != mask.shape.size() || axes.size() > shape.size()) return mismatch();
 
   std::vector<int64_t> strides(shape.size());
   std::vector<bool> taken(shape.size());
-  const std::vector<int64_t> own_strides = view.Strides();
-  for (auto i = std::ssize(mask) - 1; i >= 0; --i) {
+  const std::vector<int64_t> own_strides = mask.Strides();
+  for (auto i = std::ssize(axes) - 1; i >= 0; --i) {
     ASSIGN_OR_RETURN(const int axis, Annotate(ResolveAxis(axes[i], shape), "mask_axes"));
     if (taken[axis]) return InvalidArgument("mask_axes names axis {} twice", axis);
-    if (shape[axis] != mask[i]) return mismatch();
+    if (shape[axis] != mask.shape[i]) return mismatch();
     taken[axis] = true;
     strides[axis] = own_strides[i];
   }
-  return TensorView{view.dtype, view.data, shape, std::move(strides)};
+  return TensorView{mask.dtype, mask.data, shape, std::move(strides)};
 }
 
 absl::StatusOr<Selection> Selection::Create(const Shape& shape, Options options) {

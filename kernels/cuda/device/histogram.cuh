@@ -104,6 +104,7 @@ class Window {
   static constexpr uint32_t kWidth = kNegativeSlots - 32;
   static constexpr uint32_t kSlots = 2 * kNegativeSlots;
   static constexpr int kBinadeBins = 128;
+  static constexpr int kBinadesBelowMedian = 19;
   static constexpr uint32_t kSamples = 64;
 
   __device__ static uint32_t* counts() {
@@ -184,8 +185,8 @@ class Window {
     __syncthreads();
     if (threadIdx.x == 0) median = MedianBit(occupied, /*otherwise=*/127);
     __syncthreads();
-    // Small values are commoner than large ones. The window ends below the largest finite bin.
-    return Lesser(Greater(median - 19, 1), 223) * kBinadeBins;
+    // Small values are commoner than large ones. The window must hold only finite bins.
+    return Lesser(Greater(median - kBinadesBelowMedian, 1), 255 - 32) * kBinadeBins;
   }
 
   // A value of the tensor, from another place for each thread.
