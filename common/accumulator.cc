@@ -63,6 +63,10 @@ absl::Status CheckSummary(const Summary& summary, const Settings& settings, int6
   return absl::OkStatus();
 }
 
+std::string EncodeClientSummary(const Summary& summary) {
+  return summary.channels.empty() ? std::string() : Encode(summary);
+}
+
 Accumulator::Accumulator(Settings settings) : settings_(std::move(settings)) {}
 Accumulator::~Accumulator() = default;
 
@@ -149,10 +153,6 @@ absl::Status Accumulator::Collect() const {
 const Summary& Accumulator::summary() const {
   Collect().IgnoreError();
   return summary_;
-}
-
-std::string Accumulator::Encoded() const {
-  return summary().channels.empty() ? std::string() : Encode(summary_);
 }
 
 absl::Status Accumulator::Clear() {

@@ -18,6 +18,9 @@ class GpuSummary;
 // that has `settled_count` channels, or 0 if it has had no data yet.
 absl::Status CheckSummary(const Summary& summary, const Settings& settings, int64_t settled_count);
 
+// A summary as a client sends or pickles it: no bytes while it has no channels.
+std::string EncodeClientSummary(const Summary& summary);
+
 // What both SDKs hold for a name that they summarize. An error does not name the tensor, and unless
 // it is DataLoss it changes nothing. Not thread-safe, but for Summarize.
 //
@@ -63,8 +66,7 @@ class Accumulator {
   // Has no channels until there have been values. It is whole only if Collect is OK.
   const Summary& summary() const;
 
-  // The summary as NamedSummary.data carries it: nothing while it has no channels.
-  std::string Encoded() const;
+  std::string Encoded() const { return EncodeClientSummary(summary()); }
 
   // Forgets the values.
   absl::Status Clear();

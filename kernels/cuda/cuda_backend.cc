@@ -132,7 +132,7 @@ class CudaBatch final : public BatchPass {
       RETURN_IF_ERROR(LaunchQuantize(device_.gpu, MovedTo(values, piece),
                                      {grids[0].rule, (*sent)->As<Grid>()}, values,
                                      lane.stream.get()));
-      return lane.Download(0, values, piece.bytes());
+      return lane.Download(values, piece.bytes());
     };
     const auto finish = [&](int64_t index, const Lane& lane) {
       std::memcpy(const_cast<void*>(pieces[index].data), lane.pinned->data, pieces[index].bytes());
@@ -203,7 +203,7 @@ class CudaBackend final : public Backend {
       RETURN_IF_ERROR(LaunchGradient(gpu, MovedTo(values, piece), gradient,
                                      {grids[0].rule, (*sent)->As<Grid>()}, gradient,
                                      (*sums)->As<RangeGradient>(), lane.stream.get()));
-      return lane.Download(0, gradient, piece.bytes());
+      return lane.Download(gradient, piece.bytes());
     };
     const auto finish = [&](int64_t index, const Lane& lane) {
       std::memcpy(pieces[index].Within(slice, out), lane.pinned->data, pieces[index].bytes());

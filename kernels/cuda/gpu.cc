@@ -87,7 +87,8 @@ absl::StatusOr<Kernel> Gpu::FindKernel(std::string_view name) {
   }
   const absl::StatusOr<Kernels>& kernels = *kernels_;
   if (!kernels.ok()) {
-    if (!kImage.has_kernels) return Unavailable("this build has no GPU kernels: it found no nvcc");
+    if (kImage.cuda_version == 0)
+      return Unavailable("this build has no GPU kernels: it found no nvcc");
     return Unavailable("{} cannot load this build's kernels, which need a driver for CUDA {}: {}",
                        model_, kImage.cuda_version, MessageOf(kernels.status()));
   }

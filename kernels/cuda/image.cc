@@ -11,12 +11,11 @@ asm(".pushsection .rodata\n"
 // NOLINTNEXTLINE(readability-identifier-naming): the label above.
 extern "C" __attribute__((visibility("hidden"))) const char calibrant_fatbin[];
 
-const calibrant::cuda::Image calibrant::cuda::kImage = {calibrant_fatbin, true,
-                                                        CALIBRANT_CUDA_VERSION};
+const calibrant::cuda::Image calibrant::cuda::kImage = {calibrant_fatbin, CALIBRANT_CUDA_VERSION};
 
 #else
 
 const calibrant::cuda::Image calibrant::cuda::kImage = {
-    ".version 7.0\n.target sm_75\n.address_size 64\n", false, 0};
+    ".version 7.0\n.target sm_75\n.address_size 64\n", 0};
 
 #endif

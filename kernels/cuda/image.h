@@ -5,8 +5,7 @@ namespace calibrant::cuda {
 
 struct Image {
   const void* data;  // For cuModuleLoadData.
-  bool has_kernels;  // A build without nvcc has an empty module.
-  int cuda_version;  // The major version of the nvcc that made it.
+  int cuda_version;  // The major version of the nvcc that made it, or 0 for an empty module.
 };
 
 extern const Image kImage;

@@ -24,9 +24,8 @@ absl::Status Lane::Upload(int64_t offset, void* to, int64_t bytes) const {
                             stream.get());
 }
 
-absl::Status Lane::Download(int64_t offset, const void* from, int64_t bytes) const {
-  return gpu.context().Call(&Driver::cuMemcpyDtoHAsync_v2, pinned->data + offset, from, bytes,
-                            stream.get());
+absl::Status Lane::Download(const void* from, int64_t bytes) const {
+  return gpu.context().Call(&Driver::cuMemcpyDtoHAsync_v2, pinned->data, from, bytes, stream.get());
 }
 
 absl::StatusOr<std::unique_ptr<Lanes>> Lanes::Create(Gpu& gpu, int count) {

@@ -24,9 +24,10 @@ struct Lane {
   Buffer pinned;
   Buffer device;
 
-  // Queues a copy from the pinned buffer at `offset` to the GPU, or back.
+  // Queues a copy from the pinned buffer at `offset` to the GPU.
   absl::Status Upload(int64_t offset, void* to, int64_t bytes) const;
-  absl::Status Download(int64_t offset, const void* from, int64_t bytes) const;
+  // Queues a copy from the GPU to the start of the pinned buffer.
+  absl::Status Download(const void* from, int64_t bytes) const;
 };
 
 // A fixed set of lanes, which threads take in turn. Thread-safe.

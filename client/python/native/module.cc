@@ -66,7 +66,7 @@ const Summary& Collected(const Accumulator& accumulator) {
 }
 
 nb::bytes Encoded(const Summary& summary) {
-  const std::string data = summary.channels.empty() ? std::string() : Encode(summary);
+  const std::string data = EncodeClientSummary(summary);
   return nb::bytes(data.data(), data.size());
 }
 
