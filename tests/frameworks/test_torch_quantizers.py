@@ -1,98 +1,13 @@
-"""FakeQuantize, sync and load."""
+"""load."""
 
-import copy
-import pickle
-
-import numpy as np
 import pytest
 import torch
-from conftest import assert_describes
 from torch import nn
 from torch.ao import quantization as ao
-from torch.utils.checkpoint import checkpoint
 
 import calibrant as cb
 
 X = torch.randn(200, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([1, 5, 20]) + 1
-
-GRIDS = [
-    {},
-    {"bits": 4, "symmetric": True, "narrow_range": True},
-    {"convention": "pytorch"},
-    {"convention": "pytorch", "symmetric": True, "bits": 3, "per_channel": True},
-    {"convention": "onnx", "bits": 16},
-    {"format": "fp8_e4m3", "per_channel": True},
-    {"format": "fp8_e5m2"},
-]
-
-
-@pytest.mark.parametrize("grid", GRIDS, ids=str)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
-def test_values_and_gradients_are_the_services(net, grid, dtype):
-    recipe = cb.Recipe("sigma", k=1.5, **grid)
-    quantizer = cb.torch.FakeQuantize(net, "x", recipe, axis=1).to(dtype)
-    assert quantizer(X) is X
-    cb.torch.sync(quantizer.eval())
-    assert_describes(net.get("x"), X.numpy(), axis=1)
-
-    ties = torch.arange(-40, 40)[:, None] * 0.5 * torch.tensor(net.get("x").range.scale)
-    odd = torch.tensor([[np.nan], [np.inf], [-np.inf], [-0.0], [1e-30]])
-    x = torch.cat([X, ties.expand(-1, 3), odd.expand(-1, 3)]).to(dtype).requires_grad_()
-    upstream = torch.rand_like(x)
-    y = quantizer(x)
-    y.backward(upstream)
-    exactly = {"rtol": 0, "atol": 0, "equal_nan": True}
-    torch.testing.assert_close(y, net.quantize("x", x, update=False).values, **exactly)
-    torch.testing.assert_close(x.grad, net.gradient("x", x, upstream).inputs, **exactly)
-    assert 0 < x.grad.count_nonzero() < x.numel()
-
-
-def test_it_matches_pytorchs_own_op(net):
-    quantizer = cb.torch.FakeQuantize(net, "x", cb.Recipe("minmax", convention="pytorch"))
-    theirs = ao.FakeQuantize(ao.MinMaxObserver)
-    quantizer(X)
-    cb.torch.sync(quantizer)
-    assert quantizer(X).equal(theirs(X))
-
-
-def test_sync_sends_each_value_once_as_its_step_and_keeps_only_a_named_snapshot(net):
-    first = cb.torch.FakeQuantize(net, "a", window=cb.last(2))
-    model = nn.Sequential(first, cb.torch.FakeQuantize(net.scope("inner"), "b"), nn.Tanh())
-    model.idle = cb.torch.FakeQuantize(net, "idle").eval()
-    for step in (3, 4, 5):
-        checkpoint(model, X.clone().requires_grad_(), use_reentrant=False).sum().backward()
-        cb.torch.sync(model, step, snapshot="kept" if step == 4 else None)
-    assert [(s.count, s.last_step) for s in net.list()] == [(1200, 5), (0, None), (1800, 5)]
-    assert [snapshot.tag for snapshot in net.snapshots()] == ["kept"]
-    assert first.max.item() == net.get("a").range.max
-    assert model.idle.max.numel() == 0
-
-
-def test_the_range_survives_state_dicts_copies_and_casts(net):
-    def make():
-        return cb.torch.FakeQuantize(
-            net, "x", cb.Recipe("mse", per_channel=True), axis=1, histogram="channel"
-        )
-
-    trained, fresh, loaded = make(), make(), make()
-    trained(X)
-    cb.torch.sync(trained)
-    fresh.load_state_dict(trained.state_dict())
-    assert cb.torch.load(loaded, net) == [""]
-    expected = net.quantize("x", X, update=False).values
-    for twin in (
-        fresh,
-        loaded,
-        copy.deepcopy(trained).bfloat16(),
-        pickle.loads(pickle.dumps(trained)),
-    ):
-        assert twin.eval()(X).equal(expected)
-    assert torch.compile(trained, backend="eager")(X).equal(expected)
-    with pytest.raises(cb.InvalidArgument, match="3 channels on axis 1"):
-        fresh(X[:, :2])
-    with pytest.raises(cb.Conflict, match="quantizer x: it has 8 bits.*the recipe 4 bits"):
-        cb.torch.load(fresh, net, cb.Recipe(bits=4, per_channel=True))
-
 
 THEIRS = [
     ({}, {}),
@@ -146,13 +61,6 @@ def test_load_holds_in_a_fused_quantizer(net, narrow):
         X.abs().max().item() / (127 if narrow else 127.5), rel=3e-7
     )
     assert model[0].zero_point == 0
-
-
-def test_a_copy_does_not_send_the_originals_values(net):
-    quantizer = cb.torch.FakeQuantize(net, "x")
-    quantizer(X)
-    cb.torch.sync(nn.Sequential(quantizer, copy.deepcopy(quantizer)))
-    assert net.get("x").count == X.numel()
 
 
 def test_load_fits_a_model_that_pytorch_has_prepared(net):

@@ -1,0 +1,392 @@
+"""FakeQuantize and sync."""
+
+import copy
+import io
+import pickle
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import safetensors.torch
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from conftest import ROOT, assert_describes
+from torch import nn
+from torch.ao import quantization as ao
+from torch.distributed import fsdp
+from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
+from torch.optim import swa_utils
+from torch.utils.checkpoint import checkpoint
+
+import calibrant as cb
+from calibrant import _native
+from calibrant.torch import _grid, _range_buffer
+
+X = torch.randn(200, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([1, 5, 20]) + 1
+
+GRIDS = [
+    {},
+    {"bits": 4, "symmetric": True, "narrow_range": True},
+    {"convention": "pytorch"},
+    {"convention": "pytorch", "symmetric": True, "bits": 3, "per_channel": True},
+    {"convention": "onnx", "bits": 16},
+    {"format": "fp8_e4m3", "per_channel": True},
+    {"format": "fp8_e5m2"},
+]
+
+
+@pytest.mark.parametrize("grid", GRIDS, ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_values_and_gradients_are_the_services(net, grid, dtype):
+    recipe = cb.Recipe("sigma", k=1.5, **grid)
+    quantizer = cb.torch.FakeQuantize(net, "x", recipe, axis=1).to(dtype)
+    assert quantizer(X).equal(X)
+    cb.torch.sync(quantizer.eval())
+    assert_describes(net.get("x"), X.numpy(), axis=1)
+
+    ties = torch.arange(-40, 40)[:, None] * 0.5 * torch.tensor(net.get("x").range.scale)
+    odd = torch.tensor([[np.nan], [np.inf], [-np.inf], [-0.0], [1e-30]])
+    x = torch.cat([X, ties.expand(-1, 3), odd.expand(-1, 3)]).to(dtype).requires_grad_()
+    upstream = torch.rand_like(x)
+    y = quantizer(x)
+    y.backward(upstream)
+    exactly = {"rtol": 0, "atol": 0, "equal_nan": True}
+    torch.testing.assert_close(y, net.quantize("x", x, update=False).values, **exactly)
+    torch.testing.assert_close(x.grad, net.gradient("x", x, upstream).inputs, **exactly)
+    assert 0 < x.grad.count_nonzero() < x.numel()
+
+
+def test_it_matches_pytorchs_own_op(net):
+    quantizer = cb.torch.FakeQuantize(net, "x", cb.Recipe("minmax", convention="pytorch"))
+    theirs = ao.FakeQuantize(ao.MinMaxObserver)
+    quantizer(X)
+    cb.torch.sync(quantizer)
+    assert quantizer(X).equal(theirs(X))
+
+
+def test_sync_sends_each_value_once_as_its_step_and_keeps_only_a_named_snapshot(net):
+    first = cb.torch.FakeQuantize(net, "a", window=cb.last(2))
+    model = nn.Sequential(first, cb.torch.FakeQuantize(net.scope("inner"), "b"), nn.Tanh())
+    model.idle = cb.torch.FakeQuantize(net, "idle").eval()
+    for step in (3, 4, 5):
+        checkpoint(model, X.clone().requires_grad_(), use_reentrant=False).sum().backward()
+        cb.torch.sync(model, step, snapshot="kept" if step == 4 else None)
+    assert [(s.count, s.last_step) for s in net.list()] == [(1200, 5), (0, None), (1800, 5)]
+    assert [snapshot.tag for snapshot in net.snapshots()] == ["kept"]
+    assert first.max.item() == net.get("a").range.max
+    assert model.idle.max.numel() == 0
+
+
+def test_the_range_survives_state_dicts_copies_and_casts(net):
+    def make():
+        return cb.torch.FakeQuantize(
+            net, "x", cb.Recipe("mse", per_channel=True), axis=1, histogram="channel"
+        )
+
+    trained, fresh, loaded = make(), make(), make()
+    trained(X)
+    cb.torch.sync(trained)
+    fresh.load_state_dict(trained.state_dict())
+    assert cb.torch.load(loaded, net) == [""]
+    expected = net.quantize("x", X, update=False).values
+    for twin in (
+        fresh,
+        loaded,
+        copy.deepcopy(trained).bfloat16(),
+        pickle.loads(pickle.dumps(trained)),
+    ):
+        assert twin.eval()(X).equal(expected)
+    assert torch.compile(trained, backend="eager")(X).equal(expected)
+    with pytest.raises(cb.InvalidArgument, match="3 channels on axis 1"):
+        fresh(X[:, :2])
+    with pytest.raises(cb.Conflict, match="quantizer x: it has 8 bits.*the recipe 4 bits"):
+        cb.torch.load(fresh, net, cb.Recipe(bits=4, per_channel=True))
+
+
+def test_a_copy_does_not_send_the_originals_values(net):
+    quantizer = cb.torch.FakeQuantize(net, "x")
+    quantizer(X)
+    cb.torch.sync(nn.Sequential(quantizer, copy.deepcopy(quantizer)))
+    assert net.get("x").count == X.numel()
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [*GRIDS, {"symmetric": True}, {"bits": 16}, {"convention": "onnx", "symmetric": True}],
+    ids=str,
+)
+def test_any_range_has_the_kernels_grid_even_after_a_cast_to_bfloat16(grid):
+    recipe, random = cb.Recipe(**grid), np.random.default_rng(0)
+    ends = random.random((5000, 2)) * 2.0 ** random.integers(-80, 126, (5000, 1))
+    ties = np.indices((40, 40)).reshape(2, -1).T
+    ends = np.float32(np.concatenate([ends, ties]) * [-1, 1])
+    buffer = _range_buffer.encode(*ends.T).bfloat16()
+    scale, lo, hi = _grid.grid_of(*_range_buffer.decode(buffer)[:2], recipe)
+    expected = np.float32(_native.grids(recipe, ends.tolist())).T
+    if (recipe.format, recipe.convention) == ("int", "tensorflow"):
+        np.testing.assert_array_equal(-lo, expected[3])
+        lo, hi = lo * scale, hi * scale
+    np.testing.assert_array_equal(torch.stack([lo, hi, scale]), expected[:3])
+
+
+def test_without_a_range_values_and_gradients_pass(net):
+    x = torch.tensor([np.inf, 1 + 2**-40, -1e300], dtype=torch.float64, requires_grad=True)
+    quantizer = cb.torch.FakeQuantize(net, "x").eval()
+    y = quantizer(x)
+    assert y.equal(x)
+    y.mul_(2).sum().backward()
+    assert x.grad.tolist() == [2, 2, 2]
+    assert (quantizer.min.shape, quantizer.max.dtype) == ((0,), torch.float32)
+
+
+KINDS = {
+    "tensor": {},
+    "channel": {"recipe": cb.Recipe(per_channel=True), "axis": 1, "channels": 3},
+}
+
+
+@pytest.fixture(params=KINDS)
+def make(request, net):
+    """Makes a model that has no range, and whose layer changes nothing."""
+
+    def make(**changes):
+        quantizer = cb.torch.FakeQuantize(net, "x", **KINDS[request.param] | changes)
+        model = nn.Sequential(nn.Linear(3, 3, bias=False), quantizer)
+        nn.init.eye_(model[0].weight)
+        return model
+
+    return make
+
+
+def train(model, x=X):
+    model.train()(x)
+    cb.torch.sync(model)
+    return model.eval()
+
+
+def assert_quantizes(model, net):
+    assert model(X).equal(net.quantize("x", X, update=False).values)
+
+
+@pytest.fixture
+def one_rank():
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()
+
+
+def test_casts_and_files_keep_the_range(make, net, tmp_path):
+    model = train(make())
+    assert_quantizes(model.half().to(torch.bfloat16).type(torch.float16).double().float(), net)
+    torch.save(model, tmp_path / "whole")
+    assert_quantizes(torch.load(tmp_path / "whole", weights_only=False), net)
+    safetensors.torch.save_model(model.bfloat16(), tmp_path / "state")
+    safetensors.torch.load_model(fresh := make(channels=None), tmp_path / "state")
+    assert_quantizes(fresh, net)
+    fresh.load_state_dict(make().state_dict())
+    assert fresh(X).equal(X)
+
+
+def test_a_model_from_the_meta_device(make, net):
+    state = train(make()).state_dict()
+    with torch.device("meta"):
+        emptied, assigned = make(), make(channels=None)
+    assert emptied[1].min.numel() == 0
+    assert emptied.to_empty(device="cpu")[1](X).equal(X)
+    emptied.load_state_dict(state)
+    assigned.load_state_dict(state, assign=True)
+    assert_quantizes(emptied, net)
+    assert_quantizes(assigned, net)
+    emptied[1].reset_parameters()
+    assert emptied(X).equal(X)
+
+
+def test_sync_writes_to_the_same_memory_and_outlasts_inference_mode(make, net):
+    model = make()
+    address = model[1].range.data_ptr()
+    assert train(model)[1].range.data_ptr() == address
+    with torch.inference_mode():
+        model[1] = make()[1]
+    assert_quantizes(train(model, 2 * X), net)
+
+
+@pytest.mark.parametrize("name", ["state_dict", "module"])
+def test_what_the_earlier_release_saved_loads(net, name):
+    saved = torch.load(ROOT / f"tests/data/fake_quantize_{name}.pt", weights_only=False)
+    model = saved["model"]
+    if name == "state_dict":
+        recipe = cb.Recipe(bits=4, convention="pytorch", per_channel=True)
+        model = nn.Sequential(
+            cb.torch.FakeQuantize(net, "tensor"),
+            cb.torch.FakeQuantize(net, "channel", recipe, axis=1),
+            cb.torch.FakeQuantize(net, "idle"),
+        )
+        model[2].set_range(-1, 1)
+        model.load_state_dict(saved["model"], strict=True)
+    assert copy.deepcopy(model)(saved["x"]).equal(saved["y"])
+    assert [len(quantizer.min) for quantizer in model] == [1, 3, 0]
+    assert list(model.state_dict()) == ["0.range", "1.range", "2.range"]
+
+
+@pytest.mark.usefixtures("one_rank")
+@pytest.mark.parametrize("sharded", [False, True])
+def test_a_distributed_checkpoint_resumes_in_a_fresh_model(make, net, tmp_path, sharded):
+    model, fresh = make(), make()
+    if sharded:
+        mesh = dist.device_mesh.init_device_mesh("cpu", (1,))
+        model, fresh = (fsdp.fully_shard(each, mesh=mesh) for each in (model, fresh))
+    dcp.save(get_model_state_dict(train(model)), checkpoint_id=tmp_path)
+    dcp.load(state := get_model_state_dict(fresh), checkpoint_id=tmp_path)
+    set_model_state_dict(fresh, state)
+    assert_quantizes(fresh, net)
+
+
+def test_channel_counts_that_are_unknown_or_wrong_are_named(net):
+    recipe = cb.Recipe(per_channel=True)
+    with pytest.warns(cb.CalibrantWarning, match="/x: .* pass channels="):
+        cb.torch.FakeQuantize(net, "x", recipe, axis=1).state_dict()
+    with pytest.raises(cb.InvalidArgument, match="/x: .* needs a recipe per channel"):
+        cb.torch.FakeQuantize(net, "x", channels=3)
+    with pytest.raises(cb.InvalidArgument, match="/x: the range has 1 channels, not 3"):
+        cb.torch.FakeQuantize(net, "x", recipe, axis=1, channels=3).set_range(-1, 1)
+
+
+@pytest.mark.parametrize("use_buffers", [False, True])
+@pytest.mark.parametrize(
+    ("how", "weights"),
+    [
+        ({}, [1, 1]),
+        ({"multi_avg_fn": swa_utils.get_swa_multi_avg_fn()}, [1, 1]),
+        ({"multi_avg_fn": swa_utils.get_ema_multi_avg_fn(0.9)}, [0.9, 1]),
+        ({"avg_fn": swa_utils.get_ema_avg_fn(0.9)}, [0.9, 1]),
+    ],
+)
+def test_an_averaged_model_that_was_made_before_the_first_sync(make, how, weights, use_buffers):
+    model, ranges = make(channels=None), []
+    averaged = swa_utils.AveragedModel(model, use_buffers=use_buffers, **how).eval()
+    averaged.update_parameters(model)
+    for x in (X, 3 * X):
+        averaged.update_parameters(train(model, x))
+        ranges.append([model[1].min.numpy(), model[1].max.numpy()])
+    quantizer, twin = averaged.module[1], make()[1]
+    expected = np.average(ranges, 0, weights) if use_buffers else ranges[-1]
+    np.testing.assert_allclose(torch.stack([quantizer.min, quantizer.max]), expected, rtol=1e-6)
+    twin.set_range(quantizer.min, quantizer.max)
+    assert quantizer(X).equal(twin(X))
+    assert not quantizer(X).equal(X)
+
+
+def wrap_in_fsdp(model, buffer_dtype):
+    precision = fsdp.MixedPrecision(buffer_dtype=buffer_dtype)
+    return fsdp.FullyShardedDataParallel(
+        model, device_id=torch.device("cpu"), mixed_precision=precision
+    )
+
+
+@pytest.mark.usefixtures("one_rank")
+def test_fsdp_s_cast_to_bfloat16_changes_nothing(make, net):
+    model = wrap_in_fsdp(train(make()), torch.bfloat16)
+    assert_quantizes(model, net)
+    assert [buffer.dtype for buffer in model.buffers()] == [torch.bfloat16]
+    assert_quantizes(train(model, 2 * X), net)
+    (fresh := make()).load_state_dict(model.state_dict())
+    assert_quantizes(fresh, net)
+
+
+@pytest.mark.usefixtures("one_rank")
+def test_fsdp_s_cast_to_float16_warns(make):
+    with pytest.warns(cb.CalibrantWarning, match="/x: a cast to float16 .* buffer_dtype"):
+        wrap_in_fsdp(make(), torch.float16)(X)
+
+
+def test_a_copy_of_the_buffers_as_ddp_broadcasts_them_carries_the_range(make, net):
+    fresh = make()
+    for target, source in zip(fresh.buffers(), train(make()).buffers(), strict=True):
+        target.data.copy_(source)
+    assert_quantizes(fresh, net)
+
+
+def test_functional_calls_and_exported_programs_follow_the_state_dict(make, net):
+    state, fresh = train(make(), X / 2).state_dict(), make().eval()
+    exported = torch.export.export(fresh, (X,)).module()
+    exported.load_state_dict(state)
+    expected = net.gradient("x", X, torch.ones_like(X)).inputs
+
+    def functional(x):
+        return torch.func.functional_call(fresh, state, x, strict=True)
+
+    for call in (functional, exported):
+        assert_quantizes(call, net)
+        assert torch.func.grad(lambda x, call=call: call(x).sum())(X).equal(expected)
+    assert fresh(X).equal(X)
+
+
+def test_one_compiled_graph_serves_every_sync(make, net):
+    torch.compiler.reset()
+    model = make().eval()
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    assert compiled(X).equal(X)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for x in (X / 4, X / 2):
+            train(model, x)
+            assert_quantizes(compiled, net)
+        compiled(X).sum().backward()
+    upstream = net.gradient("x", X, torch.ones_like(X)).inputs
+    torch.testing.assert_close(model[0].weight.grad, upstream.T @ X)
+
+
+def through_onnx(model, x, dynamo):
+    """The exported graph, and what ONNX Runtime computes with it."""
+    if dynamo:
+        proto = torch.onnx.export(model, (x,), dynamo=True, verbose=False).model_proto
+    else:
+        torch.onnx.export(model, (x,), file := io.BytesIO(), dynamo=False, opset_version=19)
+        proto = onnx.load_from_string(file.getvalue())
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    outputs = session.run(None, {session.get_inputs()[0].name: x.numpy()})
+    return proto.graph, [torch.from_numpy(y) for y in outputs]
+
+
+class SideBySide(nn.ModuleList):
+    def forward(self, x):
+        return tuple(module(x) for module in self)
+
+
+def side_by_side(net, grids):
+    quantizers = [
+        cb.torch.FakeQuantize(net, str(i), cb.Recipe(k=1.5, **grid), axis=-1)
+        for i, grid in enumerate(grids)
+    ]
+    return train(SideBySide(quantizers))
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_gets_quantize_and_dequantize_linear(net, dynamo):
+    exact = [{}, {"symmetric": True, "per_channel": True}, {"bits": 4, "per_channel": True}]
+    grids = [{"convention": "onnx", **grid} for grid in exact]
+    grids += [{}, {"symmetric": True, "narrow_range": True}, {"convention": "pytorch"}]
+    model = side_by_side(net, grids)
+    scales = [torch.tensor(net.get(quantizer.name).range.scale) for quantizer in model]
+    x = torch.cat([X, *(torch.arange(-9.5, 9)[:, None] * s.expand(3) for s in scales)])
+    graph, outputs = through_onnx(model, x, dynamo)
+
+    ops = [node.op_type for node in graph.node]
+    assert ops.count("QuantizeLinear") == ops.count("DequantizeLinear") == len(grids)
+    assert not {"Div", "Round", "Floor", "Mul", "Where"} & set(ops)
+    for quantizer, scale, y in zip(model, scales, outputs, strict=True):
+        expected = net.quantize(quantizer.name, x, update=False).values
+        assert y[: len(X)].equal(expected[: len(X)])
+        levels_apart = ((y - expected) / scale).abs().max()
+        assert levels_apart <= (0 if quantizer.recipe.convention == "onnx" else 1.001)
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_gets_arithmetic_for_other_grids_and_a_warning_for_no_range(net, dynamo):
+    model = side_by_side(net, [{"bits": 12, "per_channel": True}, {"format": "fp8_e4m3"}])
+    model.append(cb.torch.FakeQuantize(net, "idle").eval())
+    with pytest.warns(cb.CalibrantWarning, match="/idle: it has no range yet"):
+        _, outputs = through_onnx(model, X, dynamo)
+    expected = [net.quantize(name, X, update=False).values for name in "01"]
+    torch.testing.assert_close(outputs, [*expected, X], rtol=0, atol=0)
