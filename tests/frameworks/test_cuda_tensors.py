@@ -1,5 +1,6 @@
 """PyTorch, JAX and CuPy on this host's GPU, or else as played on the stand-in driver."""
 
+import contextlib
 import os
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -168,6 +169,35 @@ def test_attach_keeps_its_mask_on_the_gpu(net, cuda):
         y = model(cuda(x))
     assert getattr(y, "host_copies", 0) == 0
     assert_describes(net.get("0"), x.relu()[mask])
+
+
+def test_attach_masks_flattened_tokens_on_the_gpu(net, cuda):
+    x, mask = torch.from_numpy(X), torch.from_numpy(X[..., 0] > 0)
+    model = nn.Sequential(nn.Flatten(0, 1))
+    with cb.torch.attach(model, net, axis=-1) as hooks, hooks.mask(cuda(mask)):
+        y = model(cuda(x))
+    assert getattr(y, "host_copies", 0) == 0
+    assert_describes(net.get("0"), x[mask], axis=1)
+
+
+def test_a_hook_neither_waits_for_the_gpu_nor_spoils_a_capture(net, cuda, driver):
+    x, model = cuda(torch.from_numpy(X)), nn.Sequential(nn.Identity())
+    hooks = cb.torch.attach(model, net)
+    model(x)  # The GPU's self-check waits.
+    with contextlib.ExitStack() as watch:
+        if driver.is_real:
+            watch.callback(torch.cuda.set_sync_debug_mode, "default")
+            torch.cuda.set_sync_debug_mode("error")
+        waits = 0 if driver.is_real else driver.waits()
+        for _ in range(2):
+            model(x)
+        assert driver.is_real or driver.waits() == waits
+    hooks.flush()
+    with torch.cuda.graph(torch.cuda.CUDAGraph()) if driver.is_real else driver.capture():
+        model(x)
+    with pytest.warns(cb.CalibrantWarning, match="^these were not observed.*graph.*: 0$"):
+        hooks.detach()
+    assert_describes(net.get("0"), [X, X, X])
 
 
 def test_fake_quantize_trains_on_the_gpu(net, cuda):

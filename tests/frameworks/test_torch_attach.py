@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import transformers
-from conftest import assert_describes
+from conftest import assert_describes, wait_until
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.utils.checkpoint import checkpoint
@@ -240,6 +240,42 @@ def test_a_job_that_drops_outlives_its_server(server, local):
     server.start()
 
 
+@pytest.mark.parametrize("is_declared", [False, True])
+def test_a_job_that_drops_recovers_from_an_outage_at_its_first_batch(server, is_declared):
+    client = cb.Client(
+        server.grpc, on_full="drop", reconnect_timeout=0, resend_buffer_bytes=1 << 16
+    )
+    model = nn.Sequential(nn.Tanh(), nn.ReLU())
+    if is_declared:
+        for name in "01":
+            client.declare(name, axis=1)
+    server.stop()
+    hooks = cb.torch.attach(model, client, local=True, **({} if is_declared else {"axis": 1}))
+    with pytest.warns(cb.CalibrantWarning, match="dropping batches"):  # noqa: PT031
+        for _ in range(100):
+            model(X)
+    dropped_count = client.dropped_count
+
+    server.start("--listen", server.grpc)
+    wait_until(lambda: is_reachable(client))
+    model(X * 2)
+    hooks.detach()
+
+    assert client.dropped_count == dropped_count > 0
+    assert sum(counts(client).values()) == (202 - dropped_count) * X.numel()
+    for name, y in (("0", (X * 2).tanh()), ("1", (X * 2).tanh().relu())):
+        assert list(client.get(name).channels.max) == y.amax(0).tolist()
+    client.close()
+
+
+def is_reachable(client):
+    try:
+        client.list()
+    except cb.Unavailable:
+        return False
+    return True
+
+
 CONFIGS = {
     "transformer.h.{}.attn": transformers.GPT2Config(n_layer=2, n_embd=16, n_head=2, vocab_size=50),
     "model.layers.{}.self_attn": transformers.LlamaConfig(
@@ -251,6 +287,19 @@ CONFIGS = {
         vocab_size=50,
     ),
 }
+
+
+def test_an_interrupted_pass_leaves_nothing_on_the_cache(net):
+    model = transformers.AutoModelForCausalLM.from_config(CONFIGS["model.layers.{}.self_attn"])
+    cache = transformers.DynamicCache()
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model.model.layers[0].self_attn.o_proj.register_forward_hook(interrupt)
+    with pytest.raises(KeyboardInterrupt), cb.torch.attach(model, net, capture="kv_cache"):
+        model(torch.arange(6)[None], past_key_values=cache)
+    assert "update" not in vars(cache)
 
 
 @pytest.mark.parametrize("path", CONFIGS)

@@ -5,7 +5,10 @@ from typing import Unpack
 import numpy as np
 
 from calibrant._arrays import MAX_RANK, Tensor
+from calibrant._batch import Header
+from calibrant._names import full_name
 from calibrant._selection import SelectionArguments
+from calibrant.description import Description
 from calibrant.errors import InvalidArgument, Unavailable
 from calibrant.options import Summarize
 from calibrant.scope import Scope
@@ -29,13 +32,26 @@ class Sink:
         # Without any, a name that exists keeps its own.
         self._settings = Settings(**settings) if settings else None
 
-    def declare(self, name: str) -> None:
-        self._scope._observe(name, _NOTHING, None, self._settings, "server", {})
+    def declare(self, name: str, description: Description | None = None) -> None:
+        self._scope._observe(self._header(name, None, description), _NOTHING, "server", {})
 
     def observe(
-        self, name: str, x: Tensor, step: int | None, **where: Unpack[SelectionArguments]
+        self,
+        name: str,
+        x: Tensor,
+        step: int | None,
+        description: Description | None = None,
+        **where: Unpack[SelectionArguments],
     ) -> None:
-        self._scope._observe(name, x, step, self._settings, self._where, where)
+        self._scope._observe(self._header(name, step, description), x, self._where, where)
+
+    def channel_axis(self, name: str) -> int | None:
+        """Raises Unavailable if only the server knows it, and does not answer."""
+        connection = self._scope._connection
+        settings = self._settings or connection.summarizer.settings_of(
+            connection.stream, full_name(self._scope.path, name)
+        )
+        return settings.axis if settings else None
 
     def flush(self) -> None:
         """Makes all durable, and raises for refusals. A client that drops gives up if it must."""
@@ -44,3 +60,6 @@ class Sink:
         except Unavailable:
             if self._scope._connection.options.on_full != "drop":
                 raise
+
+    def _header(self, name: str, step: int | None, description: Description | None) -> Header:
+        return Header(full_name(self._scope.path, name), step, self._settings, description)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from calibrant import _cuda, _native
-from calibrant._batch import OutgoingBatch, SummaryBatch
+from calibrant._batch import Header, OutgoingBatch, SummaryBatch
 from calibrant._names import key_of
 from calibrant._protos import settings_of
 from calibrant._selection import Selection
@@ -44,14 +44,13 @@ class Summarizer:
         else:
             self._forms.pop(key_of(name), None)
 
+    def settings_of(self, stream: BatchStream, name: str) -> Settings | None:
+        """None if there is no such name. Raises Unavailable."""
+        form = self._forms.get(key_of(name)) or self._ask(stream, name)
+        return form.settings if form else None
+
     def batch_of(
-        self,
-        stream: BatchStream,
-        name: str,
-        step: int | None,
-        chosen: Selection,
-        declared: Settings | None,
-        where: Summarize,
+        self, stream: BatchStream, header: Header, chosen: Selection, where: Summarize
     ) -> OutgoingBatch | None:
         """A batch with the tensor's summary, or None if its values are to be sent.
 
@@ -60,6 +59,7 @@ class Summarizer:
         """
         if where == "server":
             return None
+        name, declared = header.name, header.settings
         on_gpu = _cuda.is_on_gpu(chosen.tensor)
         if where == "auto" and not on_gpu and chosen.values().is_small():
             return None
@@ -79,7 +79,7 @@ class Summarizer:
         if declared is None:  # A batch's own settings may yet be refused.
             self._remember(name, form)
         size = form.accumulator.usual_summary_bytes(chosen.shape(), chosen.axis)
-        return SummaryBatch(name, step, chosen, declared, form.settings, summary, size)
+        return SummaryBatch(header, chosen, form.settings, summary, size)
 
     def _on_gpu(self, name: str, chosen: Selection, form: _Form) -> Callable[[], bytes] | None:
         try:

@@ -42,7 +42,9 @@ def places(model: nn.Module) -> Iterator[Place]:
 
 def is_callable(module: nn.Module) -> bool:
     """A ModuleList or a ModuleDict is not."""
-    return type(module).forward is not nn.Module.forward
+    return (
+        isinstance(module, torch.jit.ScriptModule) or type(module).forward is not nn.Module.forward
+    )
 
 
 class _Eagerness:
@@ -74,3 +76,8 @@ running_eagerly = _Eagerness()
 def is_recomputing() -> bool:
     """Whether gradient checkpointing is running this forward pass for the second time."""
     return torch._C._current_graph_task_id() != -1  # Only a backward pass has one.
+
+
+def is_tracing() -> bool:
+    """Whether torch.jit or torch.export is running the model only to record its operations."""
+    return torch._C._is_tracing() or torch.compiler.is_compiling()
