@@ -1,4 +1,4 @@
-"""Fake quantization in TensorFlow, by the service's ranges."""
+"""Fake quantization that asks the service for the range on every run."""
 
 from typing import Any
 
@@ -8,10 +8,9 @@ import tensorflow as tf
 from calibrant._arrays import Array, Tensor
 from calibrant._names import Blame, full_name
 from calibrant.errors import InvalidArgument
-from calibrant.recipe import Recipe, checked_recipe
+from calibrant.recipe import Recipe
 from calibrant.scope import Scope
-
-__all__ = ["fake_quant"]
+from calibrant.tf._rules import cast, checked_input, tensorflow_recipe
 
 
 def fake_quant(
@@ -28,7 +27,8 @@ def fake_quant(
     """Observes `x`, and applies TensorFlow's own op, with its gradient, to the range that results.
 
     Inside `tf.function` the service is asked on every run, and its errors surface as TensorFlow's.
-    Such a function cannot be compiled by XLA or saved, since it calls into Python.
+    Such a function cannot be compiled by XLA or saved, since it calls into Python. The layer
+    `FakeQuantize` can.
 
     Args:
         recipe: Integers in the "tensorflow" convention. The op's grid is fixed when the function is
@@ -38,12 +38,12 @@ def fake_quant(
         axis: The channel axis of `x`. For a recipe per channel, default the last.
     """
     with Blame(full_name(scope.path, name)):
-        chosen = checked_recipe(recipe) or Recipe()
-        if (chosen.format, chosen.convention) != ("int", "tensorflow"):
-            raise InvalidArgument(f"TensorFlow's op has no grid for {chosen}")
-        x = tf.convert_to_tensor(x)
-        if not x.dtype.is_floating:
-            raise InvalidArgument(f"{x.dtype.name} cannot be quantized")
+        chosen, x = tensorflow_recipe(recipe), checked_input(x)
+        if tf.__internal__.get_enclosing_xla_context() is not None:
+            raise InvalidArgument(
+                "XLA cannot compile fake_quant, which calls the service; use the layer "
+                "cb.tf.FakeQuantize, or pass jit_compile=False"
+            )
     if chosen.is_per_channel and axis is None:
         axis = -1
 
@@ -75,6 +75,4 @@ def fake_quant(
     else:
         low, high = tf.ensure_shape(low, []), tf.ensure_shape(high, [])
         y = tf.quantization.fake_quant_with_min_max_vars(wide, low, high, **grid)
-    if x.dtype.size < 4:  # A level may lie past the type's largest number.
-        y = tf.clip_by_value(y, float(x.dtype.min), float(x.dtype.max))
-    return tf.ensure_shape(tf.cast(y, x.dtype), x.shape)
+    return tf.ensure_shape(cast(y, x.dtype), x.shape)
