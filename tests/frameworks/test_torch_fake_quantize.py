@@ -2,7 +2,10 @@
 
 import copy
 import io
+import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -131,6 +134,19 @@ def test_any_range_has_the_kernels_grid_even_after_a_cast_to_bfloat16(grid):
     np.testing.assert_array_equal(torch.stack([lo, hi, scale]), expected[:3])
 
 
+def test_float16_holds_the_ranges_that_it_can_reach_exactly():
+    ends = np.float32(2 ** np.random.default_rng(0).uniform(-17, 15.999, (2, 5000)) * [[-1], [1]])
+    low, high, _ = _range_buffer.decode(_range_buffer.encode(*ends).half())
+    np.testing.assert_array_equal([low, high], ends)
+
+
+def test_a_declared_role_reaches_the_export(net):
+    recipe = cb.Recipe("minmax", symmetric=True, convention="pytorch")
+    train(copy.deepcopy(cb.torch.FakeQuantize(net, "q", recipe, role="weight", module="q")))
+    scales = safetensors.torch.load(net.export("compressed-tensors"))
+    assert scales == {"q.weight_scale": X.abs().max() / 127.5}
+
+
 def test_without_a_range_values_and_gradients_pass(net):
     x = torch.tensor([np.inf, 1 + 2**-40, -1e300], dtype=torch.float64, requires_grad=True)
     quantizer = cb.torch.FakeQuantize(net, "x").eval()
@@ -147,17 +163,16 @@ KINDS = {
 }
 
 
+def identity_and_quantizer(net, **arguments):
+    model = nn.Sequential(nn.Linear(3, 3, bias=False), cb.torch.FakeQuantize(net, "x", **arguments))
+    nn.init.eye_(model[0].weight)
+    return model
+
+
 @pytest.fixture(params=KINDS)
 def make(request, net):
-    """Makes a model that has no range, and whose layer changes nothing."""
-
-    def make(**changes):
-        quantizer = cb.torch.FakeQuantize(net, "x", **KINDS[request.param] | changes)
-        model = nn.Sequential(nn.Linear(3, 3, bias=False), quantizer)
-        nn.init.eye_(model[0].weight)
-        return model
-
-    return make
+    """Makes a model that has no range."""
+    return lambda **changes: identity_and_quantizer(net, **KINDS[request.param] | changes)
 
 
 def train(model, x=X):
@@ -182,9 +197,10 @@ def test_casts_and_files_keep_the_range(make, net, tmp_path):
     assert_quantizes(model.half().to(torch.bfloat16).type(torch.float16).double().float(), net)
     torch.save(model, tmp_path / "whole")
     assert_quantizes(torch.load(tmp_path / "whole", weights_only=False), net)
-    safetensors.torch.save_model(model.bfloat16(), tmp_path / "state")
-    safetensors.torch.load_model(fresh := make(channels=None), tmp_path / "state")
-    assert_quantizes(fresh, net)
+    for dtype in (torch.bfloat16, torch.float16):
+        data = safetensors.torch.save({k: v.to(dtype) for k, v in model.state_dict().items()})
+        (fresh := make(channels=None)).load_state_dict(safetensors.torch.load(data))
+        assert_quantizes(fresh, net)
     fresh.load_state_dict(make().state_dict())
     assert fresh(X).equal(X)
 
@@ -193,6 +209,7 @@ def test_a_model_from_the_meta_device(make, net):
     state = train(make()).state_dict()
     with torch.device("meta"):
         emptied, assigned = make(), make(channels=None)
+    assert emptied(X.to("meta")).shape == X.shape
     assert emptied[1].min.numel() == 0
     assert emptied.to_empty(device="cpu")[1](X).equal(X)
     emptied.load_state_dict(state)
@@ -230,23 +247,86 @@ def test_what_the_earlier_release_saved_loads(net, name):
     assert list(model.state_dict()) == ["0.range", "1.range", "2.range"]
 
 
-@pytest.mark.usefixtures("one_rank")
-@pytest.mark.parametrize("sharded", [False, True])
-def test_a_distributed_checkpoint_resumes_in_a_fresh_model(make, net, tmp_path, sharded):
-    model, fresh = make(), make()
-    if sharded:
-        mesh = dist.device_mesh.init_device_mesh("cpu", (1,))
-        model, fresh = (fsdp.fully_shard(each, mesh=mesh) for each in (model, fresh))
-    dcp.save(get_model_state_dict(train(model)), checkpoint_id=tmp_path)
-    dcp.load(state := get_model_state_dict(fresh), checkpoint_id=tmp_path)
+def resume(fresh, checkpoint):
+    dcp.load(state := get_model_state_dict(fresh), checkpoint_id=checkpoint)
     set_model_state_dict(fresh, state)
-    assert_quantizes(fresh, net)
+    return fresh.eval()
 
 
-def test_channel_counts_that_are_unknown_or_wrong_are_named(net):
+@pytest.mark.usefixtures("one_rank")
+def test_a_distributed_checkpoint_resumes_in_a_fresh_model(make, net, tmp_path):
+    dcp.save(get_model_state_dict(train(make(channels=None))), checkpoint_id=tmp_path)
+    assert_quantizes(resume(make(), tmp_path), net)
+    dcp.load((in_place := make()).state_dict(), checkpoint_id=tmp_path)
+    assert_quantizes(in_place, net)
+
+
+@pytest.mark.usefixtures("one_rank")
+@pytest.mark.parametrize("make", ["channel"], indirect=True)
+def test_a_distributed_checkpoint_needs_the_channel_count(make, net, tmp_path):
+    dcp.save(get_model_state_dict(train(make())), checkpoint_id=tmp_path)
+    with pytest.raises(dcp.CheckpointException, match="Size mismatch .* 1.range"):
+        resume(make(channels=None), tmp_path)
+
+
+def run_rank(rank, address, scope, directory):
+    from torch.distributed.tensor import DTensor, Partial, Shard, distribute_module
+    from torch.distributed.tensor import distribute_tensor as distribute
+
+    dist.init_process_group("gloo", f"file://{directory}/group", rank=rank, world_size=2)
+    mesh, scope = dist.init_device_mesh("cpu", (2,)), cb.Client(address).scope(scope)
+
+    def make(case):
+        return identity_and_quantizer(scope.scope(case), **KINDS["channel"])
+
+    for case, shard in {
+        "ddp": nn.parallel.DistributedDataParallel,
+        "fsdp": lambda model: wrap_in_fsdp(model, torch.bfloat16),
+        "fully_shard": lambda model: fsdp.fully_shard(model, mesh=mesh),
+    }.items():
+        model = train(shard(make(case)), X.chunk(2)[rank])
+        assert_quantizes(model, scope.scope(case))
+        if case != "fsdp":  # Its state dicts need a GPU.
+            dcp.save(get_model_state_dict(model), checkpoint_id=f"{directory}/{case}")
+            assert_quantizes(resume(shard(make(case)), f"{directory}/{case}"), scope.scope(case))
+
+    for case, x in {
+        "rows": distribute(X, mesh, [Shard(0)]),
+        "columns": distribute(X, mesh, [Shard(1)]),
+        "replicas": distribute(X, mesh),
+        "sums": DTensor.from_local(X / 2, mesh, [Partial()]),
+    }.items():
+        plain = train(make(case)[1], x)
+        spread = distribute_module(make(case)[1], mesh)
+        spread.load_state_dict(plain.state_dict())
+        expected = scope.quantize(f"{case}/x", X, update=False).values
+        assert plain(x).full_tensor().equal(expected)
+        assert spread.eval()(x.requires_grad_()).full_tensor().equal(expected)
+        (gradient,) = torch.autograd.grad(spread(x).full_tensor().sum(), x)
+        assert gradient.full_tensor().equal(scope.gradient(f"{case}/x", X, X * 0 + 1).inputs)
+    dist.destroy_process_group()
+
+
+def test_two_ranks_that_share_out_a_model_or_a_tensor(client, net, tmp_path):
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    environment["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests"), *sys.path])
+    arguments = client.address, net.path, tmp_path
+    ranks = [
+        subprocess.Popen([sys.executable, __file__, rank, *arguments], env=environment)
+        for rank in "01"
+    ]
+    try:
+        assert [rank.wait(timeout=240) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert len(net.list()) == 7
+    for stats in net.list():
+        assert_describes(net.get(stats.name.removeprefix(f"{net.path}/")), X.numpy(), axis=1)
+
+
+def test_wrong_channel_counts_are_named(net):
     recipe = cb.Recipe(per_channel=True)
-    with pytest.warns(cb.CalibrantWarning, match="/x: .* pass channels="):
-        cb.torch.FakeQuantize(net, "x", recipe, axis=1).state_dict()
     with pytest.raises(cb.InvalidArgument, match="/x: .* needs a recipe per channel"):
         cb.torch.FakeQuantize(net, "x", channels=3)
     with pytest.raises(cb.InvalidArgument, match="/x: the range has 1 channels, not 3"):
@@ -286,19 +366,20 @@ def wrap_in_fsdp(model, buffer_dtype):
 
 
 @pytest.mark.usefixtures("one_rank")
-def test_fsdp_s_cast_to_bfloat16_changes_nothing(make, net):
-    model = wrap_in_fsdp(train(make()), torch.bfloat16)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_fsdp_s_cast_of_the_buffers_changes_nothing(make, net, dtype):
+    model = wrap_in_fsdp(train(make()), dtype)
     assert_quantizes(model, net)
-    assert [buffer.dtype for buffer in model.buffers()] == [torch.bfloat16]
+    assert [buffer.dtype for buffer in model.buffers()] == [dtype]
     assert_quantizes(train(model, 2 * X), net)
     (fresh := make()).load_state_dict(model.state_dict())
     assert_quantizes(fresh, net)
 
 
 @pytest.mark.usefixtures("one_rank")
-def test_fsdp_s_cast_to_float16_warns(make):
-    with pytest.warns(cb.CalibrantWarning, match="/x: a cast to float16 .* buffer_dtype"):
-        wrap_in_fsdp(make(), torch.float16)(X)
+def test_a_range_that_a_float16_buffer_cannot_hold_is_refused(make):
+    with pytest.raises(cb.InvalidArgument, match="/x: .* finite in the buffer's type, .*float16"):
+        train(wrap_in_fsdp(make(), torch.float16), X * 1e4)
 
 
 def test_a_copy_of_the_buffers_as_ddp_broadcasts_them_carries_the_range(make, net):
@@ -310,7 +391,7 @@ def test_a_copy_of_the_buffers_as_ddp_broadcasts_them_carries_the_range(make, ne
 
 def test_functional_calls_and_exported_programs_follow_the_state_dict(make, net):
     state, fresh = train(make(), X / 2).state_dict(), make().eval()
-    exported = torch.export.export(fresh, (X,)).module()
+    exported = torch.export.export(make().eval(), (X,)).module()
     exported.load_state_dict(state)
     expected = net.gradient("x", X, torch.ones_like(X)).inputs
 
@@ -323,10 +404,35 @@ def test_functional_calls_and_exported_programs_follow_the_state_dict(make, net)
     assert fresh(X).equal(X)
 
 
-def test_one_compiled_graph_serves_every_sync(make, net):
+def test_tracing_observes_nothing_and_vmap_observes_all(make, net):
+    model = make()
+    torch.export.export(model, (X,))
+    torch.func.vmap(torch.func.grad(lambda x: model(x).sum()))(X.view(4, 50, 3))
+    cb.torch.sync(model)
+    assert_describes(net.get("x"), X.numpy(), axis=model[1].settings.axis)
+    assert_quantizes(torch.jit.trace(model.eval(), X / 2), net)
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:  # Inductor runs a C++ compiler.
+        is_long = metafunc.config.getoption("--long")
+        metafunc.parametrize("backend", ["aot_eager", *["inductor"] * is_long])
+
+
+def test_a_compiled_model_trains_and_counts_each_value_once(make, net, backend):
+    torch.compiler.reset()
+    compiled = torch.compile(make(), backend=backend)
+    for _ in range(2):
+        compiled(X).sum().backward()
+        cb.torch.sync(compiled)
+    assert net.get("x").count == 2 * X.numel()
+    assert_quantizes(compiled, net)
+
+
+def test_one_compiled_graph_serves_every_sync(make, net, backend):
     torch.compiler.reset()
     model = make().eval()
-    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(model, backend=backend, fullgraph=True)
     assert compiled(X).equal(X)
     with torch.compiler.set_stance("fail_on_recompile"):
         for x in (X / 4, X / 2):
@@ -340,7 +446,9 @@ def test_one_compiled_graph_serves_every_sync(make, net):
 def through_onnx(model, x, dynamo):
     """The exported graph, and what ONNX Runtime computes with it."""
     if dynamo:
-        proto = torch.onnx.export(model, (x,), dynamo=True, verbose=False).model_proto
+        proto = torch.onnx.export(
+            model, (x[:5],), dynamo=True, dynamic_shapes=[{0: "batch"}]
+        ).model_proto
     else:
         torch.onnx.export(model, (x,), file := io.BytesIO(), dynamo=False, opset_version=19)
         proto = onnx.load_from_string(file.getvalue())
@@ -356,7 +464,7 @@ class SideBySide(nn.ModuleList):
 
 def side_by_side(net, grids):
     quantizers = [
-        cb.torch.FakeQuantize(net, str(i), cb.Recipe(k=1.5, **grid), axis=-1)
+        cb.torch.FakeQuantize(net, str(i), cb.Recipe(k=1 + i / 7, **grid), axis=-1)
         for i, grid in enumerate(grids)
     ]
     return train(SideBySide(quantizers))
@@ -374,6 +482,9 @@ def test_onnx_gets_quantize_and_dequantize_linear(net, dynamo):
 
     ops = [node.op_type for node in graph.node]
     assert ops.count("QuantizeLinear") == ops.count("DequantizeLinear") == len(grids)
+    constants = {each.name for each in graph.initializer}
+    constants |= {node.output[0] for node in graph.node if node.op_type == "Constant"}
+    assert all({*n.input[1:]} <= constants for n in graph.node if n.op_type == "QuantizeLinear")
     assert not {"Div", "Round", "Floor", "Mul", "Where"} & set(ops)
     for quantizer, scale, y in zip(model, scales, outputs, strict=True):
         expected = net.quantize(quantizer.name, x, update=False).values
@@ -384,9 +495,31 @@ def test_onnx_gets_quantize_and_dequantize_linear(net, dynamo):
 
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_onnx_gets_arithmetic_for_other_grids_and_a_warning_for_no_range(net, dynamo):
-    model = side_by_side(net, [{"bits": 12, "per_channel": True}, {"format": "fp8_e4m3"}])
+    model = side_by_side(
+        net, [{"bits": 12, "per_channel": True}, {"convention": "onnx", "bits": 9}]
+    )
     model.append(cb.torch.FakeQuantize(net, "idle").eval())
     with pytest.warns(cb.CalibrantWarning, match="/idle: it has no range yet"):
         _, outputs = through_onnx(model, X, dynamo)
     expected = [net.quantize(name, X, update=False).values for name in "01"]
     torch.testing.assert_close(outputs, [*expected, X], rtol=0, atol=0)
+
+
+def test_onnx_gets_the_buffer_that_a_loader_has_put_in_place(net):
+    recipe = cb.Recipe(convention="onnx")
+    model = cb.torch.FakeQuantize(net, "x", recipe).eval()
+    model._buffers["range"] = train(cb.torch.FakeQuantize(net, "x", recipe)).range  # As Accelerate.
+    _, (y,) = through_onnx(model, X, dynamo=True)
+    assert y.equal(net.quantize("x", X, update=False).values)
+
+
+def test_onnx_gets_fp8_only_from_the_dynamo_exporter(net):
+    model = side_by_side(net, [{"format": "fp8_e4m3"}])
+    _, (y,) = through_onnx(model, X, dynamo=True)
+    assert y.equal(net.quantize("0", X, update=False).values)
+    with pytest.raises(cb.InvalidArgument, match="/0: .* dynamo=True"):
+        through_onnx(model, X, dynamo=False)
+
+
+if __name__ == "__main__":
+    run_rank(int(sys.argv[1]), *sys.argv[2:])

@@ -1,22 +1,30 @@
 """A quantizer for training, whose range is the whole fleet's."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any, Self, Unpack
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from calibrant import _native
 from calibrant._arrays import Tensor
 from calibrant._names import Blame, full_name
+from calibrant._selection import SelectionArguments
 from calibrant.collector import Collector
-from calibrant.errors import InvalidArgument
+from calibrant.description import Description, DescriptionArguments
+from calibrant.errors import InvalidArgument, warn
 from calibrant.recipe import Recipe, checked_recipe
 from calibrant.scope import Scope
-from calibrant.settings import Settings, TrackingArguments
-from calibrant.torch import _grid
-from calibrant.torch._modules import is_recomputing
+from calibrant.settings import TrackingArguments, declaration
+from calibrant.torch import _dense, _dtensor, _grid, _onnx_export, _range_buffer
+from calibrant.torch._modules import is_recomputing, is_tracing
+from calibrant.torch._omissions import Unobservable
+
+
+class QuantizerArguments(TrackingArguments, DescriptionArguments, total=False):
+    """The keyword arguments of `Scope.declare`, without the recipe."""
 
 
 class FakeQuantize(nn.Module):
@@ -27,70 +35,84 @@ class FakeQuantize(nn.Module):
 
     Args:
         recipe: Default `Recipe()`. It becomes the name's own, which exports then use.
+        channels: For a recipe per channel, how many there are. By default the first range decides,
+            which is too late for loading a distributed checkpoint.
         **settings: For the name, as in `Scope.declare`. A recipe per channel needs `axis`.
 
     Attributes:
-        min, max: The range, in the state dict: empty, or one entry, or one for each channel.
+        range: The only buffer. It holds `min` and `max` in a form that can be cast and averaged.
         observing: Whether training mode summarizes.
     """
 
-    min: torch.Tensor
-    max: torch.Tensor
-    grid: torch.Tensor
+    range: torch.Tensor
 
     def __init__(
         self,
         scope: Scope,
         name: str,
         recipe: Recipe | None = None,
-        **settings: Unpack[TrackingArguments],
+        *,
+        channels: int | None = None,
+        **settings: Unpack[QuantizerArguments],
     ) -> None:
         super().__init__()
         self.scope, self.name = scope, name
         self.full_name = full_name(scope.path, name)
         with Blame(self.full_name):
             self.recipe = checked_recipe(recipe) or Recipe()
-            self.settings = Settings(recipe=self.recipe, **settings)
+            self.settings, self.description = declaration({**settings, "recipe": self.recipe})
+            if channels is not None and (channels < 1 or not self.recipe.is_per_channel):
+                raise InvalidArgument("channels must be positive, and needs a recipe per channel")
         self.observing = True
         self.collector = self._new_collector()
-        self.register_buffer("min", torch.empty(0, dtype=torch.float32))
-        self.register_buffer("max", torch.empty(0, dtype=torch.float32))
-        self.register_buffer("grid", torch.empty(4, 0, dtype=torch.float32), persistent=False)
+        self._create_range(channels)
+
+    @property
+    def min(self) -> torch.Tensor:
+        """The range's lower end in float32: empty, or one entry, or one for each channel."""
+        return self._ends()[0]
+
+    @property
+    def max(self) -> torch.Tensor:
+        """The range's upper end, shaped as `min`."""
+        return self._ends()[1]
 
     def forward(self, x: torch.Tensor, mask: Tensor | None = None) -> torch.Tensor:
         """`mask` covers the leading axes, and keeps padding out of the statistics."""
         if not x.is_floating_point():
             raise InvalidArgument(f"tensor {self.full_name}: {x.dtype} cannot be quantized")
+        shape = self._shape_of_range_for(x)
+        if torch.onnx.is_in_onnx_export():
+            return self._export_to_onnx(x)
+        x = _dtensor.summed(x)
         if self.training and self.observing:
             self._observe(x, mask)
-        if self.grid.numel() == 0 or x.numel() == 0:
+        if shape is None:
             return x
-        shape = [1] * x.ndim
-        if self.recipe.is_per_channel:
-            axis, count = self.settings.axis or 0, self.grid.shape[1]
-            if not -x.ndim <= axis < x.ndim or x.shape[axis] != count:
-                raise InvalidArgument(
-                    f"tensor {self.full_name}: shape {list(x.shape)} does not have the range's "
-                    f"{count} channels on axis {axis}"
-                )
-            shape[axis] = count
-        return _grid.quantize(x, self.grid.to(x.device).view(4, *shape), self.recipe)
+
+        rows = _range_buffer.decode(_dtensor.local(self.range).to(x.device))
+        low, high, is_set = (row.view(shape) for row in rows)
+        grid = _grid.grid_of(low, high, self.recipe)
+        grid = _grid.Grid(*(_dtensor.replicated(part, like=x) for part in grid))
+        is_set = _dtensor.replicated(is_set, like=x)
+        y, passes = _grid.quantize(x.detach(), grid, self.recipe)
+        y = torch.where(is_set, _grid.cast(y, x.dtype), x.detach())
+        return _grid.straight_through(x, y, passes | ~is_set)
 
     def set_range(self, min: ArrayLike | torch.Tensor, max: ArrayLike | torch.Tensor) -> None:
         """Takes the ends of a Range that the service gave for this recipe."""
-        device = self.min.device
-        self.min, self.max = (
-            torch.as_tensor(end, dtype=torch.float32).to(device, copy=True).reshape(-1)
-            for end in (min, max)
-        )
-        grids = _native.grids(
-            self.recipe, list(zip(self.min.tolist(), self.max.tolist(), strict=True))
-        )
-        grid = torch.tensor(grids, dtype=torch.float32, device=device).view(-1, 4).T.contiguous()
-        if grid.shape == self.grid.shape and not (grid.is_meta or self.grid.is_inference()):
-            self.grid.copy_(grid)  # A CUDA graph goes on reading the same memory.
+        with Blame(self.full_name):
+            new = self._make_room_for(_range_buffer.encode(min, max, self.range.dtype))
+        if self.range.is_meta:
+            self.range = new
+        elif self.range.is_inference():
+            self.range = new.to(self.range.device)
         else:
-            self.grid = grid
+            _dtensor.local(self.range).copy_(new)  # A CUDA graph goes on reading the same memory.
+
+    def reset_parameters(self) -> None:
+        """Forgets the range. FSDP calls this on a model that was made on the meta device."""
+        self.range.zero_()
 
     def extra_repr(self) -> str:
         return f"{self.full_name!r}, {self.recipe}"
@@ -100,26 +122,106 @@ class FakeQuantize(nn.Module):
         state = super().__getstate__()  # type: ignore[no-untyped-call]
         return {**state, "collector": self._new_collector()}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if "grid" in self._buffers:  # The first release had the buffers min, max and grid.
+            old = state["_buffers"]
+            self._buffers, self._non_persistent_buffers_set = {}, set()
+            self.description = Description()
+            self._create_range(None, old["min"].device)
+            self.set_range(old["min"], old["max"])
+        self._copies.add(self)
+
     def _new_collector(self) -> Collector:
         collector = Collector()
-        collector.declare(self.name, **vars(self.settings))
+        collector.declare(self.name, **vars(self.settings), **vars(self.description))
         return collector
+
+    def _create_range(self, channels: int | None, device: torch.device | None = None) -> None:
+        self.channels = channels if self.recipe.is_per_channel else 1
+        self._copies = _Copies([self])
+        self.register_buffer("range", _range_buffer.unset(self.channels or 0, device))
+
+    def _ends(self) -> tuple[torch.Tensor, torch.Tensor]:
+        low, high, is_set = _range_buffer.decode(_dtensor.local(self.range))
+        return (low[:0], high[:0]) if is_set.is_meta else (low[is_set], high[is_set])
+
+    def _shape_of_range_for(self, x: torch.Tensor) -> list[int] | None:
+        """How the range broadcasts against `x`, or None if there is nothing to quantize."""
+        shape, axis, count = [1] * x.ndim, self.settings.axis or 0, self.range.shape[-1]
+        if not self.recipe.is_per_channel:
+            return shape
+        if count == 0 or x.numel() == 0:
+            return None
+        if not -x.ndim <= axis < x.ndim or x.shape[axis] != count:
+            raise InvalidArgument(
+                f"tensor {self.full_name}: shape {list(x.shape)} does not have the range's "
+                f"{count} channels on axis {axis}"
+            )
+        shape[axis] = count
+        return shape
+
+    def _make_room_for(self, new: torch.Tensor) -> torch.Tensor:
+        """Resizes the buffer if it must and may, and returns `new` in the buffer's shape."""
+        count = new.shape[-1]
+        if count == 0:
+            return _range_buffer.unset(self.range.shape[-1], new.device)
+        if self.channels not in (None, count):
+            raise InvalidArgument(f"the range has {count} channels, not {self.channels}")
+        if count != self.range.shape[-1]:
+            # An averaged model is a copy, whose buffers must have the shapes of the original's.
+            for each in {self, *(copy for copy in self._copies if copy.range.numel() == 0)}:
+                with torch.inference_mode(False):
+                    each.range = _range_buffer.unset(count, each.range.device)
+        return new
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _observe(self, x: torch.Tensor, mask: Tensor | None) -> None:
-        if not is_recomputing():
-            self.collector.observe(self.name, x, mask=mask)
+        if is_recomputing() or is_tracing() or x.is_meta:
+            return
+        where: SelectionArguments = {}
+        if mask is not None:
+            where = {"mask": mask, "mask_axes": range(np.ndim(mask))}
+        with torch._C._DisableFuncTorch():
+            try:
+                batch = _dense.dense(x, where, lambda: self.settings.axis)
+            except Unobservable as cause:
+                message = f"tensor {self.full_name}: its values cannot be observed, because {cause}"
+                raise InvalidArgument(message) from None
+            if batch:
+                self.collector.observe(self.name, batch[0], **batch[1])
+
+    def _export_to_onnx(self, x: torch.Tensor) -> torch.Tensor:
+        with Blame(self.full_name):
+            quantize = _onnx_export.frozen(self.range, self.recipe, self.settings.axis or 0, x)
+        if quantize is None:
+            warn(f"tensor {self.full_name}: it has no range yet, so it is exported unquantized")
+            return x
+        return _grid.cast(quantize(x.float()), x.dtype)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        """Follows the model to a device, but not to a type: `half()` would move the levels."""
-        device = fn(self.min).device
-        self.min, self.max, self.grid = (
-            torch.empty_like(x, device=device) if x.is_meta else x.to(device)
-            for x in (self.min, self.max, self.grid)
-        )
+        """Follows the model to a device, but not to a type, nor to uninitialized memory."""
+        old, device = self.range, fn(self.range).device
+        self.range = torch.zeros_like(old, device=device) if old.is_meta else old.to(device)
         return self
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        if f"{prefix}min" in state_dict and f"{prefix}max" in state_dict:
-            self.set_range(state_dict[f"{prefix}min"], state_dict[f"{prefix}max"])
+        key, old_keys = f"{prefix}range", (f"{prefix}min", f"{prefix}max")
+        with Blame(self.full_name):
+            if all(old in state_dict for old in old_keys):  # As the first release wrote it.
+                low, high = (state_dict.pop(old) for old in old_keys)
+                state_dict[key] = _range_buffer.encode(low, high).to(low.device)
+            if key in state_dict:
+                new = self._make_room_for(_dtensor.local(state_dict[key]))
+                state_dict[key] = _dtensor.replicated(new, like=self.range)
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+class _Copies(weakref.WeakSet[FakeQuantize]):
+    """A quantizer and its deep copies, which learn their channel count together."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()

@@ -1,5 +1,6 @@
 """Putting ranges into a model's quantizers."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -8,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -15,7 +17,7 @@ from torch import nn
 
 from calibrant import _export
 from calibrant._names import Blame, key_of, some_of
-from calibrant.errors import Conflict, InvalidArgument, NoData, NotFound
+from calibrant.errors import Conflict, InvalidArgument, NoData, NotFound, warn
 from calibrant.recipe import Recipe
 from calibrant.scope import Scope
 from calibrant.torch._modules import places
@@ -35,9 +37,9 @@ def load(
     """Sets the range of every quantizer in the model, and returns their paths.
 
     PyTorch's own FakeQuantize takes the tensor that is named by its path, or for
-    `conv.activation_post_process` the tensor `conv`, and stops observing. Ours takes its `name`.
-    Raises NotFound for a quantizer without a tensor, NoData if that has no data, and Conflict if
-    its grid is not the recipe's. The model is then unchanged.
+    `conv.activation_post_process` the output of all the calls of `conv`, and stops observing. Ours
+    takes its `name`. Raises NotFound for a quantizer without a tensor, NoData if that has no data,
+    and Conflict if its grid, its channel count or its role is another. The model is then unchanged.
 
     Args:
         scope: A scope, or for PyTorch's quantizers the bytes or the file of a "pytorch" export.
@@ -48,9 +50,13 @@ def load(
     found = [(path, module) for path, module, _ in places(model) if _is_quantizer(module)]
     if not found:
         raise InvalidArgument("the model has no FakeQuantize to load ranges into")
-    changes = [
-        _for_ours(m, scope, recipe, snapshot) for _, m in found if isinstance(m, FakeQuantize)
-    ]
+    ours = [module for _, module in found if isinstance(module, FakeQuantize)]
+    changes = [_for_ours(quantizer, scope, recipe, snapshot) for quantizer in ours]
+    if isinstance(scope, Scope):
+        names = dict.fromkeys(quantizer.name for quantizer in ours)
+        _warn_of_first_calls(
+            [n for n in names if f"{n}#1" not in names and _has_data(scope, f"{n}#1", snapshot)]
+        )
     if theirs := {path: m for path, m in found if not isinstance(m, FakeQuantize)}:
         changes += _for_pytorchs(theirs, _Export.of(scope, recipe, snapshot, rename))
     for change in changes:
@@ -62,6 +68,20 @@ def _is_quantizer(module: nn.Module) -> bool:
     """By its buffers, since torch.ao and torchao each have a class of their own."""
     theirs = all(hasattr(module, name) for name in ("fake_quant_enabled", "scale", "zero_point"))
     return theirs or isinstance(module, FakeQuantize)
+
+
+def _has_data(scope: Scope, name: str, snapshot: str | None) -> bool:
+    with contextlib.suppress(NotFound):
+        return scope.get(name, snapshot=snapshot).count > 0
+    return False
+
+
+def _warn_of_first_calls(names: list[str]) -> None:
+    if names:
+        warn(
+            f"the ranges of {some_of(names)} cover only their modules' first calls; collect them "
+            "with pool_calls=True"
+        )
 
 
 def _describe(recipe: Recipe) -> str:
@@ -87,6 +107,8 @@ def _for_ours(
         stats = scope.get(quantizer.name, recipe, snapshot=snapshot)
         if stats.range is None:
             raise NoData(f"tensor {stats.name} has no data")
+        if quantizer.channels not in (None, count := np.size(stats.range.min)):
+            raise Conflict(f"it has {quantizer.channels} channels, and the range {count}")
     return functools.partial(quantizer.set_range, stats.range.min, stats.range.max)
 
 
@@ -97,11 +119,20 @@ class _Export:
         try:
             self._tensors = safetensors.torch.load(data)
             header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-            self._recipes = json.loads(header["__metadata__"]["calibrant.recipes"])
+            metadata = header["__metadata__"]
+            self._recipes = json.loads(metadata["calibrant.recipes"])
+            # The first release wrote neither of these.
+            roles = json.loads(metadata.get("calibrant.roles", "{}"))
+            self._levels = metadata.get("calibrant.levels")
         except (safetensors.SafetensorError, KeyError, ValueError) as error:
             raise InvalidArgument(f"it is not an export in format pytorch: {error}") from error
         targets = {key_of(name): path for name, path in rename.items()}
-        self.names = {targets.get(key_of(name), key_of(name)): name for name in self._recipes}
+        # From paths to names. A renamed tensor takes the place of one that has its new name.
+        keys = {key_of(name): name for name in self._recipes}
+        self.names = {key: name for key, name in keys.items() if key not in targets}
+        self.names |= {targets[key]: name for key, name in keys.items() if key in targets}
+        # A tensor that was given a new name goes where it is told, whatever its role.
+        self.roles = {name: role for name, role in roles.items() if key_of(name) not in targets}
 
     @classmethod
     def of(
@@ -114,9 +145,11 @@ class _Export:
         if isinstance(source, Scope):
             if recipe is not None:  # The range must be chosen for the grid that will use it.
                 recipe = dataclasses.replace(recipe, convention="pytorch")
+            # A further call of a module keeps a range of its own if it has a quantizer of its own.
+            apart = {name: name for name in rename or {} if "#" in name}
             # Tensors without a quantizer do not matter, and a quantizer without one is reported.
             data, _ = _export.export(
-                source._connection, source.path, "pytorch", recipe, snapshot, {}, "skip"
+                source._connection, source.path, "pytorch", recipe, snapshot, apart, "skip"
             )
             return cls(data, rename or {})
         if recipe or snapshot:
@@ -128,6 +161,13 @@ class _Export:
 
     def recipe(self, name: str) -> Recipe:
         return Recipe(**self._recipes[name])
+
+    def levels_below_zero(self, name: str) -> torch.Tensor:
+        recipe, zero_point = self.recipe(name), self.state(name, "zero_point")
+        half = 1 << (recipe.bits - 1)
+        if recipe.symmetric:
+            return torch.full_like(zero_point, half - recipe.narrow_range)
+        return zero_point + half if self._levels == "signed" else zero_point
 
     def state(self, name: str, key: str) -> torch.Tensor:
         return self._tensors[f"{name}.{key}"]
@@ -144,13 +184,18 @@ def _for_pytorchs(quantizers: dict[str, Any], export: _Export) -> list[_Change]:
             f"there is no range for the quantizers {some_of(unmatched)}: each needs a tensor of "
             "its name that has data, and a recipe that PyTorch can express"
         )
+    # The first release exported each call of a module apart.
+    taken = [name_for(path) or path for path in quantizers]
+    _warn_of_first_calls([name for name in taken if f"{name}#1" in export.names])
     changes: list[_Change] = []
     for path, quantizer in quantizers.items():
         name = name_for(path) or path
         with Blame(path, "quantizer"):
-            zero_point = _zero_point(
-                quantizer, export.recipe(name), export.state(name, "zero_point")
-            )
+            _check_grid(quantizer, export.recipe(name))
+            if path not in export.names and (role := export.roles.get(name, "output")) != "output":
+                raise Conflict(f"it quantizes the output of {name}, and the range is of its {role}")
+        # Its levels may be numbered from elsewhere, as qint8's are.
+        zero_point = quantizer.activation_post_process.quant_min + export.levels_below_zero(name)
         state = {key: export.state(name, key) for key in _KEYS} | {"zero_point": zero_point}
         if getattr(quantizer, "is_symmetric_quant", False):
             state |= _extremes_for_fused(quantizer, state["scale"])
@@ -167,8 +212,7 @@ _KEYS = (
 )
 
 
-def _zero_point(quantizer: Any, recipe: Recipe, exported: torch.Tensor) -> torch.Tensor:
-    """Checks the quantizer's grid. Its levels may be numbered from elsewhere, as qint8's are."""
+def _check_grid(quantizer: Any, recipe: Recipe) -> None:
     observer = quantizer.activation_post_process
     scheme = str(quantizer.qscheme)
     has = (observer.quant_max - observer.quant_min + 1, "symmetric" in scheme, "channel" in scheme)
@@ -180,9 +224,6 @@ def _zero_point(quantizer: Any, recipe: Recipe, exported: torch.Tensor) -> torch
             return f"{levels} {kind} levels per {'channel' if per_channel else 'tensor'}"
 
         raise Conflict(f"it has {describe(*has)}, and the recipe {describe(*wants)}")
-    lowest: int = recipe.narrow_range - 2 ** (recipe.bits - 1) if recipe.symmetric else 0
-    shift: int = observer.quant_min - lowest
-    return exported + shift
 
 
 def _extremes_for_fused(quantizer: Any, scale: torch.Tensor) -> dict[str, torch.Tensor]:
