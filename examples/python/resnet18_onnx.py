@@ -33,7 +33,7 @@ def write_int8_model(model: Path, ranges: Path, path: Path) -> None:
         path,
         calibration_cache_path=ranges,
         activation_type=QuantType.QUInt8,
-        per_channel=True,
+        per_channel=True,  # For the weights. One scale for all their channels costs 10 dB.
     )
 
 

@@ -1,0 +1,114 @@
+"""Running a model on batches, and observing its tensors."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Unpack
+
+import onnxruntime
+
+from calibrant._arrays import MAX_RANK
+from calibrant._names import Blame, some_of
+from calibrant._patterns import matches
+from calibrant._sink import Sink
+from calibrant.errors import InvalidArgument, NoData, warn
+from calibrant.onnx._feeds import Batch, Reader, each_batch, feed_of
+from calibrant.onnx._graph import inner_floats, outer_tensors, softmax_inputs
+from calibrant.onnx._model import Model, load
+from calibrant.onnx._naming import identify
+from calibrant.onnx._session import Provider, Session
+from calibrant.scope import Scope
+from calibrant.settings import SettingsArguments
+
+# Attention masks a score with -10,000 or less. Already at this, 8 bits round scores in steps of 4.
+_MASKED_SCORE = -1000
+
+
+def calibrate(
+    model: Model,
+    batches: Iterable[Batch] | Reader,
+    scope: Scope,
+    *,
+    include: str | Iterable[str] | Callable[[str], bool] | None = None,
+    local: bool = True,
+    providers: Sequence[Provider] | None = None,
+    session_options: onnxruntime.SessionOptions | None = None,
+    **settings: Unpack[SettingsArguments],
+) -> list[str]:
+    """Runs the model, observes its floating-point inputs and nodes' outputs, and flushes.
+
+    Returns their names in the graph's order. A name is the model's own wherever the service can
+    hold it. It holds one batch's tensors at a time, and shapes may change between batches.
+
+    One warning names what could not be observed, such as the tensors inside a Loop. Another names
+    the masked inputs of Softmax nodes, which must not be quantized.
+
+    Args:
+        model: A model, its bytes or its file. It is not changed. Over 2 GiB, it must be a file.
+        batches: Each maps the inputs' names to tensors, or lists the tensors in their order, or is
+            the only input's. A DataLoader will do, and so will a CalibrationDataReader.
+        include: Patterns such as "/layer1/*", or a test of the name in the model. Default all.
+        local: Summarize in this process, or else send the tensors.
+        providers: Names, or pairs of a name and its options, as for an InferenceSession. The
+            default is those in `session_options`, or else the CPU.
+        session_options: For custom operators, threads and so on. Whatever they say, the graph is
+            not optimized.
+        **settings: For each name, as in `Scope.declare`.
+    """
+    wanted = _as_test(include)
+    sink = Sink(scope, local, settings)
+    proto, data_folder = load(model)
+    sources = outer_tensors(proto.graph)
+    scores = softmax_inputs(proto.graph)
+    missed = {"inside a subgraph or a function": list(filter(wanted, inner_floats(proto)))}
+    session = Session(proto, list(filter(wanted, sources)), data_folder, providers, session_options)
+    del proto  # The session has its own copy of the weights.
+    missed["of a type such as a sequence or float8"] = session.unreadable
+    if not session.dtypes:
+        raise InvalidArgument(
+            f"include matches none of the model's tensors that can be observed{_listed(missed)}"
+        )
+    identities = identify(sources, session.dtypes, scope.path)
+
+    axis = settings.get("axis")
+    without_axis: dict[str, None] = {}
+    masked: dict[str, None] = {}
+    observed: dict[str, None] = {}
+    count = 0
+    for count, batch in enumerate(each_batch(batches), start=1):
+        with Blame(str(count), "batch"):
+            feed = feed_of(batch, session.inputs)
+        for graph_name, x in session.run(feed):
+            if axis is not None and not -x.ndim <= axis < x.ndim <= MAX_RANK:
+                without_axis[graph_name] = None
+                continue
+            if graph_name in scores and (x <= _MASKED_SCORE).any():
+                masked[graph_name] = None
+            name, description = identities[graph_name]
+            sink.observe(name, x.ravel() if x.ndim > MAX_RANK else x, None, description)
+            observed[name] = None
+    if count == 0:
+        raise NoData(f"scope {scope.path}: there were no batches to calibrate with")
+    sink.flush()
+
+    missed[f"without an axis {axis}, or with over {MAX_RANK} axes"] = list(without_axis)
+    if any(missed.values()):
+        warn(f"scope {scope.path}: some tensors were not observed{_listed(missed)}")
+    if masked:
+        warn(
+            f"scope {scope.path}: no range can hold both the scores and the mask in "
+            f"{some_of(list(masked), 3)}; leave attention's masks in floating point, as "
+            'quantize_static does with op_types_to_quantize=["Conv", "Gemm", "MatMul"]'
+        )
+    return list(observed)
+
+
+def _as_test(include: str | Iterable[str] | Callable[[str], bool] | None) -> Callable[[str], bool]:
+    if include is None:
+        return lambda name: True
+    if callable(include):
+        return include
+    patterns = [include] if isinstance(include, str) else list(include)
+    return lambda name: matches(name, patterns)
+
+
+def _listed(missed: Mapping[str, Sequence[str]]) -> str:
+    return "".join(f"; {why}: {some_of(names)}" for why, names in missed.items() if names)
