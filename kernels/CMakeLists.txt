@@ -32,6 +32,8 @@ add_library(calibrant_cpu
   summary/encoding.cc
   summary/summary.cc
   tensor/selection.cc)
+# Highway has this file include itself, once for each instruction set.
+set_source_files_properties(cpu/simd.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(calibrant_cpu SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(calibrant_cpu PUBLIC calibrant_types hwy::hwy Threads::Threads)
 
@@ -61,6 +63,7 @@ add_library(calibrant_kernels
   ranges/entropy.cc
   ranges/least_loss.cc
   ranges/percentile.cc
+  ranges/piles.cc
   ranges/range.cc
   summary/digest.cc
   summary/drift.cc

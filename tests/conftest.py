@@ -27,6 +27,7 @@ ANY_PORTS = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
 
 def pytest_addoption(parser):
     parser.addoption("--build-dir", default=ROOT / "build", help="the build to test")
+    parser.addoption("--long", action="store_true", help="the whole form of each long matrix")
     parser.addoption("--kills", type=int, default=6, help="rounds of the kill -9 test")
 
 

@@ -1,6 +1,7 @@
 #include "kernels/ranges/distribution.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace calibrant {
 namespace {
@@ -17,17 +18,31 @@ double ShareBelow(const Distribution::Bin& bin, double x) {
   return x >= bin.upper ? 1 : (x - bin.lower) / (bin.upper - bin.lower);
 }
 
+std::vector<Distribution::Bin> ClampedBins(const WeightedHistogram& histogram, double min,
+                                           double max) {
+  const auto clamped = [&](double x) { return std::clamp(x, min, max); };
+  std::vector<Distribution::Bin> bins;
+  histogram.ForEachBin([&](int bin, double weight) {
+    bins.push_back({clamped(bin == 0 ? 0 : UpperEdge(bin - 1)),
+                    clamped(bin == 0 ? 0 : UpperEdge(bin)), clamped(BinValue(bin)), weight});
+  });
+  return bins;
+}
+
 }  // namespace
 
-Distribution::Distribution(const WeightedHistogram& histogram, double min, double max) {
-  const auto clamped = [&](double x) { return std::clamp(x, min, max); };
+double Distribution::Bin::ExcessOver(const Bin& neighbour) const {
+  const bool touches = neighbour.upper == lower || neighbour.lower == upper;
+  if (!touches || neighbour.width() == 0) return weight;
+  return std::max(weight - neighbour.weight * width() / neighbour.width(), 0.0);
+}
+
+Distribution::Distribution(const WeightedHistogram& histogram, double min, double max)
+    : Distribution(ClampedBins(histogram, min, max)) {}
+
+Distribution::Distribution(std::vector<Bin> bins) : bins_(std::move(bins)) {
   double below = 0;
-  histogram.ForEachBin([&](int bin, double weight) {
-    bins_.push_back({clamped(bin == 0 ? 0 : UpperEdge(bin - 1)),
-                     clamped(bin == 0 ? 0 : UpperEdge(bin)), clamped(BinValue(bin)), weight,
-                     below});
-    below += weight;
-  });
+  for (Bin& bin : bins_) bin.weight_below = std::exchange(below, below + bin.weight);
 }
 
 std::span<const Distribution::Bin> Distribution::Below(double x) const {

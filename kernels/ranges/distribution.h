@@ -17,10 +17,19 @@ class Distribution {
     double centre;
     double weight;
     double weight_below;  // Of all earlier bins.
+
+    double width() const { return upper - lower; }
+    bool Holds(double x) const { return lower <= x && x <= upper; }
+
+    // The weight beyond what it would have at the density of the bin next to it.
+    double ExcessOver(const Bin& neighbour) const;
   };
 
   // Bins are clamped to [min, max].
   Distribution(const WeightedHistogram& histogram, double min, double max);
+
+  // `bins` is ascending, and their `weight_below` is set here.
+  explicit Distribution(std::vector<Bin> bins);
 
   // Ascending. The rest of the class needs at least one.
   std::span<const Bin> bins() const { return bins_; }

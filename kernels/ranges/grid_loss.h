@@ -10,6 +10,10 @@
 
 namespace calibrant {
 
+inline float NearestLevel(double x, const Grid& grid) {
+  return FakeQuantizeValue(static_cast<float>(std::clamp(x, -0x1p127, 0x1p127)), grid);
+}
+
 // The values lo·scale to hi·scale, for whole numbers lo and hi.
 struct Lattice {
   double scale;
@@ -59,8 +63,7 @@ double GridLoss(std::span<const Distribution::Bin> bins, const Grid& grid) {
   for (const Distribution::Bin& bin : bins) {
     for (const double share : {0.2113248654051871, 0.7886751345948129}) {
       const double x = bin.lower + (bin.upper - bin.lower) * share;
-      const auto inside = static_cast<float>(std::clamp(x, -0x1p127, 0x1p127));
-      loss += bin.weight / 2 * Loss::Of(x - FakeQuantizeValue(inside, grid));
+      loss += bin.weight / 2 * Loss::Of(x - NearestLevel(x, grid));
     }
   }
   return loss;

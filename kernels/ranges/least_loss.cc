@@ -1,7 +1,7 @@
 // A grid is a width and, unless it is symmetric, how many of its levels lie below
 // zero. Widths are searched from coarse to fine. For any one width the levels'
 // spacing is set and only the clipping depends on that number, convexly, so
-// bisection finds it.
+// bisection finds it. The best grid then has to beat that of the extremes for sure.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -9,10 +9,15 @@
 #include "kernels/ranges/conventions.h"
 #include "kernels/ranges/grid_loss.h"
 #include "kernels/ranges/methods.h"
+#include "kernels/ranges/piles.h"
+#include "kernels/ranges/sure_gain.h"
 #include "kernels/scalar/loss.h"
 
 namespace calibrant {
 namespace {
+
+// As a share of the loss. A smaller gain may be no more than float32's rounding.
+constexpr double kLeastGain = 1e-3;
 
 constexpr double kCoarseOctaves = 0.25;
 constexpr int kMostCoarseSteps = 160;
@@ -29,8 +34,8 @@ class Search {
         distribution_(distribution),
         steps_((1 << recipe.bits) - (recipe.narrow_range ? 2 : 1)) {}
 
-  Ends Run() {
-    const Ends whole = FinalEnds(recipe_, distribution_.min(), distribution_.max());
+  // `whole` is the final range of the extremes.
+  Ends Run(Ends whole) {
     best_width_ = double{whole.max} - whole.min;
     if (best_width_ == 0) return whole;
     Try(whole, best_width_);
@@ -105,13 +110,34 @@ class Search {
   double least_loss_ = std::numeric_limits<double>::infinity();
 };
 
+// Returns the extremes as they are unless it finds better, so that they become minmax's range.
+template <typename Loss>
+std::pair<double, double> LeastLoss(const Recipe& recipe, const Distribution& even,
+                                    const WeightedMoments& moments) {
+  const std::optional<Distribution> exact = ExactValues(even, moments);
+  const Distribution& values = exact ? *exact : even;
+  // Under decay the extremes are averages, and serve only where they lie in the outermost bins.
+  const double min = even.bins().front().Holds(moments.min) ? moments.min : values.min();
+  const double max = even.bins().back().Holds(moments.max) ? moments.max : values.max();
+  const Ends whole = FinalEnds(recipe, min, max);
+  const Grid holder = QuantizerOf(recipe, whole).grid;
+  if (MayBeLossless(values, holder)) return {min, max};
+
+  const Ends best = Search<Loss>(recipe, values).Run(whole);
+  const Grid challenger = QuantizerOf(recipe, FinalEnds(recipe, best.min, best.max)).grid;
+  const Gain gain = GainOver<Loss>(holder, challenger, values.bins());
+  // What is not known of values on a grid is the same for all, so it does not average out.
+  const double sure_gain = exact ? gain.least : gain.AlmostSure();
+  if (sure_gain <= kLeastGain * GridLoss<Loss>(values.bins(), holder)) return {min, max};
+  return {best.min, best.max};
+}
+
 }  // namespace
 
-std::pair<double, double> LeastLossRange(const Recipe& recipe, const Distribution& distribution) {
-  const Ends ends = recipe.method == Method::kSmoothL1
-                        ? Search<SmoothL1Loss>(recipe, distribution).Run()
-                        : Search<SquaredLoss>(recipe, distribution).Run();
-  return {ends.min, ends.max};
+std::pair<double, double> LeastLossRange(const Recipe& recipe, const Distribution& distribution,
+                                         const WeightedMoments& moments) {
+  return recipe.method == Method::kSmoothL1 ? LeastLoss<SmoothL1Loss>(recipe, distribution, moments)
+                                            : LeastLoss<SquaredLoss>(recipe, distribution, moments);
 }
 
 }  // namespace calibrant

@@ -6,6 +6,7 @@
 
 #include "kernels/ranges/distribution.h"
 #include "kernels/ranges/recipe.h"
+#include "kernels/summary/digest.h"
 
 namespace calibrant {
 
@@ -13,7 +14,9 @@ namespace calibrant {
 std::pair<double, double> PercentileRange(const Recipe& recipe, const Distribution& distribution);
 std::pair<double, double> EntropyRange(const Recipe& recipe, const Distribution& distribution);
 
-// For kMse and kSmoothL1.
-std::pair<double, double> LeastLossRange(const Recipe& recipe, const Distribution& distribution);
+// For kMse and kSmoothL1. The mean and the variance serve only to confirm a guess at the exact
+// values, with a margin far wider than what the order of merging changes.
+std::pair<double, double> LeastLossRange(const Recipe& recipe, const Distribution& distribution,
+                                         const WeightedMoments& moments);
 
 }  // namespace calibrant

@@ -8,6 +8,7 @@
 #include "kernels/ranges/conventions.h"
 #include "kernels/ranges/grid_loss.h"
 #include "kernels/ranges/methods.h"
+#include "kernels/ranges/piles.h"
 #include "kernels/scalar/loss.h"
 
 namespace calibrant {
@@ -63,7 +64,7 @@ std::pair<double, double> Measure(const Recipe& recipe, const Part& part) {
   if (distribution.bins().empty()) return {moments.min, moments.max};  // Decayed to nothing.
   if (recipe.method == Method::kPercentile) return PercentileRange(recipe, distribution);
   if (recipe.method == Method::kEntropy) return EntropyRange(recipe, distribution);
-  return LeastLossRange(recipe, distribution);
+  return LeastLossRange(recipe, distribution, moments);
 }
 
 Ends FindEnds(const Recipe& recipe, const Digest& digest, int64_t index) {
@@ -118,8 +119,10 @@ std::optional<Cost> EstimateCost(const Recipe& recipe, const Range& range, const
   double noise = 0;
   double clipped = 0;
   for (int64_t i = 0; i < std::ssize(grids); ++i) {
-    const Distribution distribution = Part(digest, range.per_channel, i).ToDistribution();
-    if (distribution.bins().empty()) continue;
+    const Part part(digest, range.per_channel, i);
+    const Distribution even = part.ToDistribution();
+    if (even.bins().empty()) continue;
+    const Distribution distribution = LikeliestValues(even, part.moments());
     weight += distribution.total();
     noise += GridLoss<SquaredLoss>(distribution.bins(), grids[i]);
     clipped += ClippedWeight(distribution, grids[i]);
