@@ -4,6 +4,7 @@ add_library(calibrant_common
   background_drain.cc
   batch_view.cc
   chunks.cc
+  description.cc
   gpu_summary.cc
   name.cc
   protos.cc

@@ -116,7 +116,10 @@ absl::StatusOr<Summary> Accumulator::Summarize(Batch batch) const {
 }
 
 absl::Status Accumulator::CheckAdd(const Summary& summary) const {
-  return CheckSummary(summary, settings_, SettledChannels());
+  RETURN_IF_ERROR(CheckSummary(summary, settings_, SettledChannels()));
+  if (summary.Total().total() < kMaxSummaryValues - summary_.Total().total())
+    return absl::OkStatus();
+  return ResourceExhausted("it would have 2^53 values or more, which one summary cannot hold");
 }
 
 absl::Status Accumulator::Add(Summary summary) {

@@ -18,4 +18,14 @@ struct EnumNames<ExportFormat> {
       {ExportFormat::kCompressedTensors, "compressed-tensors"}};
 };
 
+// How a quantizer numbers its integer levels: from -2^(bits-1), or from 0. The numbers are those
+// of the wire's ExportRequest.Levels.
+enum class Levels { kSigned = 1, kUnsigned };
+
+template <>
+struct EnumNames<Levels> {
+  static constexpr std::pair<Levels, std::string_view> kAll[] = {{Levels::kSigned, "signed"},
+                                                                 {Levels::kUnsigned, "unsigned"}};
+};
+
 }  // namespace calibrant

@@ -27,6 +27,15 @@ Json SettingsJson(const Settings& settings) {
           {"recipe", settings.recipe ? JsonOf(*settings.recipe) : Json()}};
 }
 
+Json DescriptionJson(const Description& description) {
+  return {{"role", description.role ? Json(NameOf(*description.role)) : Json()},
+          {"dtype", description.dtype ? Json(NameOf(*description.dtype)) : Json()},
+          {"module", TextOrNull(description.module)},
+          {"port", TextOrNull(description.port)},
+          {"order", OrNull(description.order)},
+          {"graph_name", TextOrNull(description.graph_name)}};
+}
+
 // For Stats and ChannelStats, whose fields have the same names.
 template <typename T>
 Json MomentsOf(const T& stats) {
@@ -68,6 +77,7 @@ Json JsonOf(const Stats& stats) {
   json["channels"] = stats.channels ? MomentsOf(*stats.channels) : Json();
   json["settings"] = SettingsJson(stats.settings);
   json["recipe"] = JsonOf(stats.recipe);
+  json["description"] = DescriptionJson(stats.settings.description);
   return json;
 }
 

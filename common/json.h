@@ -16,6 +16,8 @@ Json OrNull(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
+inline Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
 Json JsonOf(const Recipe& recipe);
 Json JsonOf(const Stats& stats);
 

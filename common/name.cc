@@ -27,21 +27,6 @@ size_t PrintableLength(std::string_view text) {
   return code >= kLeast[length - 2] && code <= 0x10FFFF && !surrogate ? length : 0;
 }
 
-absl::Status ValidateText(std::string_view text) {
-  if (text.size() > kMaxNameBytes) {
-    return InvalidArgument("the name has {} bytes; at most {} are allowed", text.size(),
-                           kMaxNameBytes);
-  }
-  for (size_t i = 0; i < text.size();) {
-    const size_t length = PrintableLength(text.substr(i));
-    if (length == 0) {
-      return InvalidArgument("the name has a control character or invalid UTF-8 at byte {}", i);
-    }
-    i += length;
-  }
-  return absl::OkStatus();
-}
-
 // Levenshtein's distance, or more than `limit` as soon as that is certain.
 size_t EditDistance(std::string_view a, std::string_view b, size_t limit) {
   if (std::max(a.size(), b.size()) - std::min(a.size(), b.size()) > limit) return limit + 1;
@@ -62,6 +47,21 @@ size_t EditDistance(std::string_view a, std::string_view b, size_t limit) {
 }
 
 }  // namespace
+
+absl::Status ValidateText(std::string_view text) {
+  if (text.size() > kMaxNameBytes) {
+    return InvalidArgument("the name has {} bytes; at most {} are allowed", text.size(),
+                           kMaxNameBytes);
+  }
+  for (size_t i = 0; i < text.size();) {
+    const size_t length = PrintableLength(text.substr(i));
+    if (length == 0) {
+      return InvalidArgument("the name has a control character or invalid UTF-8 at byte {}", i);
+    }
+    i += length;
+  }
+  return absl::OkStatus();
+}
 
 absl::Status ValidateName(std::string_view name) {
   RETURN_IF_ERROR(ValidateText(name));

@@ -12,9 +12,11 @@ namespace calibrant {
 
 inline constexpr size_t kMaxNameBytes = 1024;
 
-// A name is UTF-8 without control characters, and its last segment is not
-// empty. Other segments may be, so that `scope//layer1/Conv_output_0` keeps an
-// ONNX name whole.
+// Checks that `text` is UTF-8 without control characters, and within kMaxNameBytes.
+absl::Status ValidateText(std::string_view text);
+
+// A name is such text, and its last segment is not empty. Other segments may
+// be, so that `scope//layer1/Conv_output_0` keeps an ONNX name whole.
 absl::Status ValidateName(std::string_view name);
 
 // What identifies a name: `b` and `b:0` are one tensor, and `b:1` is another.

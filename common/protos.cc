@@ -87,6 +87,27 @@ Snapshot FromProto(const v1::Snapshot& proto) {
           proto.tensor_count()};
 }
 
+v1::Description ToProto(const Description& description) {
+  v1::Description proto;
+  if (description.role) proto.set_role(static_cast<v1::Description::Role>(*description.role));
+  if (description.dtype) proto.set_dtype(static_cast<v1::DataType>(*description.dtype));
+  proto.set_module(description.module);
+  proto.set_port(description.port);
+  if (description.order) proto.set_order(*description.order);
+  proto.set_graph_name(description.graph_name);
+  return proto;
+}
+
+absl::StatusOr<Description> FromProto(const v1::Description& proto) {
+  Description description = {
+      .module = proto.module(), .port = proto.port(), .graph_name = proto.graph_name()};
+  ASSIGN_OR_RETURN(description.role, OptionalEnumOf<Role>("role", proto.role()));
+  ASSIGN_OR_RETURN(description.dtype, OptionalEnumOf<DType>("dtype", proto.dtype()));
+  if (proto.has_order()) description.order = proto.order();
+  RETURN_IF_ERROR(description.Validate());
+  return description;
+}
+
 v1::Settings ToProto(const Settings& settings) {
   v1::Settings proto;
   if (settings.axis) proto.set_axis(*settings.axis);
@@ -100,6 +121,8 @@ v1::Settings ToProto(const Settings& settings) {
   }
   proto.set_keep_last(settings.keep_last);
   if (settings.recipe) *proto.mutable_recipe() = ToProto(*settings.recipe);
+  if (settings.description != Description())
+    *proto.mutable_description() = ToProto(settings.description);
   return proto;
 }
 
@@ -114,6 +137,7 @@ absl::StatusOr<Settings> FromProto(const v1::Settings& proto) {
     settings.valid_range = {proto.valid_range().min(), proto.valid_range().max()};
   }
   ASSIGN_OR_RETURN(settings.recipe, RecipeIn(proto));
+  ASSIGN_OR_RETURN(settings.description, FromProto(proto.description()));
   RETURN_IF_ERROR(settings.Validate());
   return settings;
 }

@@ -22,6 +22,9 @@ Range FromProto(const v1::Range& proto);
 v1::Snapshot ToProto(const Snapshot& snapshot);
 Snapshot FromProto(const v1::Snapshot& proto);
 
+v1::Description ToProto(const Description& description);
+absl::StatusOr<Description> FromProto(const v1::Description& proto);
+
 v1::Settings ToProto(const Settings& settings);
 absl::StatusOr<Settings> FromProto(const v1::Settings& proto);
 
@@ -42,6 +45,13 @@ absl::StatusOr<Enum> EnumOf(std::string_view field, int number, std::optional<En
     if (static_cast<int>(known) == number) return known;
   }
   return InvalidArgument("{} {} is unknown", field, number);
+}
+
+// Likewise, for a field whose 0 stands for none.
+template <typename Enum>
+absl::StatusOr<std::optional<Enum>> OptionalEnumOf(std::string_view field, int number) {
+  if (number == 0) return std::nullopt;
+  return EnumOf<Enum>(field, number, std::nullopt);
 }
 
 // The `recipe` field of a message, which may be absent.

@@ -25,6 +25,7 @@ absl::Status Settings::Validate() const {
     return InvalidArgument("valid_range needs min <= max, got [{}, {}]", valid_range->min,
                            valid_range->max);
   }
+  RETURN_IF_ERROR(description.Validate());
   if (!recipe) return absl::OkStatus();
   RETURN_IF_ERROR(recipe->Validate());
   return CheckServes(*recipe);
@@ -61,9 +62,16 @@ absl::Status Settings::CheckBatchAxis(std::optional<int> batch_axis) const {
 }
 
 absl::Status Settings::CheckTracksLike(Settings wanted) const {
+  RETURN_IF_ERROR(description.CheckAgrees(wanted.description));
   wanted.recipe = recipe;
+  wanted.description = description;
   if (*this == wanted) return absl::OkStatus();
   return Conflict("it exists with {}, not {}", ToString(), wanted.ToString());
+}
+
+void Settings::Update(const Settings& newer) {
+  if (newer.recipe) recipe = newer.recipe;
+  description.Update(newer.description);
 }
 
 std::string Settings::ToString() const {

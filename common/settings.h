@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "common/description.h"
 #include "kernels/ranges/recipe.h"
 #include "kernels/scalar/classify.h"
 #include "kernels/summary/histogram_mode.h"
@@ -26,7 +27,7 @@ inline constexpr int64_t kMaxHistograms = 1 << 15;
 // that has `settled_count` of them, or 0 if it has had no data yet.
 absl::Status CheckChannelCount(const Shape& shape, int axis, int64_t count, int64_t settled_count);
 
-// Fixed when a name is created, except for `recipe`.
+// Fixed when a name is created, except for `recipe` and `description`.
 struct Settings {
   std::optional<int> axis;  // The channel axis; negative counts from the end.
   WindowSpec window;
@@ -34,6 +35,7 @@ struct Settings {
   std::optional<ValidRange> valid_range;  // Finite values outside it count as excluded.
   bool keep_last = false;                 // Keep the newest batch, up to kMaxKeptBytes.
   std::optional<Recipe> recipe;           // For requests that bring none.
+  Description description;
 
   absl::Status Validate() const;
 
@@ -47,10 +49,13 @@ struct Settings {
   // Checks that it can take a batch that names `batch_axis` as its own.
   absl::Status CheckBatchAxis(std::optional<int> batch_axis) const;
 
-  // A conflict, unless `wanted` is equal but for the recipe.
+  // A conflict, unless `wanted` has the same fixed settings and a description that agrees.
   absl::Status CheckTracksLike(Settings wanted) const;
 
-  // All but the recipe, as "axis=1 window=last:8 histogram=tensor".
+  // Takes the recipe of `newer` if it has one, and what its description knows.
+  void Update(const Settings& newer);
+
+  // The fixed settings, as "axis=1 window=last:8 histogram=tensor".
   std::string ToString() const;
 
   bool operator==(const Settings&) const = default;

@@ -18,10 +18,16 @@ add_custom_command(
   DEPENDS ${inputs}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
+add_custom_target(calibrant_generated DEPENDS ${headers} ${service}.h)
+
+# protoc gives the same names to things in each file.
+set(CMAKE_UNITY_BUILD OFF)
+
 # The messages apart from the service, so that most code never sees gRPC.
 add_library(calibrant_protos ${sources} ${headers})
 target_include_directories(calibrant_protos SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
 target_link_libraries(calibrant_protos PUBLIC protobuf::libprotobuf)
+add_dependencies(calibrant_protos calibrant_generated)
 
 add_library(calibrant_grpc ${service}.cc)
 target_link_libraries(calibrant_grpc PUBLIC calibrant_protos PkgConfig::grpcpp)

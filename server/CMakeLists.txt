@@ -15,9 +15,11 @@ add_library(calibrant_core
   access/tokens.cc
   devices/open.cc
   devices/race.cc
+  exports/entries.cc
   exports/export.cc
   exports/formats.cc
   exports/safetensors_writer.cc
+  exports/warnings.cc
   fleet/health.cc
   fleet/scope_view.cc
   fleet/survey.cc
@@ -84,6 +86,7 @@ add_library(calibrant_serving
   rpc/stream_reactor.cc
   rpc/worker_pool.cc
   server.cc)
+set_source_files_properties(embedded.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(calibrant_serving
   PUBLIC calibrant_core
   PRIVATE absl::strings calibrant_grpc calibrant_json ${GRPC_REFLECTION} PkgConfig::gnutls

@@ -89,6 +89,13 @@ void AddSettingsFlags(CLI::App& command, SettingsFlags& settings) {
       ->delimiter(',')
       ->type_name("MIN,MAX");
   created.add_flag("--keep-last", settings.keep_last, "Keep the newest batch itself");
+
+  Description& description = settings.description;
+  CLI::App& about = *command.add_option_group("Description", "What the tensor is, for exports");
+  AddEnumFlag<Role>(about, "--role", description.role, "What it is to its module");
+  AddEnumFlag<DType>(about, "--dtype", description.dtype, "Its element type in the model");
+  about.add_option("--module", description.module, "Its module's path");
+  about.add_option("--order", description.order, "Its place in the order of execution, from 0");
 }
 
 void AddInputFlags(CLI::App& command, Arguments& arguments) {
@@ -174,6 +181,10 @@ void DefineScopeCommands(CLI::App& app, Arguments& arguments) {
           "--missing", [&](const std::string& what) { arguments.skip_missing = what == "skip"; },
           "For a tensor without data, or that the format cannot express (error)")
       ->check(CLI::IsMember({"error", "skip"}));
+  AddEnumFlag<Levels>(exported, "--levels", arguments.levels,
+                      "For pytorch: signed for qint8, unsigned for quint8 (signed if symmetric)");
+  exported.add_option("--tensorrt-version", arguments.tensorrt_version,
+                      "For tensorrt: the version that will read the cache (8.6.1)");
 }
 
 void DefineCommands(CLI::App& app, Arguments& arguments, Recipe& recipe) {
@@ -246,6 +257,7 @@ Settings SettingsFlags::Over(Settings settings) const {
   settings.histogram = histogram.value_or(settings.histogram);
   if (valid_range) settings.valid_range = valid_range;
   settings.keep_last = settings.keep_last || keep_last;
+  settings.description.Update(description);
   return settings;
 }
 

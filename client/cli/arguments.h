@@ -22,6 +22,7 @@ struct SettingsFlags {
   std::optional<HistogramMode> histogram;
   std::optional<ValidRange> valid_range;
   bool keep_last = false;
+  Description description;
 
   // `settings` with all that was given but the axis.
   Settings Over(Settings settings) const;
@@ -65,6 +66,8 @@ struct Arguments {
   ExportFormat export_format = ExportFormat::kJson;
   std::map<std::string, std::string> rename;
   bool skip_missing = false;
+  std::optional<Levels> levels;
+  std::string tensorrt_version;
 };
 
 // The arguments, or the status to exit with once help or an error is printed.

@@ -59,7 +59,10 @@ std::string ToJson(std::span<const Snapshot> all, bool as_array) { return Dump(a
 std::string ToJson(std::span<const Comparison> all, bool as_array) { return Dump(all, as_array); }
 
 std::string ToJson(const Exported& file) {
-  return Json{{"size_bytes", file.data.size()}, {"skipped_names", file.skipped_names}}.dump(2) +
+  return Json{{"size_bytes", file.data.size()},
+              {"skipped_names", file.skipped_names},
+              {"warnings", file.warnings}}
+             .dump(2) +
          "\n";
 }
 

@@ -131,13 +131,15 @@ Output Compare(const Client& scope, const Arguments& arguments) {
 Output Export(const Client& scope, const Arguments& arguments) {
   ASSIGN_OR_RETURN(
       const Exported exported,
-      scope.Export(arguments.export_format, {arguments.recipe, arguments.snapshot, arguments.rename,
-                                             arguments.skip_missing}));
+      scope.Export(arguments.export_format,
+                   {arguments.recipe, arguments.snapshot, arguments.rename, arguments.skip_missing,
+                    arguments.levels, arguments.tensorrt_version}));
   const std::string label = Printable(arguments.output);
   ASSIGN_OR_RETURN(const auto file, Annotate(OutputFile::Create(arguments.output), label));
   RETURN_IF_ERROR(Annotate(file->Write(0, std::as_bytes(std::span(exported.data))), label));
   RETURN_IF_ERROR(Annotate(file->Commit(), label));
   for (const std::string& name : exported.skipped_names) Warn(TensorLabel(name) + ": left out");
+  for (const std::string& warning : exported.warnings) Warn(warning);
   return arguments.json ? ToJson(exported) : fmt::format("wrote {}\n", label);
 }
 

@@ -155,6 +155,8 @@ std::string Describe(const Stats& stats) {
   const auto add = [&](std::string_view label, const std::string& value) {
     text += fmt::format("  {:<12}{}\n", label, value);
   };
+  if (const std::string what = stats.settings.description.ToString(); !what.empty())
+    add("is", what);
   add("count", Count(stats.count));
   if (!LeftOut(stats).empty()) add("left out", LeftOut(stats));
   add("mean", Number(stats.mean));

@@ -88,7 +88,7 @@ absl::Status Collector::Add(std::string_view name, const BatchOptions& options,
   RETURN_IF_ERROR(entry.settings.CheckTracksLike(settings));
 
   RETURN_IF_ERROR(add(entry.accumulator));
-  if (settings.recipe) entry.settings.recipe = std::move(settings.recipe);
+  entry.settings.Update(settings);
   if (fresh) entries_.emplace(KeyOf(name), std::move(created));
   return absl::OkStatus();
 }

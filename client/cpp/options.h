@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "common/batch_view.h"
+#include "common/export_format.h"
 #include "common/settings.h"
 #include "common/trace.h"
 #include "kernels/tensor/tensor.h"
@@ -119,6 +120,8 @@ struct ExportOptions {
   std::string snapshot;                       // Default the current state.
   std::map<std::string, std::string> rename;  // From names relative to the scope.
   bool skip_missing = false;                  // Leave out what has no data or cannot be expressed.
+  std::optional<Levels> levels;  // For kPyTorch. Default signed only for a symmetric recipe.
+  std::string tensorrt_version;  // For kTensorRt: the reader's. Default "8.6.1".
 };
 
 }  // namespace calibrant

@@ -25,6 +25,7 @@ struct Gradients {
 struct Exported {
   std::string data;
   std::vector<std::string> skipped_names;
+  std::vector<std::string> warnings;  // Why the file may not do what was meant.
 };
 
 }  // namespace calibrant

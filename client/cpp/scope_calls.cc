@@ -142,6 +142,8 @@ absl::StatusOr<Exported> Client::Export(ExportFormat format, const ExportOptions
     (*request.mutable_rename())[from] = to;
   }
   if (options.skip_missing) request.set_missing(v1::ExportRequest::MISSING_SKIP);
+  if (options.levels) request.set_levels(static_cast<v1::ExportRequest::Levels>(*options.levels));
+  request.set_tensorrt_version(Printable(options.tensorrt_version));
   const auto start = [&](Stub& stub, grpc::ClientContext& context) {
     return stub.Export(&context, request);
   };
@@ -151,6 +153,7 @@ absl::StatusOr<Exported> Client::Export(ExportFormat format, const ExportOptions
     file.data += reply.data();
     file.skipped_names.insert(file.skipped_names.end(), reply.skipped_names().begin(),
                               reply.skipped_names().end());
+    file.warnings.insert(file.warnings.end(), reply.warnings().begin(), reply.warnings().end());
   }
   return file;
 }

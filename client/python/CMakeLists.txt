@@ -29,6 +29,7 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE
   ${root}/common/accumulator.cc
   ${root}/common/background_drain.cc
   ${root}/common/batch_view.cc
+  ${root}/common/description.cc
   ${root}/common/gpu_summary.cc
   ${root}/common/name.cc
   ${root}/common/settings.cc)

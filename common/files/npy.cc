@@ -15,7 +15,7 @@
 namespace calibrant {
 namespace {
 
-constexpr int64_t kMaxHeaderBytes = 1 << 20;
+constexpr int64_t kMaxDictionaryBytes = 1 << 20;
 
 constexpr std::pair<std::string_view, DType> kTypeCodes[] = {
     {"f2", DType::kFloat16}, {"f4", DType::kFloat32}, {"f8", DType::kFloat64},
@@ -83,7 +83,7 @@ absl::StatusOr<std::pair<std::string, int64_t>> ReadHeader(const Bytes& bytes) {
   std::memcpy(&length, &start[8], length_bytes);
   const int64_t end = 8 + length_bytes + length;
   if (end > bytes.size) return DataLoss("it is cut short in its header");
-  if (length > kMaxHeaderBytes)
+  if (length > kMaxDictionaryBytes)
     return InvalidArgument("its header of {} bytes is too long", length);
   ASSIGN_OR_RETURN(std::string header, bytes.Peek(end - length, length));
   return std::pair(std::move(header), end);

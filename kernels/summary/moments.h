@@ -14,6 +14,9 @@ struct Counts {
   int64_t inf_count = 0;
   int64_t excluded_count = 0;
 
+  // Of all kinds.
+  int64_t total() const { return count + nan_count + inf_count + excluded_count; }
+
   void Tally(ValueKind kind) {
     count += kind == ValueKind::kCounted;
     nan_count += kind == ValueKind::kNan;

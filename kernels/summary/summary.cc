@@ -6,9 +6,6 @@
 namespace calibrant {
 namespace {
 
-// More values than any process sees, and few enough that sums cannot overflow.
-constexpr double kMaxCount = 0x1p53;
-
 bool IsPossible(const Moments& moments) {
   if (moments.count == 0) return true;
   const double slack = 1e-6 * std::max(std::abs(moments.min), std::abs(moments.max));
@@ -57,7 +54,7 @@ bool Summary::IsConsistent() const {
       all += static_cast<double>(count);
     }
   }
-  if (all >= kMaxCount || !std::ranges::all_of(channels, IsPossible)) return false;
+  if (all >= kMaxSummaryValues || !std::ranges::all_of(channels, IsPossible)) return false;
   if (histograms.size() == 1) return Agree(histograms[0], Total());
   return histograms.empty() || std::ranges::equal(histograms, channels, Agree);
 }

@@ -10,6 +10,9 @@
 
 namespace calibrant {
 
+// A client's summary holds fewer values than this: more than any process sees.
+inline constexpr int64_t kMaxSummaryValues = int64_t{1} << 53;
+
 // Counts, extremes and histograms are bit-identical however the values were
 // split, ordered and merged. The mean and the standard deviation s agree to
 // 1e-6 s + 1e-12 |mean|.

@@ -20,6 +20,8 @@ absl::StatusOr<Window> Window::FromRows(WindowSpec spec, std::span<const Row> ro
       ASSIGN_OR_RETURN(window.open_[row.step], DecodeSummary(row.data));
     }
   }
+  window.value_count_ = window.tail_.total.total();
+  for (const auto& [step, summary] : window.open_) window.value_count_ += summary.Total().total();
   return window;
 }
 
@@ -36,7 +38,13 @@ bool Window::IsLate(int64_t step) const {
   return spec_.kind != Kind::kAll && open_.size() >= Capacity() && step < open_.begin()->first;
 }
 
+absl::Status Window::CheckRoomFor(const Summary& summary) const {
+  if (summary.Total().total() <= kMaxWindowValues - value_count_) return absl::OkStatus();
+  return ResourceExhausted("it would have 2^62 values or more, which its counts cannot hold");
+}
+
 void Window::Add(int64_t step, Summary summary) {
+  value_count_ += summary.Total().total();
   if (spec_.kind == Kind::kAll) step = 0;
   if (const auto found = open_.find(step); found != open_.end()) {
     found->second.Merge(summary);
@@ -86,7 +94,10 @@ double Window::Weight(int64_t step, int64_t newest) const {
 void Window::CloseOldestStep() {
   const auto closed = open_.extract(open_.begin());
   changed_.erase(closed.key());
-  if (spec_.kind != Kind::kDecay) return;
+  if (spec_.kind != Kind::kDecay) {
+    value_count_ -= closed.mapped().Total().total();
+    return;
+  }
 
   const Digest::Options options = {.extremes = Digest::Extremes::kAveraged};
   const double weight = Weight(closed.key(), open_.begin()->first);

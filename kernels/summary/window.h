@@ -15,6 +15,9 @@
 
 namespace calibrant {
 
+// The most values that a window counts. Two such counts can be added without overflow.
+inline constexpr int64_t kMaxWindowValues = (int64_t{1} << 62) - 1;
+
 // Keeps its newest steps open to more data: n of them under last(n), and
 // kOpenDecaySteps under decay, which folds older ones into a weighted tail. A
 // window over everything files all data under step 0. Not thread-safe.
@@ -44,6 +47,9 @@ class Window {
   // Whether `step` is older than every open step, with no room for another.
   bool IsLate(int64_t step) const;
 
+  // Checks that it stays within kMaxWindowValues if `summary` is added.
+  absl::Status CheckRoomFor(const Summary& summary) const;
+
   // `step` is not negative and not late. All summaries have the same form.
   void Add(int64_t step, Summary summary);
 
@@ -62,7 +68,8 @@ class Window {
 
   WindowSpec spec_;
   std::map<int64_t, Summary> open_;
-  Digest tail_;  // Weighted as seen from the oldest open step.
+  Digest tail_;              // Weighted as seen from the oldest open step.
+  int64_t value_count_ = 0;  // Of all kinds, in the open steps and the tail.
   std::set<int64_t> changed_;
 };
 

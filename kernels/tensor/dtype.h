@@ -5,6 +5,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "kernels/base/enum_names.h"
 #include "kernels/scalar/convert.h"
 
 namespace calibrant {
@@ -62,13 +63,16 @@ constexpr int64_t SizeOf(DType dtype) {
   return VisitType(dtype, [](auto zero) { return int64_t{sizeof(zero)}; });
 }
 
-// NumPy's name for the type.
-constexpr std::string_view NameOf(DType dtype) {
-  constexpr std::string_view kNames[] = {"float32", "float16", "bfloat16", "float64", "int8",
-                                         "uint8",   "int16",   "uint16",   "int32",   "uint32",
-                                         "int64",   "uint64",  "bool"};
-  return kNames[static_cast<int>(dtype) - 1];
-}
+// NumPy's names for the types.
+template <>
+struct EnumNames<DType> {
+  static constexpr std::pair<DType, std::string_view> kAll[] = {
+      {DType::kFloat32, "float32"}, {DType::kFloat16, "float16"}, {DType::kBFloat16, "bfloat16"},
+      {DType::kFloat64, "float64"}, {DType::kInt8, "int8"},       {DType::kUint8, "uint8"},
+      {DType::kInt16, "int16"},     {DType::kUint16, "uint16"},   {DType::kInt32, "int32"},
+      {DType::kUint32, "uint32"},   {DType::kInt64, "int64"},     {DType::kUint64, "uint64"},
+      {DType::kBool, "bool"}};
+};
 
 template <typename T>
 constexpr DType DTypeOf() {

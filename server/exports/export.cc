@@ -5,70 +5,98 @@
 
 #include "common/name.h"
 #include "kernels/base/status.h"
+#include "server/exports/entries.h"
 #include "server/exports/formats.h"
+#include "server/exports/warnings.h"
 
 namespace calibrant {
 namespace {
 
-absl::Status CheckExportable(const Stats& stats, ExportFormat format) {
-  if (!stats.range) return NoData("it has no data");
-  return CheckExpressible(format, stats.recipe);
-}
+class Exporter {
+ public:
+  Exporter(Registry& registry, const ExportPlan& plan) : registry_(registry), plan_(plan) {}
 
-// Takes the entries that it uses out of `rename`.
-std::string OutputName(const std::string& relative, std::map<std::string, std::string>& rename) {
-  const std::string key(KeyOf(relative));
-  for (const std::string& spelling : {key, key + ":0"}) {
-    if (auto entry = rename.extract(spelling)) return std::move(entry.mapped());
+  absl::StatusOr<ExportedFile> Run() && {
+    RETURN_IF_ERROR(CheckOptions(plan_));
+    ASSIGN_OR_RETURN(const std::vector<ScopeMember> members, ListMembers());
+    ASSIGN_OR_RETURN(const std::vector<FileEntry> entries, PlanEntries(plan_, members));
+    for (const FileEntry& entry : entries) RETURN_IF_ERROR(Add(entry));
+    ASSIGN_OR_RETURN(file_.data, Render(plan_, tensors_));
+    file_.warnings = WarningsFor(plan_, tensors_);
+    return std::move(file_);
   }
-  return relative;
-}
+
+ private:
+  std::string FullName(const std::string& member) const { return JoinName(plan_.scope, member); }
+
+  absl::StatusOr<Reading> Read(const std::string& name, bool with_histograms) const {
+    return Annotate(registry_.Read(name, plan_.snapshot, with_histograms), TensorLabel(name));
+  }
+
+  absl::StatusOr<std::vector<ScopeMember>> ListMembers() const {
+    ASSIGN_OR_RETURN(const auto keys,
+                     registry_.ListKeys(plan_.scope, "", Store::kNoLimit, plan_.snapshot));
+    if (keys.empty()) return NotFound("scope {} holds no tensors", Printable(plan_.scope));
+    std::vector<ScopeMember> members;
+    for (const std::string& key : keys) {
+      ASSIGN_OR_RETURN(const Reading reading, Read(NameOfKey(key), /*with_histograms=*/false));
+      const TensorRecord& record = reading.record;
+      members.push_back({record.name.substr(FullName("").size()), record.settings.description});
+    }
+    return members;
+  }
+
+  absl::Status Add(const FileEntry& entry) {
+    if (entry.is_unused) return Skip(entry);
+    std::vector<Reading> readings;
+    for (const std::string& member : entry.members) {
+      ASSIGN_OR_RETURN(readings.emplace_back(), Read(FullName(member), /*with_histograms=*/true));
+    }
+    const std::string label = TensorLabel(readings[0].record.name);
+    if (!plan_.recipe && !readings[0].record.settings.recipe) {
+      return InvalidArgument("{}: an export needs a recipe; give one, or declare one for the name",
+                             label);
+    }
+    absl::StatusOr<Stats> stats = entry.fault.ok() ? StatsFor(readings) : entry.fault;
+    if (!stats.ok()) {
+      if (plan_.skip_missing) return Skip(entry);
+      return {stats.status().code(),
+              fmt::format("{}: {}; missing=skip leaves it out", label, MessageOf(stats.status()))};
+    }
+    if (!taken_.insert(entry.key).second)
+      return InvalidArgument("{}: another tensor is also exported as {}", label,
+                             Printable(entry.key));
+    tensors_.push_back({entry.key, *std::move(stats)});
+    return absl::OkStatus();
+  }
+
+  absl::Status Skip(const FileEntry& entry) {
+    for (const std::string& member : entry.members) file_.skipped_names.push_back(FullName(member));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Stats> StatsFor(std::span<const Reading> readings) const {
+    ASSIGN_OR_RETURN(Stats stats, DescribeTogether(readings, plan_.recipe));
+    // A graph has tensors that are empty or all -inf, and ONNX Runtime wants a range for each.
+    const bool has_run = stats.settings.description.order.has_value();
+    if (!stats.range && has_run && plan_.format == ExportFormat::kOnnxRuntime)
+      stats.range = {.min = {0}, .max = {0}, .scale = {1}, .zero_point = {0}};
+    if (!stats.range) return NoData("it has no data");
+    RETURN_IF_ERROR(CheckExpressible(plan_.format, stats.recipe));
+    return stats;
+  }
+
+  Registry& registry_;
+  const ExportPlan& plan_;
+  std::vector<ExportedTensor> tensors_;
+  std::set<std::string> taken_;  // The keys of `tensors_`.
+  ExportedFile file_;
+};
 
 }  // namespace
 
 absl::StatusOr<ExportedFile> Export(Registry& registry, const ExportPlan& plan) {
-  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(plan.scope));
-  ASSIGN_OR_RETURN(const auto keys,
-                   registry.ListKeys(plan.scope, "", Store::kNoLimit, plan.snapshot));
-  if (keys.empty()) return NotFound("scope {} holds no tensors", Printable(plan.scope));
-
-  ExportedFile file;
-  std::vector<ExportedTensor> tensors;
-  std::map<std::string, std::string> rename = plan.rename;
-  std::set<std::string> taken;
-  for (const std::string& key : keys) {
-    const std::string name = NameOfKey(key);
-    const std::string label = TensorLabel(name);
-    absl::StatusOr<Stats> stats =
-        registry.Get(name, {.recipe = plan.recipe, .snapshot = plan.snapshot});
-    // A recipe that the name cannot serve is one that cannot be expressed for it.
-    if (!stats.ok() && !absl::IsInvalidArgument(stats.status())) return stats.status();
-    if (stats.ok() && !plan.recipe && !stats->settings.recipe) {
-      return InvalidArgument("{}: an export needs a recipe; give one, or declare one for the name",
-                             label);
-    }
-    std::string output_name =
-        OutputName((stats.ok() ? stats->name : name).substr(prefix.size()), rename);
-    if (const absl::Status status =
-            stats.ok() ? Annotate(CheckExportable(*stats, plan.format), label) : stats.status();
-        !status.ok()) {
-      if (!plan.skip_missing)
-        return absl::Status(status.code(),
-                            fmt::format("{}; missing=skip leaves it out", MessageOf(status)));
-      file.skipped_names.push_back(name);
-      continue;
-    }
-    RETURN_IF_ERROR(Annotate(ValidateName(output_name), label + ": rename"));
-    if (!taken.insert(output_name).second)
-      return InvalidArgument("{}: another tensor is also exported as {}", label, output_name);
-    tensors.push_back({std::move(output_name), *std::move(stats)});
-  }
-  if (!rename.empty()) {
-    return InvalidArgument("rename has {}, which is not in scope {}",
-                           Printable(rename.begin()->first), Printable(plan.scope));
-  }
-  ASSIGN_OR_RETURN(file.data, Render(plan.format, tensors));
-  return file;
+  return Exporter(registry, plan).Run();
 }
 
 }  // namespace calibrant

@@ -1,8 +1,12 @@
 #include "server/exports/formats.h"
 
 #include <algorithm>
+#include <array>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "common/json.h"
+#include "common/name.h"
 #include "kernels/base/status.h"
 #include "kernels/ranges/conventions.h"
 #include "server/exports/safetensors_writer.h"
@@ -10,7 +14,7 @@
 namespace calibrant {
 namespace {
 
-using Tensors = std::span<const ExportedTensor>;
+using ExportedTensors = std::span<const ExportedTensor>;
 
 // Appends, since looking a key up in an ordered object takes linear time.
 void AddNew(Json& object, const std::string& key, Json value) {
@@ -28,23 +32,40 @@ Range Under(Convention convention, Recipe recipe, Range range) {
   return range;
 }
 
-std::string RenderJson(Tensors tensors) {
+Levels UsualLevels(const Recipe& recipe) {
+  return recipe.symmetric ? Levels::kSigned : Levels::kUnsigned;
+}
+
+// What to add to a level of the pytorch convention, to number it as `levels` says.
+int32_t LevelShift(const Recipe& recipe, Levels levels) {
+  if (levels == UsualLevels(recipe)) return 0;
+  return (levels == Levels::kSigned ? -1 : 1) * (1 << (recipe.bits - 1));
+}
+
+std::string RenderJson(ExportedTensors tensors) {
   Json all = Json::object();
   for (const auto& [name, stats] : tensors) AddNew(all, name, JsonOf(stats));
   return Json{{"format", "calibrant"}, {"version", 1}, {"tensors", all}}.dump(2) + "\n";
 }
 
+// ONNX Runtime gives a scale the type of its range, and that must be the tensor's.
+Json NumpyArray(float end, std::optional<DType> dtype) {
+  constexpr float kGreatestHalf = 65504;
+  const bool is_half = dtype == DType::kFloat16;
+  return {{"CLS", "numpy.array"},
+          {"dtype", is_half ? "float16" : "float32"},
+          {"data", Json::array({is_half ? std::clamp(end, -kGreatestHalf, kGreatestHalf) : end})}};
+}
+
 // Labelled MinMax whatever the method: that is the form that holds only ranges.
-std::string RenderOnnxRuntime(Tensors tensors) {
-  const auto array = [](const std::vector<float>& values) {
-    return Json{{"CLS", "numpy.array"}, {"dtype", "float32"}, {"data", values}};
-  };
+std::string RenderOnnxRuntime(ExportedTensors tensors) {
   Json data = Json::object();
   for (const auto& [name, stats] : tensors) {
+    const std::optional<DType> dtype = stats.settings.description.dtype;
     AddNew(data, name,
            {{"CLS", "TensorData"},
-            {"lowest", array(stats.range->min)},
-            {"highest", array(stats.range->max)}});
+            {"lowest", NumpyArray(stats.range->min[0], dtype)},
+            {"highest", NumpyArray(stats.range->max[0], dtype)}});
   }
   const Json method = {{"CLS", "CalibrationMethod"}, {"value", "CalibrationMethod.MinMax"}};
   return Json{{"CLS", "TensorsData"}, {"data", data}, {"calibration_method", method}}.dump(
@@ -52,11 +73,14 @@ std::string RenderOnnxRuntime(Tensors tensors) {
          "\n";
 }
 
-absl::StatusOr<std::string> RenderPyTorch(Tensors tensors) {
+absl::StatusOr<std::string> RenderPyTorch(ExportedTensors tensors, std::optional<Levels> chosen) {
   SafetensorsWriter file;
   Json recipes = Json::object();
+  Json roles = Json::object();
   for (const auto& [name, stats] : tensors) {
-    const Range range = Under(Convention::kPyTorch, stats.recipe, *stats.range);
+    Range range = Under(Convention::kPyTorch, stats.recipe, *stats.range);
+    for (int32_t& zero_point : range.zero_point)
+      zero_point += chosen ? LevelShift(stats.recipe, *chosen) : 0;
     const Shape each = {std::ssize(range.min)};
     const Shape extremes = range.per_channel ? each : Shape();
     file.Add(name + ".scale", each, range.scale);
@@ -68,13 +92,33 @@ absl::StatusOr<std::string> RenderPyTorch(Tensors tensors) {
     file.Add(name + ".activation_post_process.max_val", extremes, range.max);
     file.Add<float>(name + ".activation_post_process.eps", {1}, {0x1p-23F});
     AddNew(recipes, name, JsonOf(stats.recipe));
+    if (const auto role = stats.settings.description.role) AddNew(roles, name, NameOf(*role));
   }
-  // A state dict does not hold the grid, so a loader needs the recipes to check it.
-  return file.Finish({{"format", "pt"}, {"calibrant.recipes", recipes.dump()}});
+  // A state dict holds neither the grid nor what it is for, so a loader needs these to check it.
+  return file.Finish({{"format", "pt"},
+                      {"calibrant.recipes", recipes.dump()},
+                      {"calibrant.roles", roles.dump()},
+                      {"calibrant.levels", std::string(chosen ? NameOf(*chosen) : "")}});
 }
 
-std::string RenderTensorRt(Tensors tensors) {
-  std::string text = "TRT-8601-EntropyCalibration2\n";
+// The number that TensorRT puts in a cache's first line.
+absl::StatusOr<int> TensorRtNumber(const std::string& version) {
+  const std::vector<std::string> parts = absl::StrSplit(version.empty() ? "8.6.1" : version, '.');
+  std::array<int, 3> numbers = {};  // A build number and the like may follow these.
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    int& number = numbers[i];
+    if (i >= parts.size() || !absl::SimpleAtoi(parts[i], &number) || number < 0 || number > 99) {
+      return InvalidArgument("tensorrt_version must be like 10.3.0, not '{}'",
+                             Printable(version, 100));
+    }
+  }
+  const auto [major, minor, patch] = numbers;
+  return major * (major < 10 ? 1000 : 10000) + minor * 100 + patch;
+}
+
+absl::StatusOr<std::string> RenderTensorRt(ExportedTensors tensors, const std::string& version) {
+  ASSIGN_OR_RETURN(const int number, TensorRtNumber(version));
+  std::string text = fmt::format("TRT-{}-EntropyCalibration2\n", number);
   for (const auto& [name, stats] : tensors) {
     const float scale = Under(Convention::kOnnx, {.symmetric = true}, *stats.range).scale[0];
     text += fmt::format("{}: {:08x}\n", name, BitCast<uint32_t>(scale));
@@ -82,33 +126,29 @@ std::string RenderTensorRt(Tensors tensors) {
   return text;
 }
 
-// `module.k` gives `module.k_`, and a name without such an ending `module.input_`.
-std::string ParameterPrefix(const std::string& name) {
-  for (const char* role : {".k", ".v", ".input", ".output"}) {
-    if (name.ends_with(role)) return name + "_";
-  }
-  return name + ".input_";
-}
-
-absl::StatusOr<std::string> RenderCompressedTensors(Tensors tensors) {
+absl::StatusOr<std::string> RenderCompressedTensors(ExportedTensors tensors) {
   SafetensorsWriter file;
-  for (const auto& [name, stats] : tensors) {
+  for (const auto& [stem, stats] : tensors) {
     Recipe recipe = stats.recipe;
     recipe.narrow_range = false;
     const Range range = Under(Convention::kPyTorch, recipe, *stats.range);
-    const std::string prefix = ParameterPrefix(name);
-    file.Add(prefix + "scale", {1}, range.scale);
-    const bool of_cache = prefix.ends_with(".k_") || prefix.ends_with(".v_");
-    if (recipe.format != Format::kInt || (recipe.symmetric && of_cache)) continue;
-    // Its integers are signed, affine ones too.
-    const int offset = recipe.symmetric ? 0 : 1 << (recipe.bits - 1);
-    file.Add<int8_t>(prefix + "zero_point", {1},
-                     {static_cast<int8_t>(range.zero_point[0] - offset)});
+    file.Add(stem + "_scale", {1}, range.scale);
+    if (recipe.IsSymmetric()) continue;  // vLLM has no parameter to load a zero point into.
+    const int32_t zero_point = range.zero_point[0] + LevelShift(recipe, Levels::kSigned);
+    file.Add<int8_t>(stem + "_zero_point", {1}, {static_cast<int8_t>(zero_point)});
   }
   return file.Finish({{"format", "pt"}});
 }
 
 }  // namespace
+
+absl::Status CheckOptions(const ExportPlan& plan) {
+  if (plan.levels && plan.format != ExportFormat::kPyTorch)
+    return InvalidArgument("levels is for format pytorch, not {}", NameOf(plan.format));
+  if (!plan.tensorrt_version.empty() && plan.format != ExportFormat::kTensorRt)
+    return InvalidArgument("tensorrt_version is for format tensorrt, not {}", NameOf(plan.format));
+  return TensorRtNumber(plan.tensorrt_version).status();
+}
 
 absl::Status CheckExpressible(ExportFormat format, const Recipe& recipe) {
   if (format == ExportFormat::kJson) return absl::OkStatus();
@@ -128,11 +168,11 @@ absl::Status CheckExpressible(ExportFormat format, const Recipe& recipe) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> Render(ExportFormat format, Tensors tensors) {
-  switch (format) {
+absl::StatusOr<std::string> Render(const ExportPlan& plan, ExportedTensors tensors) {
+  switch (plan.format) {
     case ExportFormat::kOnnxRuntime: return RenderOnnxRuntime(tensors);
-    case ExportFormat::kPyTorch: return RenderPyTorch(tensors);
-    case ExportFormat::kTensorRt: return RenderTensorRt(tensors);
+    case ExportFormat::kPyTorch: return RenderPyTorch(tensors, plan.levels);
+    case ExportFormat::kTensorRt: return RenderTensorRt(tensors, plan.tensorrt_version);
     case ExportFormat::kCompressedTensors: return RenderCompressedTensors(tensors);
     case ExportFormat::kJson: break;
   }

@@ -6,19 +6,22 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "common/export_format.h"
 #include "common/stats.h"
+#include "server/exports/plan.h"
 
 namespace calibrant {
 
 struct ExportedTensor {
-  std::string name;  // As the file has it.
-  Stats stats;       // With a range.
+  std::string key;  // A FileEntry's.
+  Stats stats;      // With a range.
 };
+
+// Checks that the plan's options are valid, and meant for its format.
+absl::Status CheckOptions(const ExportPlan& plan);
 
 absl::Status CheckExpressible(ExportFormat format, const Recipe& recipe);
 
 // Every tensor's recipe must be expressible.
-absl::StatusOr<std::string> Render(ExportFormat format, std::span<const ExportedTensor> tensors);
+absl::StatusOr<std::string> Render(const ExportPlan& plan, std::span<const ExportedTensor> tensors);
 
 }  // namespace calibrant

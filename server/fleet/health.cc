@@ -28,6 +28,8 @@ Health HealthOf(const Reading& reading) {
   Stats stats = StatsOf(reading, ChooseRecipe({}, record.settings), record.channel_count);
   AddHistogramStats(reading, false, stats);
   Health health = {.name = record.name,
+                   .role = record.settings.description.role,
+                   .order = record.settings.description.order,
                    .first_seen = reading.trace->first_seen,
                    .last_seen = reading.trace->last_seen,
                    .count = stats.count,

@@ -38,6 +38,8 @@ struct Health {
   TensorVersion stored;
   int64_t baseline_id = 0;  // The snapshot that `drift` is against, or 0.
   std::string name;
+  std::optional<Role> role;
+  std::optional<int64_t> order;
   Time first_seen;
   std::optional<Time> last_seen;
   int64_t count = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <tuple>
 #include <utility>
 
@@ -22,6 +23,23 @@ std::optional<double> ValueOf(const Health& row, Column column, Time start) {
     case Column::kDrift: break;
   }
   return row.drift;
+}
+
+// `indices` has the rows as they were first seen, which is not always as they run. Rows of one
+// scope that know their order trade places to follow it, and so two models stay apart.
+void FollowExecution(const ScopeView::Rows& rows, std::vector<uint32_t>& indices) {
+  std::map<std::string_view, std::vector<size_t>> places_by_scope;
+  for (size_t place = 0; place < indices.size(); ++place) {
+    const Health& row = *rows[indices[place]];
+    const std::string_view name = row.name;
+    if (row.order) places_by_scope[name.substr(0, name.rfind('/') + 1)].push_back(place);
+  }
+  for (const auto& [scope, places] : places_by_scope) {
+    std::vector<uint32_t> members;
+    for (const size_t place : places) members.push_back(indices[place]);
+    std::ranges::stable_sort(members, {}, [&](uint32_t index) { return *rows[index]->order; });
+    for (size_t i = 0; i < places.size(); ++i) indices[places[i]] = members[i];
+  }
 }
 
 }  // namespace
@@ -105,6 +123,7 @@ void ScopeView::Sort(Column column, Order& order) const {
   order.valued = valued.size();
   order.indices.reserve(rows_.size());
   for (const auto& each : valued) order.indices.push_back(each.second);
+  if (column == Column::kOrder) FollowExecution(rows_, order.indices);
   order.indices.insert(order.indices.end(), others.begin(), others.end());
 }
 

@@ -232,14 +232,24 @@ absl::StatusOr<HttpResponse> Download(const Call& call) {
   RETURN_IF_ERROR(Authorize(call.rights, like));
   ExportPlan plan = {.scope = like.scope(),
                      .snapshot = call.query.Text("snapshot"),
-                     .skip_missing = call.query.Text("missing") == "skip"};
+                     .skip_missing = call.query.Text("missing") == "skip",
+                     .tensorrt_version = call.query.Text("tensorrt_version")};
+  if (!call.query.Text("levels").empty()) {
+    ASSIGN_OR_RETURN(plan.levels, call.query.Choice<Levels>("levels", std::nullopt));
+  }
   ASSIGN_OR_RETURN(plan.format, call.query.Choice<ExportFormat>("to", std::nullopt));
   ASSIGN_OR_RETURN(plan.recipe, call.query.ChosenRecipe());
   ASSIGN_OR_RETURN(ExportedFile file, Export(call.registry, plan));
   std::string stem = plan.scope.empty() ? "all" : plan.scope.substr(0, 100);
   std::ranges::replace_if(stem, std::not_fn(absl::ascii_isalnum), '_');
+  if (const std::vector<std::string>& names = file.skipped_names; !names.empty()) {
+    file.warnings.push_back(
+        fmt::format("the export left out {}{}", Printable(names[0], 200),
+                    names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : ""));
+  }
   return HttpResponse{200, std::move(file.data), "application/octet-stream",
-                      fmt::format("{}.{}.{}", stem, NameOf(plan.format), ExtensionOf(plan.format))};
+                      fmt::format("{}.{}.{}", stem, NameOf(plan.format), ExtensionOf(plan.format)),
+                      Json(file.warnings).dump(-1, ' ', /*ensure_ascii=*/true)};
 }
 
 HttpResponse Reply(const Json& json, unsigned status = 200) {

@@ -3,8 +3,6 @@
 namespace calibrant {
 namespace {
 
-Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
 Json OriginJson(const std::optional<Origin>& origin) {
   if (!origin) return {};
   return {{"labels", origin->labels}, {"step", origin->step}, {"time", JsonOf(origin->time)}};
@@ -41,6 +39,7 @@ Json JsonOf(const Health& row) {
   Json kinds = Json::array();
   for (const Problem& problem : row.problems) kinds.push_back(NameOf(problem.kind));
   return {{"name", row.name},
+          {"role", row.role ? Json(NameOf(*row.role)) : Json()},
           {"count", row.count},
           {"min", OrNull(row.min)},
           {"max", OrNull(row.max)},

@@ -71,6 +71,8 @@ MHD_Result Answer(void* server, MHD_Connection* connection, const char* path, co
     const std::string value = fmt::format(R"(attachment; filename="{}")", answer.attachment);
     MHD_add_response_header(response, "Content-Disposition", value.c_str());
   }
+  if (!answer.warnings.empty())
+    MHD_add_response_header(response, "Calibrant-Warnings", answer.warnings.c_str());
   if (answer.status == MHD_HTTP_METHOD_NOT_ALLOWED)
     MHD_add_response_header(response, "Allow", "GET, HEAD");
   if (answer.status == MHD_HTTP_UNAUTHORIZED)

@@ -18,6 +18,7 @@ struct HttpResponse {
   std::string body;
   std::string content_type = "text/plain; charset=utf-8";
   std::string attachment;  // A file name to save it under, in plain ASCII.
+  std::string warnings;    // A JSON array of texts, in plain ASCII.
 };
 
 }  // namespace calibrant

@@ -19,7 +19,10 @@ absl::Status ReadOptions(const v1::Batch& batch, BatchHeader& header) {
   if (batch.has_axis()) header.axis = batch.axis();
   if (batch.has_settings()) {
     ASSIGN_OR_RETURN(header.settings, FromProto(batch.settings()));
+    header.description = header.settings->description;
   }
+  ASSIGN_OR_RETURN(const Description description, FromProto(batch.description()));
+  header.description.Update(description);
   const v1::QuantizeOptions& quantize = batch.quantize();
   header.quantize = batch.has_quantize();
   header.snapshot = quantize.snapshot();

@@ -83,7 +83,7 @@ absl::StatusOr<Summary> SentSummary::Finish(const BatchHeader& header,
   if (!summary->HasValues()) return form;
 
   const Moments total = summary->Total();
-  if (total.count + total.nan_count + total.inf_count + total.excluded_count > ElementCount(shape_))
+  if (total.total() > ElementCount(shape_))
     return InvalidArgument("its summary has more values than shape {}", ToString(shape_));
   const ValidRange valid = made_under_.valid_range.value_or(ValidRange());
   if (total.count > 0 && !(valid.Holds(total.min) && valid.Holds(total.max)))

@@ -10,6 +10,7 @@ constexpr int64_t kMaxStep = int64_t{1} << 62;
 
 absl::StatusOr<Settings> SettingsFor(const BatchHeader& header, const TensorRecord* record) {
   if (record == nullptr) return header.settings.value_or(Settings{.axis = header.axis});
+  RETURN_IF_ERROR(record->settings.description.CheckAgrees(header.description));
   return header.settings ? Redeclare(*record, *header.settings) : record->settings;
 }
 
@@ -71,9 +72,10 @@ bool GatherAlike(const BatchPlan& a, const BatchPlan& b) {
 
 absl::StatusOr<Settings> Redeclare(const TensorRecord& record, const Settings& wanted) {
   RETURN_IF_ERROR(record.settings.CheckTracksLike(wanted));
-  if (!wanted.recipe) return record.settings;
-  RETURN_IF_ERROR(CheckRecipe(*wanted.recipe, record));
-  return wanted;
+  if (wanted.recipe) RETURN_IF_ERROR(CheckRecipe(*wanted.recipe, record));
+  Settings settings = record.settings;
+  settings.Update(wanted);
+  return settings;
 }
 
 Recipe ChooseRecipe(const std::optional<Recipe>& requested, const Settings& settings) {

@@ -24,6 +24,7 @@ struct BatchHeader {
   std::optional<int64_t> step;
   std::optional<int> axis;
   std::optional<Settings> settings;
+  Description description;  // With all that `settings` says of it.
   bool observe = true;
   bool quantize = false;
   std::optional<Recipe> recipe;

@@ -1,5 +1,7 @@
 #include "server/registry/merge.h"
 
+#include <map>
+
 #include "common/accumulator.h"
 #include "kernels/base/status.h"
 #include "server/registry/batch.h"
@@ -15,7 +17,49 @@ Settings Completed(Settings wanted, const Settings& existing) {
   return wanted;
 }
 
+std::string_view ScopePrefixOf(const MergePart& part) {
+  return std::string_view(part.name).substr(0, part.name.rfind('/') + 1);
+}
+
+// A user's key has no line break, so these two cannot be mistaken for one.
+
+// In an inner scope: it holds its share of the merge.
+MergeMark HoldsShare(const MergeMark& merge, const std::string& inner) {
+  return {inner, fmt::format("\n{}\n{}", merge.prefix.size(), merge.key)};
+}
+
+// In the merge's own scope: the merge had a share for that inner scope.
+MergeMark HadShare(const MergeMark& merge, const std::string& inner) {
+  return {merge.prefix, fmt::format("{}\n{}", merge.key, inner.substr(merge.prefix.size()))};
+}
+
 }  // namespace
+
+absl::StatusOr<std::vector<MergeMark>> DropRepeatedParts(MergePlan& plan, bool scope_has_key,
+                                                         const HasKey& has_key) {
+  const MergeMark& merge = plan.mark;
+  std::vector<MergeMark> marks;
+  if (merge.key.empty()) return marks;
+  if (!scope_has_key) marks.push_back({merge.prefix, merge.key});
+
+  std::map<std::string, bool, std::less<>> is_repeat = {{merge.prefix, scope_has_key}};
+  for (const MergePart& part : plan.parts) {
+    const auto [entry, is_new] = is_repeat.emplace(ScopePrefixOf(part), true);
+    if (!is_new) continue;
+    const std::string& inner = entry->first;
+    if (scope_has_key) {
+      ASSIGN_OR_RETURN(const bool had_share, has_key(HadShare(merge, inner)));
+      if (!had_share) continue;
+    } else {
+      marks.push_back(HadShare(merge, inner));
+    }
+    ASSIGN_OR_RETURN(entry->second, has_key(HoldsShare(merge, inner)));
+    if (!entry->second) marks.push_back(HoldsShare(merge, inner));
+  }
+  std::erase_if(plan.parts,
+                [&](const MergePart& part) { return is_repeat.find(ScopePrefixOf(part))->second; });
+  return marks;
+}
 
 absl::StatusOr<Settings> PlanMergePart(const MergePart& part, const TensorRecord* record,
                                        const Limits& limits) {

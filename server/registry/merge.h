@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,6 +34,15 @@ struct MergeOutcome {
   bool merged = false;
   std::vector<std::string> late_names;
 };
+
+// Whether the store, or a merge that is not yet committed, has a mark's key.
+using HasKey = std::function<absl::StatusOr<bool>(const MergeMark&)>;
+
+// Takes the parts that its key has already brought out of `plan`, and returns the marks to store
+// with the others. A scope inside the merge's own can be restored or deleted without it, so each
+// keeps a mark of its own: the key then brings back what that scope has lost, and nothing else.
+absl::StatusOr<std::vector<MergeMark>> DropRepeatedParts(MergePlan& plan, bool scope_has_key,
+                                                         const HasKey& has_key);
 
 // Checks a part against its name, which is null if it does not exist. Returns
 // the settings that the name has afterwards.

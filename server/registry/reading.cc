@@ -1,7 +1,9 @@
 #include "server/registry/reading.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "common/name.h"
 #include "kernels/base/status.h"
 #include "kernels/ranges/range.h"
 #include "kernels/summary/drift.h"
@@ -49,6 +51,12 @@ std::optional<Range> RangeOf(const Reading& reading, const Recipe& recipe, int64
   return range;
 }
 
+Digest AsOneChannel(const Digest& digest) {
+  Digest whole = {.total = digest.total, .channels = {digest.total}};
+  if (!digest.histograms.empty()) whole.histograms = {digest.TotalHistogram()};
+  return whole;
+}
+
 }  // namespace
 
 Stats StatsOf(const Reading& reading, const Recipe& recipe, int64_t channel_count) {
@@ -90,6 +98,30 @@ absl::StatusOr<Stats> Describe(const Reading& reading, const std::optional<Recip
   AddHistogramStats(reading, with_bins, stats);
   stats.trace = reading.trace;
   return stats;
+}
+
+absl::StatusOr<Stats> DescribeTogether(std::span<const Reading> readings,
+                                       const std::optional<Recipe>& recipe) {
+  if (readings.size() == 1) return Describe(readings[0], recipe, /*with_bins=*/false);
+  Reading all = {.record = readings[0].record, .memo = std::make_shared<RangeMemo>()};
+  const Recipe chosen = ChooseRecipe(recipe, all.record.settings);
+  const HistogramMode mode = all.record.settings.histogram;
+  const bool have_one_form = std::ranges::all_of(
+      readings, [&](const Reading& each) { return each.record.settings.histogram == mode; });
+  for (const Reading& each : readings) {
+    const std::string label = TensorLabel(each.record.name) + ", which shares its range";
+    RETURN_IF_ERROR(Annotate(CheckRecipe(chosen, each.record), label));
+    if (each.digest.channels.empty()) continue;
+    const Digest part = chosen.IsPerChannel() ? each.digest : AsOneChannel(each.digest);
+    if (!all.digest.channels.empty() && part.channels.size() != all.digest.channels.size()) {
+      return InvalidArgument("{}: it has {} channels and not {}", label, part.channels.size(),
+                             all.digest.channels.size());
+    }
+    all.digest.Add(part, 1, {.histograms = have_one_form || chosen.NeedsHistogram()});
+    all.digest.extremes_bound_values &= each.digest.extremes_bound_values;
+  }
+  all.record.channel_count = std::ssize(all.digest.channels);
+  return Describe(all, chosen, /*with_bins=*/false);
 }
 
 std::optional<double> DriftOf(const Reading& now, const Reading& then) {

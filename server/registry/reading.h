@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "absl/status/statusor.h"
 #include "common/stats.h"
@@ -33,6 +34,10 @@ void AddHistogramStats(const Reading& reading, bool with_bins, Stats& stats);
 // All that Get returns, by `recipe` or else the name's own. Its errors do not name the tensor.
 absl::StatusOr<Stats> Describe(const Reading& reading, const std::optional<Recipe>& recipe,
                                bool with_bins);
+
+// The statistics of several names' values as one, under the first name and by default its recipe.
+absl::StatusOr<Stats> DescribeTogether(std::span<const Reading> readings,
+                                       const std::optional<Recipe>& recipe);
 
 // Of the data since `then`, or of the present window. Both have their histograms.
 std::optional<double> DriftOf(const Reading& now, const Reading& then);

@@ -106,16 +106,30 @@ absl::StatusOr<bool> Registry::Declare(const std::string& name, const Settings& 
 absl::StatusOr<MergeOutcome> Registry::Merge(MergePlan plan) {
   std::unique_lock lock(mu_);
   ASSIGN_OR_RETURN(const MergeRepeat repeat, FindMerge(plan.mark));
-  MergeOutcome outcome = {.merged = repeat != MergeRepeat::kKey};
-  if (repeat == MergeRepeat::kNone) {
-    RETURN_IF_ERROR(CheckRoom());
-    ASSIGN_OR_RETURN(outcome.late_names, tensors_.Merge(plan.step, std::move(plan.parts),
-                                                        {plan.labels, options_.clock()}));
-    merges_.push_back(std::move(plan.mark));
-    NoteChange();
+  MergeOutcome outcome = {.merged = true};
+  if (repeat != MergeRepeat::kRequest) {
+    ASSIGN_OR_RETURN(outcome, ApplyMerge(std::move(plan), repeat == MergeRepeat::kKey));
   }
   // A repeat waits too: the merge that it repeats may yet be lost.
   RETURN_IF_ERROR(Sync(lock));
+  return outcome;
+}
+
+absl::StatusOr<MergeOutcome> Registry::ApplyMerge(MergePlan plan, bool scope_has_key) {
+  const auto has_key = [&](const MergeMark& mark) -> absl::StatusOr<bool> {
+    ASSIGN_OR_RETURN(const MergeRepeat repeat, FindMerge(mark));
+    return repeat == MergeRepeat::kKey;
+  };
+  const bool is_empty = plan.parts.empty();
+  ASSIGN_OR_RETURN(std::vector<MergeMark> marks, DropRepeatedParts(plan, scope_has_key, has_key));
+  MergeOutcome outcome = {.merged = is_empty ? !scope_has_key : !plan.parts.empty()};
+  if (!outcome.merged) return outcome;
+  RETURN_IF_ERROR(CheckRoom());
+  ASSIGN_OR_RETURN(outcome.late_names, tensors_.Merge(plan.step, std::move(plan.parts),
+                                                      {plan.labels, options_.clock()}));
+  merges_.insert(merges_.end(), marks.begin(), marks.end());
+  merges_.push_back({.request_id = plan.mark.request_id});
+  NoteChange();
   return outcome;
 }
 

@@ -142,6 +142,7 @@ class Registry {
   // meanwhile if it is given the lock.
   absl::StatusOr<Receipt> Conclude(const Position& position, bool repeat,
                                    absl::StatusOr<Effect> effect);
+  absl::StatusOr<MergeOutcome> ApplyMerge(MergePlan plan, bool scope_has_key);
   absl::StatusOr<MergeRepeat> FindMerge(const MergeMark& mark);
   absl::Status CheckRoom();
   void NoteChange();

@@ -7,7 +7,8 @@
 namespace calibrant {
 
 int64_t Edit::Bytes() const {
-  return int64_t{sizeof(Edit)} + BytesOf(observation.summary) +
+  return int64_t{sizeof(Edit)} + BytesOf(observation.summary) + std::ssize(description.module) +
+         std::ssize(description.graph_name) +
          (observation.kept ? std::ssize(observation.kept->data) : 0);
 }
 
@@ -27,6 +28,7 @@ absl::StatusOr<TensorState> TensorState::Load(StoredTensor stored) {
 
 bool TensorState::Apply(Edit edit) {
   if (edit.recipe) record_.settings.recipe = std::move(edit.recipe);
+  record_.settings.description.Update(edit.description);
   Observation& observation = edit.observation;
   if (!observation.summary.HasValues()) return false;
   const int64_t at = StepFor(edit.step);

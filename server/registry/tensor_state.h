@@ -21,6 +21,7 @@ struct Observation {
 // What one batch, merge or declaration does to a name.
 struct Edit {
   std::optional<Recipe> recipe;  // The name's new default.
+  Description description;       // What it adds to the name's.
   std::optional<int64_t> step;   // Default the next.
   Observation observation;       // One without values changes nothing.
   Arrival arrival;
@@ -41,6 +42,9 @@ class TensorState {
 
   // Returns whether the edit's values were left out as late.
   bool Apply(Edit edit);
+
+  // Checks that the name's counts can grow by those of `summary`.
+  absl::Status CheckRoomFor(const Summary& summary) const { return window_.CheckRoomFor(summary); }
 
   // Whether the window would have values after an edit with these.
   bool WouldHaveData(std::optional<int64_t> step, const Summary& summary) const;

@@ -47,7 +47,7 @@ absl::StatusOr<bool> TensorTable::Declare(const std::string& name, const Setting
     if (reuse == false) return Conflict("it exists, and reuse is false");
     RETURN_IF_ERROR(Redeclare(tensor->state.record(), settings).status());
   }
-  Change(tensor, {.recipe = settings.recipe});
+  Change(tensor, {settings.recipe, settings.description});
   return creates;
 }
 
@@ -67,6 +67,7 @@ absl::StatusOr<Effect> TensorTable::Apply(const BatchHeader& header, const Admis
   if (observation) {
     if (now.tensor == nullptr) now.tensor = Create(header.name, now.plan.settings, time);
     effect.late = Change(now.tensor, {header.settings ? header.settings->recipe : std::nullopt,
+                                      header.description,
                                       header.step,
                                       *std::move(observation),
                                       {header.labels, time}});
@@ -107,6 +108,7 @@ absl::StatusOr<Admission> TensorTable::Recheck(const BatchHeader& header,
     return Conflict("it was declared with {} while the batch was on its way",
                     now->plan.settings.ToString());
   }
+  if (now->tensor != nullptr) RETURN_IF_ERROR(now->tensor->state.CheckRoomFor(summary));
   if (NeedsData(header, admission.plan.recipe) &&
       !(now->tensor != nullptr ? now->tensor->state.WouldHaveData(header.step, summary)
                                : summary.Total().count > 0)) {
@@ -125,6 +127,7 @@ absl::StatusOr<std::vector<std::string>> TensorTable::Merge(std::optional<int64_
     const auto plan = [&](Freshness each) -> absl::StatusOr<Admission> {
       ASSIGN_OR_RETURN(Ptr tensor, Find(part.name, "", each));
       ASSIGN_OR_RETURN(Settings settings, PlanMergePart(part, RecordOf(tensor), limits_));
+      if (tensor != nullptr) RETURN_IF_ERROR(tensor->state.CheckRoomFor(part.summary));
       return Admission{{std::move(settings)}, std::move(tensor)};
     };
     ASSIGN_OR_RETURN(targets.emplace_back(),
@@ -138,7 +141,11 @@ absl::StatusOr<std::vector<std::string>> TensorTable::Merge(std::optional<int64_
     MergePart& part = parts[i];
     Ptr& tensor = targets[i].tensor;
     if (tensor == nullptr) tensor = Create(part.name, targets[i].plan.settings, arrival.time);
-    if (Change(tensor, {part.settings.recipe, step, {std::move(part.summary)}, arrival}))
+    if (Change(tensor, {part.settings.recipe,
+                        part.settings.description,
+                        step,
+                        {std::move(part.summary)},
+                        arrival}))
       late_names.push_back(part.name);
   }
   return late_names;

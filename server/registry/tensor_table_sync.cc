@@ -20,7 +20,11 @@ absl::StatusOr<TensorState> Replay(TensorState base, const TensorRecord& edited,
     return each.channel_count == 0 || each.channel_count == channels;
   };
   if (record.settings.CheckTracksLike(edited.settings).ok() && has(record) && has(edited)) {
-    for (const Edit& edit : edits) base.Apply(edit);
+    for (const Edit& edit : edits) {
+      if (!base.CheckRoomFor(edit.observation.summary).ok())
+        return Aborted("another server has filled its counts");
+      base.Apply(edit);
+    }
     if (ChooseRecipe({}, record.settings).CheckChannels(channels).ok()) return base;
   }
   return Aborted("another server has given it other settings or channels");

@@ -37,6 +37,12 @@ HistoryPoint PointOf(Time time, int64_t step, const Moments& values) {
 HistoryPoint Joined(const HistoryPoint& earlier, const HistoryPoint& later) {
   Moments values = MomentsOf(earlier);
   values.Merge(MomentsOf(later));
+  // A window forgets and the history does not, so only here can counts grow without end.
+  if (values.count > kMaxWindowValues) {
+    values.m2 *= static_cast<double>(kMaxWindowValues) / static_cast<double>(values.count);
+    values.count = kMaxWindowValues;
+  }
+  values.nan_count = std::min(values.nan_count, kMaxWindowValues);
   return PointOf(std::max(earlier.time, later.time), std::max(earlier.step, later.step), values);
 }
 

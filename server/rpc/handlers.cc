@@ -100,6 +100,7 @@ absl::StatusOr<v1::GetSettingsResponse> Handle(const RequestContext& context,
   RETURN_IF_ERROR(Annotate(reading.status(), TensorLabel(request.name())));
   *response.mutable_settings() = ToProto(reading->record.settings);
   response.mutable_settings()->clear_recipe();
+  response.mutable_settings()->clear_description();
   return response;
 }
 
@@ -208,13 +209,16 @@ absl::StatusOr<std::deque<v1::ExportResponse>> Handle(const RequestContext& cont
   ExportPlan plan = {.scope = request.scope(),
                      .snapshot = request.snapshot(),
                      .rename = {request.rename().begin(), request.rename().end()},
-                     .skip_missing = request.missing() == v1::ExportRequest::MISSING_SKIP};
+                     .skip_missing = request.missing() == v1::ExportRequest::MISSING_SKIP,
+                     .tensorrt_version = request.tensorrt_version()};
+  ASSIGN_OR_RETURN(plan.levels, OptionalEnumOf<Levels>("levels", request.levels()));
   ASSIGN_OR_RETURN(plan.format, EnumOf<ExportFormat>("format", request.format(), std::nullopt));
   ASSIGN_OR_RETURN(plan.recipe, RecipeIn(request));
   ASSIGN_OR_RETURN(const ExportedFile file, Export(context.registry, plan));
   std::deque<v1::ExportResponse> replies;
   for (size_t i = 0; i < file.data.size(); i += kChunkBytes)
     replies.emplace_back().set_data(file.data.substr(i, kChunkBytes));
+  replies.emplace_back().mutable_warnings()->Add(file.warnings.begin(), file.warnings.end());
   for (const std::string& name : file.skipped_names) {
     if (replies.back().skipped_names_size() == kMaxPageSize) replies.emplace_back();
     replies.back().add_skipped_names(name);

@@ -80,7 +80,7 @@ READS = [
     lambda s: s.ops.top_k("a", 1),
     lambda s: s.snapshots(),
     lambda s: s.compare("all"),
-    lambda s: s.export("json", cb.Recipe()),
+    lambda s: s.export("json", cb.Recipe("minmax")),
 ]
 WRITES = [
     lambda s: s.declare("b"),

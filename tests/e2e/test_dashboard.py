@@ -418,6 +418,38 @@ def test_drift_follows_the_chosen_snapshot_and_exports_download(dashboard, fleet
     dashboard.forgive_failed_requests()
 
 
+def test_layers_follow_their_order_and_an_export_shows_its_warning(dashboard, sender):
+    net = sender.scope("net")
+    for order, name in reversed(list(enumerate(["stem", "block", "head"]))):
+        net.declare(name, role="input", module=HOSTILE + name, dtype="float16", order=order)
+        net.observe(name, np.linspace(-1, 1, 64) ** 9)
+        sender.flush()
+    dashboard.await_survey(3)
+
+    page = dashboard.open("scope", scope="net")
+    expect(dashboard.names()).to_have_text(["stem", "block", "head"])
+    assert dashboard.charted("Ranges by layer", "chart.data.labels") == ["stem", "block", "head"]
+    expect(dashboard.card("Tensors").locator(".role")).to_have_text(["input"] * 3)
+
+    export = dashboard.card("Export")
+    export.get_by_label("File for").select_option("tensorrt")
+    export.get_by_label("TensorRT version").fill("10.3.0")
+    export.get_by_label("TensorRT version").blur()
+    export.get_by_label("Method").select_option("minmax")
+    with page.expect_download() as download:
+        export.get_by_role("button", name="Download").click()
+    assert download.value.path().read_text().startswith("TRT-100300-")
+
+    export.get_by_label("File for").select_option("onnxruntime")
+    export.get_by_label("Bits").select_option("4")
+    with page.expect_download():
+        export.get_by_role("button", name="Download").click()
+    expect(export.get_by_role("status")).to_contain_text("ONNX Runtime uses 8")
+
+    dashboard.names().first.click()
+    expect(page.get_by_text(f"input of {HOSTILE}stem, float16")).to_be_visible()
+
+
 def test_a_wrong_link_shows_the_servers_error_and_a_way_on(dashboard, sender):
     sender.observe("x", [1.0, 2.0])
     sender.flush()

@@ -132,7 +132,6 @@ def test_compressed_tensors_export(net):
     }
     assert scales(*MINMAX, "--symmetric", "--convention", "pytorch") == {
         "/a/out.input_scale": np.float32(5 / 127.5),
-        "/a/out.input_zero_point": 0,
         "b.k_scale": np.float32(127 / 127.5),
     }
     assert scales(*MINMAX)["b.k_zero_point"] == -128

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 
 from calibrant.client import Client
 from calibrant.collector import Collector
+from calibrant.description import Description
 from calibrant.errors import (
     CalibrantWarning,
     Conflict,
@@ -65,6 +66,7 @@ __all__ = [
     "Comparison",
     "Conflict",
     "DataLoss",
+    "Description",
     "Error",
     "Gradients",
     "Histogram",

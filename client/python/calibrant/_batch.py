@@ -4,14 +4,16 @@ import contextlib
 import operator
 from collections import deque
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from calibrant._arrays import View
 from calibrant._chunks import CHUNK_BYTES, chunks_of, field_header, put_head, varint
 from calibrant._names import Blame
-from calibrant._protos import settings_message
+from calibrant._protos import description_message, settings_message
 from calibrant._selection import Selection
+from calibrant.description import Description
 from calibrant.errors import Error, InvalidArgument
 from calibrant.settings import Settings
 from calibrant.v1.stream_pb2 import Batch, QuantizeOptions, StreamRequest
@@ -49,13 +51,22 @@ class SpentChunks:
         self._chunks.clear()
 
 
-def _head(name: str, step: int | None, axis: int | None, settings: Settings | None) -> Batch:
-    return Batch(
-        name=name,
-        step=None if step is None else operator.index(step),
-        axis=axis,
-        settings=None if settings is None else settings_message(settings),
-    )
+class Header(NamedTuple):
+    """Where a batch goes, and what it declares there."""
+
+    name: str
+    step: int | None
+    settings: Settings | None
+    description: Description | None = None
+
+    def message(self, axis: int | None) -> Batch:
+        return Batch(
+            name=self.name,
+            step=None if self.step is None else operator.index(self.step),
+            axis=axis,
+            settings=None if self.settings is None else settings_message(self.settings),
+            description=description_message(self.description),
+        )
 
 
 class OutgoingBatch:
@@ -88,14 +99,9 @@ class OutgoingBatch:
 
 class ValuesBatch(OutgoingBatch):
     def __init__(
-        self,
-        name: str,
-        step: int | None,
-        selection: Selection,
-        settings: Settings | None = None,
-        quantize: QuantizeOptions | None = None,
+        self, header: Header, selection: Selection, quantize: QuantizeOptions | None = None
     ) -> None:
-        batch = _head(name, step, selection.axis, settings)
+        batch = header.message(selection.axis)
         batch.mask_axes.extend(selection.mask_axes)
         batch.lengths.extend(selection.lengths)
         batch.last_valid = selection.last_valid
@@ -113,7 +119,7 @@ class ValuesBatch(OutgoingBatch):
             raise InvalidArgument(
                 f"its lengths and recipe take {len(data)} bytes, too many for one message"
             )
-        super().__init__(name, len(data) + sum(view.elements.nbytes for view in chunked))
+        super().__init__(header.name, len(data) + sum(view.elements.nbytes for view in chunked))
         self.head, self.has_chunks, self._views = data, bool(chunked), chunked
 
 
@@ -122,21 +128,19 @@ class SummaryBatch(OutgoingBatch):
 
     def __init__(
         self,
-        name: str,
-        step: int | None,
+        header: Header,
         selection: Selection,
-        declared: Settings | None,
         made_under: Settings,
         summary: Callable[[], bytes],
         size: int,
     ) -> None:
-        batch = _head(name, step, selection.axis, declared)
+        batch = header.message(selection.axis)
         batch.summary.shape.extend(selection.shape())
         batch.summary.settings.CopyFrom(settings_message(made_under))
         batch.summary.settings.ClearField("recipe")
         self._all_but_summary = batch.SerializeToString()
         self._summary = summary
-        super().__init__(name, len(self._all_but_summary) + size)
+        super().__init__(header.name, len(self._all_but_summary) + size)
 
     def wait(self) -> None:
         if self.head:

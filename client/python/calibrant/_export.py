@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from calibrant import _protos
 from calibrant._connection import Connection
 from calibrant._names import checked_tag, full_name
+from calibrant.errors import warn
 from calibrant.recipe import Recipe
 from calibrant.v1.scope_pb2 import ExportRequest, ExportResponse
 
@@ -17,8 +18,10 @@ def export(
     snapshot: str | None,
     rename: Mapping[str, str],
     missing: str,
+    levels: str | None = None,
+    tensorrt_version: str | None = None,
 ) -> tuple[bytes, list[str]]:
-    """The file, and the names that it leaves out."""
+    """The file, and the names that it leaves out. It gives the server's warnings."""
     request = ExportRequest(
         scope=scope,
         format=_protos.export_format(format),
@@ -26,9 +29,14 @@ def export(
         snapshot=checked_tag(snapshot),
         rename={full_name("", old): full_name("", new) for old, new in rename.items()},
         missing=_protos.export_missing(missing),
+        levels=_protos.export_levels(levels),
+        tensorrt_version=tensorrt_version,
     )
     replies = connection.call_streaming(
         "Export", request, ExportResponse, lambda head, others: [head, *others]
     )
+    for reply in replies:
+        for warning in reply.warnings:
+            warn(warning)
     skipped = [name for reply in replies for name in reply.skipped_names]
     return b"".join(reply.data for reply in replies), skipped

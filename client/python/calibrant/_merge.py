@@ -16,10 +16,10 @@ from calibrant.v1.scope_pb2 import MergeRequest, MergeResponse
 def _messages(summaries: list[EncodedSummary]) -> Iterator[bytes]:
     """Packs small summaries together, and cuts large ones into chunks."""
     pack, size = MergeRequest(), 0
-    for name, settings, data in summaries:
+    for name, settings, description, data in summaries:
         size += pack.summaries.add(
             name=name,
-            settings=settings_message(settings),
+            settings=settings_message(settings, description),
             data=data[:CHUNK_BYTES],
             more=len(data) > CHUNK_BYTES,
         ).ByteSize()

@@ -1,6 +1,7 @@
 """Conversions between the SDK's types and the wire's messages."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from datetime import UTC
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
+from calibrant.description import Description
 from calibrant.errors import InvalidArgument
 from calibrant.recipe import Recipe, checked_recipe
 from calibrant.results import (
@@ -22,7 +24,7 @@ from calibrant.results import (
     Trace,
 )
 from calibrant.settings import Settings, decay, last
-from calibrant.v1 import recipe_pb2, scope_pb2, stats_pb2, trace_pb2
+from calibrant.v1 import recipe_pb2, scope_pb2, stats_pb2, tensor_pb2, trace_pb2
 
 
 def _names(enum: Any) -> dict[Any, int]:
@@ -47,6 +49,9 @@ _METHODS = _names(recipe_pb2.Recipe.Method)
 _FORMATS = _names(recipe_pb2.Recipe.Format)
 _CONVENTIONS = _names(recipe_pb2.Recipe.Convention)
 _HISTOGRAMS = _names(stats_pb2.Settings.HistogramMode)
+_ROLES = _names(stats_pb2.Description.Role)
+_DTYPES = _names(tensor_pb2.DataType)
+_LEVELS = _names(scope_pb2.ExportRequest.Levels)
 _MISSING = _names(scope_pb2.ExportRequest.Missing)
 _EXPORTS = {
     name.replace("_", "-"): number
@@ -60,6 +65,10 @@ def export_format(name: str) -> Any:
 
 def export_missing(name: str) -> Any:
     return _number_of("missing", _MISSING, name)
+
+
+def export_levels(name: str | None) -> Any:
+    return None if name is None else _number_of("levels", _LEVELS, name)
 
 
 def _optional(message: Any, field: str, default: Any = None) -> Any:
@@ -105,12 +114,36 @@ def recipe_of(message: recipe_pb2.Recipe) -> Recipe:
     )
 
 
-def settings_message(settings: Settings) -> stats_pb2.Settings:
+@functools.lru_cache(maxsize=1 << 14)  # A hook sends the same few with every batch.
+def description_message(description: Description | None) -> stats_pb2.Description | None:
+    if description is None:
+        return None
+    fields = vars(description)
+    return stats_pb2.Description(
+        **fields | {"role": _ROLES.get(fields["role"]), "dtype": _DTYPES.get(fields["dtype"])}
+    )
+
+
+def description_of(message: stats_pb2.Description) -> Description:
+    return Description(
+        role=_name_of(_ROLES, message.role) if message.role else None,
+        dtype=_name_of(_DTYPES, message.dtype) if message.dtype else None,
+        module=message.module or None,
+        port=message.port or None,
+        order=_optional(message, "order"),
+        graph_name=message.graph_name or None,
+    )
+
+
+def settings_message(
+    settings: Settings, description: Description | None = None
+) -> stats_pb2.Settings:
     message = stats_pb2.Settings(
         axis=settings.axis,
         histogram=_number_of("histogram", _HISTOGRAMS, settings.histogram),
         keep_last=settings.keep_last,
         recipe=recipe_message(settings.recipe),
+        description=description_message(description),
     )
     if settings.window:
         setattr(message.window, settings.window.kind, settings.window.value)
@@ -202,6 +235,7 @@ def stats_of(message: stats_pb2.Stats) -> Stats:
         histogram=_histogram_of(message.histogram) if message.HasField("histogram") else None,
         trace=_trace_of(message.trace) if message.HasField("trace") else None,
         settings=settings_of(message.settings),
+        description=description_of(message.settings.description),
         recipe=recipe_of(message.recipe),
     )
 

@@ -3,36 +3,44 @@
 import dataclasses
 import threading
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar, Unpack
+from typing import Any, NamedTuple, TypeVar, Unpack
 
 from calibrant import _cuda, _native
 from calibrant._arrays import Tensor
 from calibrant._names import Blame, full_name, key_of
 from calibrant._selection import Selection, SelectionArguments, selection
+from calibrant.description import Description
 from calibrant.errors import InvalidArgument, Unavailable
-from calibrant.settings import Settings, SettingsArguments
+from calibrant.settings import DeclareArguments, Settings, declaration
 
 T = TypeVar("T")
+
+_UNDESCRIBED = Description()
 
 
 class _Entry(NamedTuple):
     name: str  # As it was first spelled.
     settings: Settings
+    description: Description
     accumulator: _native.Accumulator
 
 
 class EncodedSummary(NamedTuple):
     name: str
     settings: Settings
+    description: Description
     data: bytes  # Empty while the name has had no values.
 
 
-def _declared(entry: _Entry | None, name: str, settings: Settings) -> _Entry:
-    """What `entry` becomes when `settings` are declared for it."""
+def _declared(
+    entry: _Entry | None, name: str, settings: Settings, description: Description = _UNDESCRIBED
+) -> _Entry:
+    """What `entry` becomes when `settings` and `description` are declared for it."""
     if entry is None:
-        return _Entry(name, settings, _native.Accumulator(settings))
+        return _Entry(name, settings, description, _native.Accumulator(settings))
     if settings is not entry.settings:
         _native.check_tracks_like(entry.settings, settings)
+    entry = entry._replace(description=entry.description.updated(description))
     return entry._replace(settings=settings) if settings.recipe else entry
 
 
@@ -49,11 +57,11 @@ class Collector:
         self._lock = threading.Lock()
         self._entries: dict[str, _Entry] = {}
 
-    def declare(self, name: str, **settings: Unpack[SettingsArguments]) -> None:
-        """Creates a name, or checks that it has these settings; otherwise raises Conflict."""
+    def declare(self, name: str, **settings: Unpack[DeclareArguments]) -> None:
+        """Creates a name, or checks that it has these settings, as `Scope.declare` does."""
         key = key_of(full_name("", name))
         with Blame(name), self._lock:
-            self._entries[key] = _declared(self._entries.get(key), name, Settings(**settings))
+            self._entries[key] = _declared(self._entries.get(key), name, *declaration(settings))
 
     def observe(self, name: str, x: Tensor, **where: Unpack[SelectionArguments]) -> None:
         """Adds `x` to the name's summary.
@@ -102,17 +110,23 @@ class Collector:
         return key_of(name) in self._entries
 
     def __repr__(self) -> str:
-        count = sum(count for _, _, count in self._read(_native.Accumulator.count))
+        count = sum(count for *_, count in self._read(_native.Accumulator.count))
         return f"<Collector of {len(self):,} names and {count:,} values>"
 
-    def __getstate__(self) -> dict[str, list[tuple[str, Settings, bytes]]]:
-        return {"summaries": [(s.name, s.settings, s.data) for s in encode(self)]}
+    def __getstate__(self) -> dict[str, Any]:
+        summaries = encode(self)
+        return {
+            "summaries": [(s.name, s.settings, s.data) for s in summaries],
+            "descriptions": {s.name: s.description for s in summaries},
+        }
 
-    def __setstate__(self, state: dict[str, list[tuple[str, Settings, bytes]]]) -> None:
+    def __setstate__(self, state: dict[str, Any]) -> None:
         Collector.__init__(self)
+        descriptions = state.get("descriptions", {})  # The first release's pickles have none.
         for name, settings, data in state["summaries"]:
             with Blame(name):
-                self._add_all([(name, settings, _native.Summary.decode(data))])
+                description = descriptions.get(name, _UNDESCRIBED)
+                self._add_all([(name, settings, description, _native.Summary.decode(data))])
 
     def _entry_for(self, key: str, name: str, chosen: Selection) -> _Entry:
         return self._entries.get(key) or _declared(None, name, Settings(axis=chosen.axis))
@@ -128,25 +142,28 @@ class Collector:
             return False
         return True
 
-    def _read(self, read: Callable[[_native.Accumulator], T]) -> list[tuple[str, Settings, T]]:
-        """Each name, its settings, and what `read` gives. The names share one wait for the GPUs."""
+    def _read(
+        self, read: Callable[[_native.Accumulator], T]
+    ) -> list[tuple[str, Settings, Description, T]]:
+        """Each entry, with what `read` gives of it. The names share one wait for the GPUs."""
         results = []
         with self._lock:
             for entry in self._entries.values():
                 entry.accumulator.start_collecting()
-            for name, settings, accumulator in self._entries.values():
+            for name, settings, description, accumulator in self._entries.values():
                 with Blame(name):
-                    results.append((name, settings, read(accumulator)))
+                    results.append((name, settings, description, read(accumulator)))
         return results
 
-    def _add_all(self, parts: list[tuple[str, Settings, _native.Summary]]) -> None:
+    def _add_all(self, parts: list[tuple[str, Settings, Description, _native.Summary]]) -> None:
         with self._lock:
             entries = []
-            for name, settings, summary in parts:
+            for name, settings, description, summary in parts:
                 with Blame(name):
-                    entries.append(_declared(self._entries.get(key_of(name)), name, settings))
+                    entry = self._entries.get(key_of(name))
+                    entries.append(_declared(entry, name, settings, description))
                     entries[-1].accumulator.check_add(summary)
-            for entry, (name, _, summary) in zip(entries, parts, strict=True):
+            for entry, (name, *_, summary) in zip(entries, parts, strict=True):
                 entry.accumulator.add(summary)
                 self._entries[key_of(name)] = entry
 

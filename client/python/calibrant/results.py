@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibrant._record import Record
+from calibrant.description import Description
 from calibrant.recipe import Recipe
 from calibrant.settings import Settings
 
@@ -120,6 +121,8 @@ class Stats(Record):
     trace: Trace | None = field(default=None, repr=False)
     """Likewise."""
     settings: Settings = field(repr=False)
+    description: Description = field(default=Description(), repr=False)
+    """What the tensor is, as far as that was recorded."""
     recipe: Recipe = field(repr=False)
     """The one that gave `range`."""
 

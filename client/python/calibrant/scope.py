@@ -6,7 +6,7 @@ from typing import Literal, TypeVar, Unpack
 
 from calibrant import _export, _merge, _native, _protos
 from calibrant._arrays import Array, Tensor, View, like
-from calibrant._batch import ValuesBatch
+from calibrant._batch import Header, ValuesBatch
 from calibrant._chunks import Assembler, chunks_of, put_head
 from calibrant._connection import Connection
 from calibrant._names import Blame, checked_tag, full_name, join, some_of
@@ -17,7 +17,7 @@ from calibrant.ops import Ops
 from calibrant.options import Summarize
 from calibrant.recipe import Recipe
 from calibrant.results import Comparison, Gradients, Quantized, Snapshot, SparseTensor, Stats
-from calibrant.settings import Settings, SettingsArguments
+from calibrant.settings import DeclareArguments, Settings, declaration
 from calibrant.v1 import calibrant_pb2, ops_pb2, scope_pb2, stats_pb2, stream_pb2
 
 T = TypeVar("T")
@@ -56,15 +56,16 @@ class Scope:
         return self._connection.ledger.dropped_count
 
     def declare(
-        self, name: str, *, reuse: bool | None = None, **settings: Unpack[SettingsArguments]
+        self, name: str, *, reuse: bool | None = None, **settings: Unpack[DeclareArguments]
     ) -> None:
         """Creates a name, or checks that it has these settings; otherwise raises Conflict.
 
+        It also takes the fields of `Description`, such as `role="input"`, and records them.
         With `reuse=True` it must exist, or NotFound is raised; with False it must not.
         """
         name = full_name(self.path, name)
         with Blame(name):
-            message = _protos.settings_message(Settings(**settings))
+            message = _protos.settings_message(*declaration(settings))
             request = calibrant_pb2.DeclareRequest(name=name, settings=message)
             if reuse is not None:
                 request.reuse = reuse
@@ -89,25 +90,17 @@ class Scope:
         stream. `step` is by default the one after the name's newest. `settings` declares the name
         together with the batch. If the server refuses the batch, `flush` raises.
         """
-        self._observe(name, x, step, settings, None, where)
+        self._observe(Header(full_name(self.path, name), step, settings), x, None, where)
 
     def _observe(
-        self,
-        name: str,
-        x: Tensor,
-        step: int | None,
-        settings: Settings | None,
-        summarize: Summarize | None,
-        where: SelectionArguments,
+        self, header: Header, x: Tensor, summarize: Summarize | None, where: SelectionArguments
     ) -> None:
-        name, connection = full_name(self.path, name), self._connection
-        with Blame(name):
+        connection = self._connection
+        with Blame(header.name):
             chosen = selection(x, **where)
             summarize = summarize or connection.options.summarize
-            summary = connection.summarizer.batch_of(
-                connection.stream, name, step, chosen, settings, summarize
-            )
-            connection.observe(summary or ValuesBatch(name, step, chosen, settings))
+            summary = connection.summarizer.batch_of(connection.stream, header, chosen, summarize)
+            connection.observe(summary or ValuesBatch(header, chosen))
         connection.ledger.give_warnings()
 
     def quantize(
@@ -136,7 +129,7 @@ class Scope:
                 snapshot=checked_tag(snapshot),
                 outliers=outliers,
             )
-            batch = ValuesBatch(name, step, selection(x, **where), settings, options)
+            batch = ValuesBatch(Header(name, step, settings), selection(x, **where), options)
             answer = self._connection.stream.quantize(batch)
         self._connection.ledger.give_warnings()
         stats = _protos.stats_of(answer.stats)
@@ -182,8 +175,10 @@ class Scope:
     def merge(self, collector: Collector, key: str | None = None, step: int | None = None) -> bool:
         """Adds a collector's summaries: all or none, once, and durably. It keeps them.
 
-        Returns False, and adds nothing, if the scope has had `key`. Raises Conflict where a name
-        exists with another histogram or valid_range, or with an axis on one side only.
+        Returns False, and adds nothing, if the scope has had `key`. If a scope inside it has lost
+        that merge to a restore or a delete, the names of that scope alone are added again. Raises
+        Conflict where a name exists with another histogram, valid_range or role, or with an axis on
+        one side only.
         """
         return _merge.merge(self._connection, self.path, collector, key, step)
 
@@ -297,14 +292,30 @@ class Scope:
         snapshot: str | None = None,
         rename: Mapping[str, str] | None = None,
         missing: Literal["error", "skip"] = "error",
+        levels: Literal["signed", "unsigned"] | None = None,
+        tensorrt_version: str | None = None,
     ) -> bytes:
         """The scope's ranges as another tool's file. It needs a recipe, given or declared.
 
         Raises NoData or InvalidArgument for a name without data, or that the format cannot express.
-        `missing="skip"` leaves those out with a warning.
+        `missing="skip"` leaves those out with a warning. It also warns where the file may not do
+        what was meant, as when no method was chosen.
+
+        Args:
+            levels: For "pytorch": "signed" suits a qint8 quantizer, and "unsigned" a quint8 one.
+                Default "signed" for a symmetric recipe, and otherwise "unsigned".
+            tensorrt_version: For "tensorrt": the reader's `tensorrt.__version__`. Default "8.6.1".
         """
         data, skipped = _export.export(
-            self._connection, self.path, format, recipe, snapshot, rename or {}, missing
+            self._connection,
+            self.path,
+            format,
+            recipe,
+            snapshot,
+            rename or {},
+            missing,
+            levels,
+            tensorrt_version,
         )
         if skipped:
             warn(f"the export left out {some_of(skipped)}")

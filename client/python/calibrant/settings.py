@@ -2,10 +2,11 @@
 
 import operator
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from calibrant import _native
 from calibrant._record import Record
+from calibrant.description import Description, DescriptionArguments
 from calibrant.errors import InvalidArgument
 from calibrant.recipe import Recipe, checked_recipe
 
@@ -72,3 +73,15 @@ class TrackingArguments(TypedDict, total=False):
 
 class SettingsArguments(TrackingArguments, total=False):
     recipe: Recipe | None
+
+
+class DeclareArguments(SettingsArguments, DescriptionArguments, total=False):
+    """The fields of Settings and of Description, as keyword arguments."""
+
+
+def declaration(arguments: DeclareArguments) -> tuple[Settings, Description]:
+    settings: dict[str, Any] = dict(arguments)
+    described = {
+        key: settings.pop(key) for key in DescriptionArguments.__optional_keys__ & {*settings}
+    }
+    return Settings(**settings), Description(**described)

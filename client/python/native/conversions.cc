@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
@@ -27,6 +28,16 @@ void ReadName(nb::handle object, const char* field, Enum& out) {
     choices += fmt::format("{}{}", choices.empty() ? "" : ", ", name);
   }
   Check(InvalidArgument("{} {} is none of {}", field, nb::repr(value).c_str(), choices));
+}
+
+template <typename Enum>
+void ReadName(nb::handle object, const char* field, std::optional<Enum>& out) {
+  if (!object.attr(field).is_none()) ReadName(object, field, out.emplace());
+}
+
+// None is read as empty.
+void ReadText(nb::handle object, const char* field, std::string& out) {
+  if (!object.attr(field).is_none()) Read(object, field, out);
 }
 
 // A number, a tuple of them, or None.
@@ -83,6 +94,18 @@ Recipe RecipeOf(nb::handle recipe) {
   ReadName(recipe, "convention", out.convention);
   Read(recipe, "per_channel", out.per_channel);
   Read(recipe, "decimals", out.decimals);
+  Check(out.Validate());
+  return out;
+}
+
+Description DescriptionOf(nb::handle description) {
+  Description out;
+  ReadName(description, "role", out.role);
+  ReadName(description, "dtype", out.dtype);
+  ReadText(description, "module", out.module);
+  ReadText(description, "port", out.port);
+  Read(description, "order", out.order);
+  ReadText(description, "graph_name", out.graph_name);
   Check(out.Validate());
   return out;
 }

@@ -41,6 +41,7 @@ BatchView BatchOf(TensorView values, std::optional<TensorView> mask, nb::handle 
 
 // From a calibrant.Recipe and a calibrant.Settings. They raise unless it is valid.
 Recipe RecipeOf(nb::handle recipe);
+Description DescriptionOf(nb::handle description);
 Settings SettingsOf(nb::handle settings);
 
 }  // namespace calibrant::python

@@ -88,6 +88,10 @@ void DefineChecks(nb::module_& module) {
   module.def("check_tag", [](const nb::str& tag) { Check(ValidateTag(TextOf(tag))); });
   module.def("check_recipe", [](nb::handle recipe) { RecipeOf(recipe); });
   module.def("check_settings", [](nb::handle settings) { SettingsOf(settings); });
+  module.def("check_description", [](nb::handle description) { DescriptionOf(description); });
+  module.def("check_agrees", [](nb::handle existing, nb::handle newer) {
+    Check(DescriptionOf(existing).CheckAgrees(DescriptionOf(newer)));
+  });
   module.def("check_tracks_like", [](nb::handle existing, nb::handle wanted) {
     Check(SettingsOf(existing).CheckTracksLike(SettingsOf(wanted)));
   });

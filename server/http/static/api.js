@@ -16,6 +16,7 @@ import { urlOf } from "./address.js";
  *
  * @typedef {object} Row
  * @property {string} name
+ * @property {?string} role
  * @property {?number} min
  * @property {?number} max
  * @property {?number} std
@@ -63,11 +64,14 @@ export async function getJson(path, parameters, signal) {
 /**
  * @param {string} path
  * @param {import("./address.js").Parameters} parameters
- * @returns {Promise<File>}
+ * @returns {Promise<{file: File, warnings: string[]}>}
  */
 export async function getFile(path, parameters) {
   const response = await call(path, parameters);
   const named = /filename="?([^";]+)/.exec(response.headers.get("Content-Disposition"));
   const contents = await response.blob().catch(unreachable);
-  return new File([contents], named?.[1] ?? path, { type: contents.type });
+  return {
+    file: new File([contents], named?.[1] ?? path, { type: contents.type }),
+    warnings: JSON.parse(response.headers.get("Calibrant-Warnings") ?? "[]"),
+  };
 }

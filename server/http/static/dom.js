@@ -80,7 +80,7 @@ function patchNode(node, model) {
 
 function patchProperties(element, properties) {
   const before = propertiesOf.get(element) ?? {};
-  const isTypedInto = element === document.activeElement && element.type === "number";
+  const isTypedInto = element === document.activeElement && ["number", "text"].includes(element.type);
   for (const name of Object.keys(before)) {
     if (!(name in properties)) element[name] = null;
   }

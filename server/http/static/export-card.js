@@ -16,6 +16,12 @@ const TARGETS = [
   ["compressed-tensors", "compressed-tensors"],
 ];
 
+const LEVELS = [
+  ["", "By the recipe"],
+  ["signed", "Signed, as qint8"],
+  ["unsigned", "Unsigned, as quint8"],
+];
+
 // The browser reads the file some time after the click.
 const KEEP_FILE_MS = 60_000;
 
@@ -31,18 +37,28 @@ async function download(scope, status) {
   const recipe = recipeIn(query, USUAL_METHOD);
   say("Exporting…");
   try {
-    const file = await getFile("export", {
+    const { file, warnings } = await getFile("export", {
       scope,
       to: query.to ?? "json",
       snapshot: query.from,
       missing: query.missing,
+      levels: query.to === "pytorch" ? query.levels : null,
+      tensorrt_version: query.to === "tensorrt" ? query.tensorrt : null,
       ...(recipe.method !== OWN_RECIPE && parametersOf(recipe)),
     });
     save(file);
-    say(`Exported ${file.name}.`);
+    const notes = warnings.map((warning) => ` Warning: ${warning}.`).join("");
+    say(`Exported ${file.name}.${notes}`, notes ? "failure" : undefined);
   } catch (error) {
     say(`The export failed: ${error.message}`, "failure");
   }
+}
+
+function versionField(version, set) {
+  const onchange = (event) => set(event.target.value || null);
+  return h("label", { class: "field", "data-key": "version" },
+    h("span", {}, "TensorRT version"),
+    h("input", { value: version ?? "", placeholder: "8.6.1", size: 10, onchange }));
 }
 
 /**
@@ -63,6 +79,9 @@ export function exportCard(scope, snapshots, query) {
     h("form", { onsubmit },
       h("div", { class: "controls" },
         select("File for", query.to ?? "json", TARGETS, (to) => set({ to })),
+        query.to === "pytorch" &&
+          select("Levels", query.levels ?? "", LEVELS, (levels) => set({ levels: levels || null })),
+        query.to === "tensorrt" && versionField(query.tensorrt, (tensorrt) => set({ tensorrt })),
         select("Data", query.from ?? "", [["", "Live"], ...snapshots.map(({ tag }) => [tag, tag])],
           (tag) => set({ from: tag || null })),
         select("Method", recipe.method, [...METHODS, [OWN_RECIPE, "Each name's own recipe"]],

@@ -61,7 +61,7 @@ function layersCard({ layers, summary }, offset) {
     range: [row.range_min, row.range_max],
     isMarked: row.problems.length > 0,
   }));
-  return card("Ranges by layer", note("In the order first seen"),
+  return card("Ranges by layer", note("In the order of execution, or else as first seen"),
     spanChart(spans, {
       label: "Each layer's range and extremes. The table of tensors has the ranges as numbers.",
       mark: "Has a problem",
@@ -82,7 +82,7 @@ function tensorsCard({ tensors, snapshots, summary }, query) {
   const unsorted = hereWith({ sort: null, descending: null, offset: null });
   return card("Tensors",
     h("div", { class: "actions" },
-      order.sort !== "order" && h("a", { href: unsorted }, "Sort as first seen"),
+      order.sort !== "order" && h("a", { href: unsorted }, "Sort as the chart is"),
       baseline),
     tensorTable(tensors, { scope: summary.scope, order }),
     pager({

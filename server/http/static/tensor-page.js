@@ -30,6 +30,7 @@ export function render(tensor, query) {
   const ifAny = (value) => (stats.count > 0 ? value : null);
   return [
     heading(stats.name, scopes.length > 0 ? scopes : [""], row?.problems.map(badge)),
+    describe(stats.description),
     figures({
       Values: format.integer(stats.count),
       Mean: format.number(ifAny(stats.mean)),
@@ -46,6 +47,13 @@ export function render(tensor, query) {
         trace.history.length > 0 ? historyChart(trace.history) : note("No batch has come yet."))),
     channelsCard(tensor),
   ];
+}
+
+/** Such as "input of fc1, float16". */
+function describe({ role, port, module, dtype }) {
+  const what = [role ?? (module && "tensor"), port, module && `of ${module}`].filter(Boolean);
+  const text = [what.join(" "), dtype].filter(Boolean).join(", ");
+  return text ? note(h("bdi", {}, text)) : null;
 }
 
 /**

@@ -32,9 +32,10 @@ const MEASURES = [
  * @param {{scope?: string, order?: import("./table.js").Order}} [options]
  */
 export function tensorTable(rows, { scope, order } = {}) {
-  const cell = ({ name, problems }) =>
+  const cell = ({ name, role, problems }) =>
     h("span", { class: "badged" },
       tensorLink(name, scope ? format.nameWithin(scope, name) : name),
+      role && h("span", { class: "role" }, role),
       problems.map(badge));
   return table({
     label: "Table of tensors",

@@ -57,6 +57,54 @@ def test_keys_roll_back_with_their_data(net):
     assert net.get("x").count == 2
 
 
+@pytest.mark.parametrize("loss", ["restore", "delete"])
+def test_a_key_brings_back_what_an_inner_scope_has_lost_and_nothing_else(net, loss):
+    collector = cb.Collector()
+    for name in ("run/x", "run/deep/y", "other/x", "z"):
+        collector.observe(name, [1.0])
+    net.observe("run/x", [5.0])
+    net.scope("run").snapshot("v1")
+    assert net.merge(collector, key="k")
+    if loss == "restore":
+        net.scope("run").restore("v1")
+    else:
+        net.delete("run", recursive=True)
+
+    assert [net.merge(collector, key="k") for _ in range(2)] == [True, False]
+    assert {s.name.removeprefix(f"{net.path}/"): s.count for s in net.list()} == {
+        "run/x": 2 if loss == "restore" else 1,
+        "run/deep/y": 1,
+        "other/x": 1,
+        "z": 1,
+    }
+
+
+def test_a_key_stays_spent_where_an_inner_snapshot_holds_its_merge(net):
+    collector = collector_of("run/x", [1.0])
+    net.merge(collector, key="k")
+    net.scope("run").snapshot("v1")
+    net.scope("run").restore("v1")
+    assert not net.merge(collector, key="k")
+    assert not net.merge(collector_of("elsewhere/x", [1.0]), key="k")
+    assert [s.count for s in net.list()] == [1]
+
+
+def test_counts_that_would_wrap_are_refused_and_the_tensor_stays_whole(server):
+    collector = collector_of("x", [1.0, np.nan])
+    for _ in range(51):
+        collector.merge(pickle.loads(pickle.dumps(collector)))
+    with pytest.raises(cb.ResourceExhausted, match=r"tensor x: .*2\^53"):
+        collector.merge(pickle.loads(pickle.dumps(collector)))
+
+    with cb.Client(server.grpc) as client, ThreadPoolExecutor(16) as pool:
+        assert all(pool.map(client.merge, [collector] * 1023))
+        server.crash_and_restart()
+        with pytest.raises(cb.ResourceExhausted, match=r"tensor x: .*2\^62"):
+            client.merge(collector)
+        stats = client.get("x")
+    assert stats.count == stats.nan_count == 1023 << 51
+
+
 def test_a_merge_need_not_repeat_the_window_and_is_one_step(net):
     net.declare("x", axis=1, window=cb.last(1), keep_last=True)
     collector = collector_of("x", np.ones((2, 3)), axis=-1)

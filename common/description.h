@@ -1,0 +1,47 @@
+// What a tensor is, in its model. Exports read this, and need not guess from the tensor's name.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "kernels/base/enum_names.h"
+#include "kernels/tensor/dtype.h"
+
+namespace calibrant {
+
+// The numbers are those of the wire's Description.Role.
+enum class Role { kInput = 1, kOutput, kWeight, kKey, kValue, kGradient };
+
+template <>
+struct EnumNames<Role> {
+  static constexpr std::pair<Role, std::string_view> kAll[] = {
+      {Role::kInput, "input"}, {Role::kOutput, "output"}, {Role::kWeight, "weight"},
+      {Role::kKey, "key"},     {Role::kValue, "value"},   {Role::kGradient, "gradient"}};
+};
+
+// A field that is absent or empty is not known.
+struct Description {
+  std::optional<Role> role;      // What the tensor is to its module.
+  std::optional<DType> dtype;    // Its element type in the model.
+  std::string module;            // The module's path.
+  std::string port;              // Which of the module's inputs or outputs, unless it is the first.
+  std::optional<int64_t> order;  // Its place in the order of execution, from 0.
+  std::string graph_name;        // Its name in an ONNX graph, if the tensor cannot have that name.
+
+  absl::Status Validate() const;
+
+  // A conflict if `newer` has another role, since a name would then pool two different tensors.
+  absl::Status CheckAgrees(const Description& newer) const;
+
+  // Takes the fields that `newer` knows.
+  void Update(const Description& newer);
+
+  // A short text such as "input of fc1, float16". Empty if nothing is known.
+  std::string ToString() const;
+
+  bool operator==(const Description&) const = default;
+};
+
+}  // namespace calibrant
