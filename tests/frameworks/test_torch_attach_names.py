@@ -175,11 +175,14 @@ def test_hooks_that_are_never_detached_warn_when_their_model_goes(net):
         gc.collect()
 
 
-def test_a_module_that_takes_only_ids_gets_no_name_and_an_idle_one_does(net):
+@pytest.mark.parametrize(
+    ("include", "unfired"), [(None, "idle"), (["embed", "act", "idle"], "embed, idle")]
+)
+def test_a_module_that_takes_only_ids_gets_no_name_and_an_idle_one_does(net, include, unfired):
     model = nn.ModuleDict({"embed": nn.Embedding(3, 2), "act": nn.Tanh(), "idle": Adder()})
-    hooks = cb.torch.attach(model, net, capture="input")
+    hooks = cb.torch.attach(model, net, capture="input", include=include)
     model.act(model.embed(torch.arange(3)))
-    with pytest.warns(cb.CalibrantWarning, match="never had a .* tensor: embed, idle$"):
+    with pytest.warns(cb.CalibrantWarning, match=f"never had a .* tensor: {unfired}$"):
         hooks.detach()
     assert [(s.description.module, s.count) for s in net.list()] == [("act", 6), ("idle", 0)]
 

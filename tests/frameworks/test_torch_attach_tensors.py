@@ -1,5 +1,6 @@
 """Tensors that are not plain and dense: each is observed, or named in the one warning."""
 
+import collections
 import copy
 import io
 import pickle
@@ -10,6 +11,7 @@ import torch
 from conftest import assert_describes, run_python
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import calibrant as cb
@@ -107,6 +109,7 @@ def test_what_has_no_meaning_is_named_in_one_warning_and_the_rest_counts(net):
         "vast": torch.sparse_coo_tensor(*nothing, (1 << 20, 1 << 20), check_invariants=True),
         "odd": X.as_subclass(Unreadable),
         "opaque": types.SimpleNamespace(x=X),
+        "queued": collections.deque([X]),
         "plain": X,
     }
     model = identity()
@@ -123,6 +126,7 @@ def test_what_has_no_meaning_is_named_in_one_warning_and_the_rest_counts(net):
         "sparse": "0:vast",
         "no values here": "0:odd",
         "SimpleNamespace": "0:opaque",
+        "deque": "0:queued",
     }
     for line, (cause, names) in zip(str(warning.message).split("\n"), causes.items(), strict=True):
         assert cause in line
@@ -174,6 +178,21 @@ def test_checkpointing_finds_nothing_that_a_hook_saved(net):
     with cb.torch.attach(model, net, capture="input"):
         checkpoint(model, jagged().requires_grad_(), use_reentrant=False).values().sum().backward()
     assert_describes(net.get("0"), torch.cat(ROWS))
+
+
+def test_a_dispatch_mode_sees_only_the_models_own_operations(net):
+    model, seen = nn.Sequential(nn.Tanh(), nn.Flatten(0, 1)), []
+    x, keep = X.bfloat16(), X[..., 0] > 0
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, function, classes, arguments=(), keywords=None):
+            seen.append(function)
+            return function(*arguments, **keywords or {})
+
+    with cb.torch.attach(model, net) as hooks, hooks.mask(keep), Watching():
+        model(x)
+    assert seen == [torch.ops.aten.tanh.default, torch.ops.aten.view.default]
+    assert_describes(net.get("1"), x.tanh()[keep].float())
 
 
 TRACERS = {

@@ -8,7 +8,7 @@ from torch import nn
 from calibrant._patterns import matches
 from calibrant.errors import InvalidArgument
 from calibrant.torch import _kv_cache
-from calibrant.torch._modules import Place, is_callable
+from calibrant.torch._modules import Place, is_callable, takes_ids
 
 Capture = Literal["output", "input", "kv_cache"]
 Choice = str | type[nn.Module]
@@ -34,8 +34,10 @@ def choose(
         chosen = matching(candidates, include)
     elif capture == "kv_cache":
         chosen = _outside_encoders(candidates)
-    elif not (chosen := _layers(candidates)):
-        raise InvalidArgument("the model has no layer to observe")
+    else:
+        chosen = [p for p in _layers(candidates) if capture == "output" or not takes_ids(p.module)]
+    if not chosen:
+        raise InvalidArgument(f"the model has no layer with a floating-point {capture}")
     # The model itself has no path.
     return {place.module: place.path or type(place.module).__name__ for place in chosen}
 

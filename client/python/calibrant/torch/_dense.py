@@ -37,6 +37,8 @@ def dense(
     """
     if _functorch.is_functorch_wrapped_tensor(x):
         x, where = _unwrapped(x, where, channel_axis)
+    if _is_plain(x):
+        return x, where
     if x.is_meta or isinstance(x, FakeTensor):
         raise Unobservable("they are meta or fake tensors, which have no values")
     if x.dtype.is_complex:
@@ -56,6 +58,11 @@ def dense(
         x = x.detach().to_dense()
     x = _shards.arrived(x)
     return x if x.dtype in DTYPE_NAMES else x.detach().float(), where
+
+
+def _is_plain(x: torch.Tensor) -> bool:
+    is_dense = type(x) is torch.Tensor and x.layout is torch.strided and not x.is_nested
+    return is_dense and x.dtype in DTYPE_NAMES and not x.is_meta
 
 
 def _unwrapped(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import nn
+from torch.utils._python_dispatch import _disable_current_modes
 
 # Attributes by which torch.compile, FSDP and checkpoint_wrapper hold the module that they wrap.
 _WRAPPED = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
@@ -47,6 +48,11 @@ def is_callable(module: nn.Module) -> bool:
     )
 
 
+def takes_ids(module: nn.Module) -> bool:
+    """Whether its input is sure to be integers."""
+    return type(module).forward in (nn.Embedding.forward, nn.EmbeddingBag.forward)
+
+
 class _Eagerness:
     """Turns torch.compile off while it has a user. Its users may leave in any order."""
 
@@ -76,6 +82,12 @@ running_eagerly = _Eagerness()
 def is_recomputing() -> bool:
     """Whether gradient checkpointing is running this forward pass for the second time."""
     return torch._C._current_graph_task_id() != -1  # Only a backward pass has one.
+
+
+def outside_dispatch_modes() -> contextlib.AbstractContextManager[object]:
+    """Hides a hook's operations from selective checkpointing, which replays the model's by turn."""
+    is_watched = torch._C._len_torch_dispatch_stack() > 0
+    return _disable_current_modes() if is_watched else contextlib.nullcontext()
 
 
 def is_tracing() -> bool:

@@ -7,7 +7,7 @@ one in a tuple, and a key such as "logits" for one in a dict, a dataclass or the
 import dataclasses
 import functools
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -52,7 +52,9 @@ def of_inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Leaf]:
         yield Leaf(_spell(address), address, value)
 
 
-def of_output(output: Any) -> Iterator[Leaf]:
+def of_output(output: Any) -> Iterable[Leaf]:
+    if isinstance(output, torch.Tensor):
+        return [Leaf(None, (0,), output)]
     values = output if isinstance(output, tuple | list) else (output,)
     # A model that is given labels puts its loss first, which moves all else along.
     has_loss = len(values) > 1 and isinstance(values[0], torch.Tensor) and values[0].ndim == 0

@@ -1,17 +1,20 @@
 """Naming, describing and sending the tensors that the hooks find."""
 
 import threading
+from collections import deque
 from collections.abc import Iterable
 from typing import Any, Literal
 
 import torch
 from torch import nn
 
+from calibrant._names import key_of
 from calibrant._sink import Sink
 from calibrant.description import Description
 from calibrant.errors import CalibrantWarning, Unavailable
 from calibrant.torch import _dense, _omissions, _shards
 from calibrant.torch._masks import Masks
+from calibrant.torch._modules import outside_dispatch_modes
 from calibrant.torch._omissions import Omissions, Unobservable
 from calibrant.torch._passes import Pass
 from calibrant.torch._ports import Address, Leaf
@@ -50,7 +53,7 @@ class Recorder:
                     cause = Unobservable(f"they lie inside a {type(value).__name__}")
                     self._omissions.note(_omissions.because(cause), name)
             elif _dense.is_activation(value):
-                if self._addresses.setdefault(name, address) != address:
+                if self._addresses.setdefault(key_of(name), address) != address:
                     port = "".join(f"[{each}]" for each in address)
                     name = f"{call.name}:{port}"
                     self._omissions.note(_omissions.MOVED, name)
@@ -73,7 +76,7 @@ class Recorder:
             )
             if now.split_axis is not None and not _shards.is_distributed(x):
                 self._check_channels_are_whole(name, x, now.split_axis)
-            with torch._C._DisableFuncTorch():
+            with torch._C._DisableFuncTorch(), outside_dispatch_modes():
                 # A nested tensor has no padding.
                 is_masked = self._masks and not x.is_nested
                 where = self._masks.select(now, name, x.shape, is_on_memory) if is_masked else {}
@@ -114,7 +117,7 @@ class Recorder:
 
 
 def _hides_tensors(value: Any) -> bool:
+    parts = value if isinstance(value, deque | set) else getattr(value, "__dict__", {}).values()
     return not isinstance(value, nn.Module) and any(
-        isinstance(each, torch.Tensor) and _dense.is_activation(each)
-        for each in getattr(value, "__dict__", {}).values()
+        isinstance(each, torch.Tensor) and _dense.is_activation(each) for each in parts
     )

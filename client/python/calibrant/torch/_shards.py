@@ -12,7 +12,7 @@ from calibrant.torch._omissions import Unobservable
 
 
 def is_distributed(x: object) -> bool:
-    return is_a(x, "torch.distributed.tensor", "DTensor")
+    return type(x) is not torch.Tensor and is_a(x, "torch.distributed.tensor", "DTensor")
 
 
 def split_axis(x: Any) -> int | None:

@@ -14,7 +14,14 @@ from calibrant.errors import CalibrantWarning, Unavailable
 from calibrant.torch import _kv_cache, _omissions, _ports, _registration, _shards
 from calibrant.torch._choice import Capture
 from calibrant.torch._masks import Masks
-from calibrant.torch._modules import Place, is_callable, is_recomputing, is_tracing, running_eagerly
+from calibrant.torch._modules import (
+    Place,
+    is_callable,
+    is_recomputing,
+    is_tracing,
+    running_eagerly,
+    takes_ids,
+)
 from calibrant.torch._passes import Call, Pass
 from calibrant.torch._recorder import Recorder
 
@@ -41,7 +48,7 @@ class Tracker:
         # Modules whose calls can be told apart only if the model itself is called.
         self._inner: set[nn.Module] = set()
         # Modules that have neither been called nor had their names declared.
-        self._undeclared = set(chosen)
+        self._undeclared = {each for each in chosen if capture != "input" or not takes_ids(each)}
         self._lock = threading.Lock()
         self._pass_counts: Counter[nn.Module] = Counter()  # By their outermost module.
 
@@ -87,9 +94,8 @@ class Tracker:
         passes_anything = isinstance(
             module, nn.Identity | nn.Sequential | nn.Flatten | nn.Unflatten
         )
-        takes_ids = self._capture == "input" and isinstance(module, nn.Embedding | nn.EmbeddingBag)
         is_pytorchs = type(module).__module__.startswith("torch.nn.modules.")
-        return is_pytorchs and not (passes_anything or takes_ids)
+        return is_pytorchs and not passes_anything
 
     def _declare(self, is_due: Callable[[nn.Module], bool]) -> None:
         for module, path in self._chosen.items():
