@@ -20,6 +20,7 @@ from torch import nn
 from torch.ao import quantization as ao
 from torch.distributed import fsdp
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
+from torch.nn.utils import parametrize
 from torch.optim import swa_utils
 from torch.utils.checkpoint import checkpoint
 
@@ -286,9 +287,8 @@ def run_rank(rank, address, scope, directory):
     }.items():
         model = train(shard(make(case)), X.chunk(2)[rank])
         assert_quantizes(model, scope.scope(case))
-        if case != "fsdp":  # Its state dicts need a GPU.
-            dcp.save(get_model_state_dict(model), checkpoint_id=f"{directory}/{case}")
-            assert_quantizes(resume(shard(make(case)), f"{directory}/{case}"), scope.scope(case))
+        dcp.save(get_model_state_dict(model), checkpoint_id=f"{directory}/{case}")
+        assert_quantizes(resume(shard(make(case)), f"{directory}/{case}"), scope.scope(case))
 
     for case, x in {
         "rows": distribute(X, mesh, [Shard(0)]),
@@ -377,7 +377,8 @@ def test_fsdp_s_cast_of_the_buffers_changes_nothing(make, net, dtype):
 
 
 @pytest.mark.usefixtures("one_rank")
-def test_a_range_that_a_float16_buffer_cannot_hold_is_refused(make):
+def test_a_range_that_a_float16_buffer_cannot_hold_gives_nan_or_is_refused(make):
+    assert wrap_in_fsdp(train(make(), X * 1e5), torch.float16)(X).isnan().all()
     with pytest.raises(cb.InvalidArgument, match="/x: .* finite in the buffer's type, .*float16"):
         train(wrap_in_fsdp(make(), torch.float16), X * 1e4)
 
@@ -503,6 +504,25 @@ def test_onnx_gets_arithmetic_for_other_grids_and_a_warning_for_no_range(net, dy
         _, outputs = through_onnx(model, X, dynamo)
     expected = [net.quantize(name, X, update=False).values for name in "01"]
     torch.testing.assert_close(outputs, [*expected, X], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_runtime_fuses_the_quantizers_into_an_integer_convolution(net, tmp_path, dynamo):
+    def quantizer(name, **grid):
+        return cb.torch.FakeQuantize(net, name, cb.Recipe(convention="onnx", **grid), axis=0)
+
+    conv, x = nn.Conv2d(3, 4, 3, bias=False), X.view(2, 3, 10, 10)
+    weights = quantizer("weight", symmetric=True, per_channel=True)
+    parametrize.register_parametrization(conv, "weight", weights)
+    model = train(nn.Sequential(quantizer("in"), conv, quantizer("out")), x)
+    torch.onnx.export(model, (x,), path := str(tmp_path / "model.onnx"), dynamo=dynamo)
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(path, options)
+    ops = [node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node]
+    assert [op for op in ops if "Conv" in op] == ["QLinearConv"]
 
 
 def test_onnx_gets_the_buffer_that_a_loader_has_put_in_place(net):
