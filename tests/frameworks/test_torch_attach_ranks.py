@@ -39,6 +39,7 @@ def by_transformers(mesh):
 
 
 def run_rank(rank, address, directory):
+    from torch.distributed.fsdp import fully_shard
     from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor, parallel
 
     torch.distributed.init_process_group(
@@ -71,6 +72,11 @@ def run_rank(rank, address, directory):
 
     for capture in ("input", "output"):
         observe(f"transformers-{capture}", by_transformers(mesh), X, axis=-1, capture=capture)
+
+    sharded = mlp()
+    for module in (sharded[0], sharded[2], sharded):
+        fully_shard(module, mesh=mesh)
+    observe("fsdp", sharded, X * (rank + 1), axis=-1)
 
     identity = nn.Sequential(nn.Identity())
     observe("uneven", identity, distribute_tensor(X, mesh, [Shard(0)]), axis=0)
@@ -132,6 +138,13 @@ def test_transformers_own_parallel_layers_are_recognized_by_their_width(ranks, o
     assert list(omissions["transformers-input"].values()) == [["1", "2"]]
     # Nothing says that a plain tensor is a replica.
     assert_describes(ranks.get("transformers-output/2"), after(2).repeat(2, 1), axis=1)
+
+
+def test_sharded_weights_alone_split_no_channels(ranks, omissions):
+    assert omissions["fsdp"] == {}
+    for layer in range(4):
+        both = torch.cat([mlp()[: layer + 1](x)[KEEP] for x in (X, X * 2)])
+        assert_describes(ranks.get(f"fsdp/{layer}"), both, axis=1)
 
 
 def test_without_channels_plain_shards_add_up(ranks, omissions):
