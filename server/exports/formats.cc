@@ -39,7 +39,8 @@ Levels UsualLevels(const Recipe& recipe) {
 // What to add to a level of the pytorch convention, to number it as `levels` says.
 int32_t LevelShift(const Recipe& recipe, Levels levels) {
   if (levels == UsualLevels(recipe)) return 0;
-  return (levels == Levels::kSigned ? -1 : 1) * (1 << (recipe.bits - 1));
+  const int32_t half = 1 << (recipe.bits - 1);
+  return levels == Levels::kSigned ? -half : half - (recipe.narrow_range ? 1 : 0);
 }
 
 std::string RenderJson(ExportedTensors tensors) {

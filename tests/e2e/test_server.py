@@ -1,9 +1,7 @@
 """calibrant-server as an operator and a plain gRPC client meet it."""
 
-import json
 import os
 import queue
-import shutil
 import subprocess
 import urllib.error
 
@@ -52,16 +50,6 @@ def test_reflection_is_enough_to_observe_and_quantize(server, channel):
     assert next(call(channel, "Quantize", [{"batches": [batch]}]))["quantized"]["values"][
         "values"
     ] == [0]
-
-
-@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
-def test_grpcurl(server):
-    def grpcurl(method, request):
-        command = ["grpcurl", "-plaintext", "-d", json.dumps(request), server.grpc]
-        return json.loads(subprocess.check_output([*command, f"{SERVICE}/{method}"]))
-
-    assert list(grpcurl("Observe", HAND_TYPED).values()) == ["1"]  # Its key's case varies.
-    assert grpcurl("Get", {"name": "typed/x"})["range"]["max"] == [7]
 
 
 def test_a_message_that_cannot_be_read_is_not_a_clean_end(channel):

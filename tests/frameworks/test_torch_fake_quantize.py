@@ -19,6 +19,7 @@ from conftest import ROOT, assert_describes
 from torch import nn
 from torch.ao import quantization as ao
 from torch.distributed import fsdp
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.nn.utils import parametrize
 from torch.optim import swa_utils
@@ -230,9 +231,14 @@ def test_sync_writes_to_the_same_memory_and_outlasts_inference_mode(make, net):
     assert_quantizes(train(model, 2 * X), net)
 
 
-@pytest.mark.parametrize("name", ["state_dict", "module"])
-def test_what_the_earlier_release_saved_loads(net, name):
+@pytest.mark.parametrize("form", ["state_dict", "distributed", "module"])
+def test_what_the_earlier_release_saved_loads(net, tmp_path, form):
+    name = "module" if form == "module" else "state_dict"
     saved = torch.load(ROOT / f"tests/data/fake_quantize_{name}.pt", weights_only=False)
+    if form == "distributed":
+        dcp.save(saved["model"], checkpoint_id=tmp_path / "sharded", no_dist=True)
+        dcp_to_torch_save(tmp_path / "sharded", tmp_path / "plain.pt")
+        saved["model"] = torch.load(tmp_path / "plain.pt")
     model = saved["model"]
     if name == "state_dict":
         recipe = cb.Recipe(bits=4, convention="pytorch", per_channel=True)

@@ -86,7 +86,12 @@ def test_an_export_with_chosen_levels_is_what_pytorchs_observer_finds(
 
 @pytest.mark.parametrize(
     ("levels", "bits", "lowest", "zero", "highest"),
-    [("signed", 4, -8, 0, 7), ("signed", 8, -127, 0, 127), ("unsigned", 4, 0, 8, 15)],
+    [
+        ("signed", 4, -8, 0, 7),
+        ("signed", 8, -127, 0, 127),
+        ("unsigned", 4, 0, 8, 15),
+        ("unsigned", 8, 0, 127, 254),
+    ],
 )
 def test_chosen_levels_of_other_symmetric_grids(net, levels, bits, lowest, zero, highest):
     def make(lowest, highest):

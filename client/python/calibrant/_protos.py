@@ -118,10 +118,9 @@ def recipe_of(message: recipe_pb2.Recipe) -> Recipe:
 def description_message(description: Description | None) -> stats_pb2.Description | None:
     if description is None:
         return None
-    fields = vars(description)
-    return stats_pb2.Description(
-        **fields | {"role": _ROLES.get(fields["role"]), "dtype": _DTYPES.get(fields["dtype"])}
-    )
+    fields = dict(vars(description))
+    fields.update(role=_ROLES.get(fields["role"]), dtype=_DTYPES.get(fields["dtype"]))
+    return stats_pb2.Description(**fields)
 
 
 def description_of(message: stats_pb2.Description) -> Description:
