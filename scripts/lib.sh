@@ -63,6 +63,21 @@ need_frameworks() {
   cp "$wanted" "$frameworks/installed.txt"
 }
 
+# Puts the named programs on PATH. Debian has none of them, so they come from conda-forge.
+need_programs() {
+  local wanted=$root/tests/conda-packages.txt prefix=$root/build/programs program
+  if command -v micromamba >/dev/null && ! cmp -s "$wanted" "$prefix/installed.txt"; then
+    rm -rf "$prefix"
+    micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
+      --file "$wanted"
+    cp "$wanted" "$prefix/installed.txt"
+  fi
+  PATH=$prefix/bin:$PATH
+  for program in "$@"; do
+    command -v "$program" >/dev/null || die "put $program on PATH, or micromamba to install it"
+  done
+}
+
 # Builds the Python SDK, and installs it into each of the named environments.
 need_sdk() {
   local wheel environment

@@ -15,23 +15,21 @@
 namespace calibrant {
 namespace {
 
-using Json = nlohmann::json;
-
 constexpr size_t kMinTokenBytes = 16;
 constexpr size_t kMaxOwnerBytes = 64;
 
 bool IsWord(const std::string& text) { return std::ranges::all_of(text, absl::ascii_isgraph); }
 
-std::string TextAt(const Json& entry, const char* key) {
+std::string TextAt(const nlohmann::json& entry, const char* key) {
   return entry.contains(key) && entry[key].is_string() ? entry[key].get<std::string>() : "";
 }
 
-absl::StatusOr<std::vector<std::string>> PrefixesAt(const Json& entry, const char* key) {
+absl::StatusOr<std::vector<std::string>> PrefixesAt(const nlohmann::json& entry, const char* key) {
   std::vector<std::string> prefixes;
   if (!entry.contains(key)) return prefixes;
   const absl::Status wrong = InvalidArgument("\"{}\" must be a list of scopes", key);
   if (!entry[key].is_array()) return wrong;
-  for (const Json& scope : entry[key]) {
+  for (const nlohmann::json& scope : entry[key]) {
     if (!scope.is_string()) return wrong;
     const absl::StatusOr<std::string> prefix = PrefixOf(scope.get<std::string>());
     if (!prefix.ok()) return wrong;
@@ -40,7 +38,7 @@ absl::StatusOr<std::vector<std::string>> PrefixesAt(const Json& entry, const cha
   return prefixes;
 }
 
-absl::StatusOr<Rights> RightsOf(const Json& entry) {
+absl::StatusOr<Rights> RightsOf(const nlohmann::json& entry) {
   if (!entry.is_object()) return InvalidArgument("it is not an object");
   const size_t known =
       entry.count("name") + entry.count("token") + entry.count("read") + entry.count("write");
@@ -77,13 +75,13 @@ std::string TokenIn(std::string_view header) {
 }  // namespace
 
 absl::StatusOr<Tokens> Tokens::Parse(std::string_view json) {
-  Json file;
+  nlohmann::json file;
   try {
-    file = Json::parse(json);
-  } catch (const Json::parse_error& error) {  // Its message quotes the file.
+    file = nlohmann::json::parse(json);
+  } catch (const nlohmann::json::parse_error& error) {  // Its message quotes the file.
     const std::string_view before = json.substr(0, error.byte - 1);
     return InvalidArgument("it is not JSON, at line {}", std::ranges::count(before, '\n') + 1);
-  } catch (const Json::exception&) {
+  } catch (const nlohmann::json::exception&) {
     return InvalidArgument("it is not JSON");
   }
   if (!file.is_object() || !file["tokens"].is_array() || file["tokens"].empty())
@@ -92,7 +90,7 @@ absl::StatusOr<Tokens> Tokens::Parse(std::string_view json) {
   Tokens tokens;
   std::vector<Entry>& entries = tokens.entries_.emplace();
   std::set<std::string> seen;
-  for (const Json& entry : file["tokens"]) {
+  for (const nlohmann::json& entry : file["tokens"]) {
     const std::string label = fmt::format("entry {}", entries.size() + 1);
     ASSIGN_OR_RETURN(Rights rights, Annotate(RightsOf(entry), label));
     entries.push_back({TextAt(entry, "token"), std::move(rights)});

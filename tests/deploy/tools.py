@@ -1,10 +1,7 @@
 """Runs the programs that judge the deployment files."""
 
-import shutil
 import subprocess
 from pathlib import Path
-
-import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 DEPLOY = REPOSITORY / "deploy"
@@ -15,9 +12,7 @@ class Refused(Exception):
 
 
 def run(program: str | Path, *arguments: str | Path, stdin: str = "") -> str:
-    """Returns the standard output. Raises Refused, or skips the test if there is no program."""
-    if isinstance(program, str) and not shutil.which(program):
-        pytest.skip(f"{program} is not on PATH; see scripts/check-deploy")
+    """Returns the standard output. Raises Refused if the program fails."""
     done = subprocess.run(
         [program, *arguments], input=stdin, capture_output=True, text=True, timeout=120
     )

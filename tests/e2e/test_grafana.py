@@ -116,8 +116,7 @@ def make_traffic(client):
 def prometheus(build, tmp_path_factory):
     unpacked = ROOT / "build/deploy/debian/usr/bin"
     program = shutil.which("prometheus", path=os.pathsep.join([str(unpacked), *os.get_exec_path()]))
-    if not program:
-        pytest.skip("needs prometheus on PATH, or from tests/deploy/unpack-prometheus")
+    assert program, "needs prometheus on PATH, or from tests/deploy/unpack-prometheus"
     directory = tmp_path_factory.mktemp("prometheus")
     with contextlib.ExitStack() as stack:
         server = Server(build, directory / "calibrant.db", "--tensor-metrics", "*/x")

@@ -26,8 +26,6 @@ except ImportError as error:
 def source_of(kind, build):
     if kind == "wheel":
         return next((build / "wheel").glob("*.whl"))
-    if not (ROOT / ".git").exists():
-        pytest.skip("needs a git checkout")
     return f"git+{ROOT.as_uri()}"
 
 

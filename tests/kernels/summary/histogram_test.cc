@@ -9,7 +9,7 @@ namespace calibrant {
 namespace {
 
 template <typename Count>
-std::map<int, Count> BinsOf(const BasicHistogram<Count>& histogram) {
+std::map<int, Count> CountsByIndex(const BasicHistogram<Count>& histogram) {
   std::map<int, Count> bins;
   histogram.ForEachBin([&](int bin, Count count) {
     EXPECT_TRUE(bins.empty() || bin > bins.rbegin()->first);
@@ -38,14 +38,15 @@ TEST(HistogramTest, ListedPagedAndDrainedValuesAllCountAlike) {
       if (round % 3 == 2) ++table[bin + kBinTableZero];
     }
     if (round % 3 == 2) part.Drain(table.data(), count, bins.begin()->first, bins.rbegin()->first);
-    ASSERT_EQ(BinsOf(part), bins);
+    ASSERT_EQ(CountsByIndex(part), bins);
     total.Merge(part);
 
     WeightedHistogram halved;
     halved.Merge(part, 0.5);
-    EXPECT_EQ(BinsOf(halved).begin()->second, 0.5 * static_cast<double>(bins.begin()->second));
+    EXPECT_EQ(CountsByIndex(halved).begin()->second,
+              0.5 * static_cast<double>(bins.begin()->second));
   }
-  EXPECT_EQ(BinsOf(total), expected);
+  EXPECT_EQ(CountsByIndex(total), expected);
   EXPECT_EQ(table, std::vector<uint32_t>(kBinTableSize));
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 using testing::ElementsAre;
 
-constexpr const char* kHalfABatch =
+constexpr const char* kHalfABatchInScope =
     "batches { name: 's/x' tensor { shape: 2 data: '1234' more: true } }";
 
 class ReplicasTest : public CoreTest {
@@ -107,7 +107,7 @@ TEST_F(ReplicasTest, DeleteAndRestoreRefuseWhatIsInFlightOnAnotherReplica) {
     Exchange(Batch("s/x", "1"));
     if (restores) ASSERT_OK(other_->CreateSnapshot("s", "v"));
     TestStream stream = Open();
-    ASSERT_OK(stream.Send(kHalfABatch));
+    ASSERT_OK(stream.Send(kHalfABatchInScope));
     ASSERT_OK(restores ? other_->Restore("s", "v") : other_->Delete("s", true));
     ASSERT_OK(stream.Send("chunk { data: '1234' }"));
     EXPECT_TRUE(FailsWith(FromProto(stream.Replies().refusals(0)), kNotFound, "on its way"));
