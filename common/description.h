@@ -28,7 +28,7 @@ struct Description {
   std::string module;            // The module's path.
   std::string port;              // Which of the module's inputs or outputs, unless it is the first.
   std::optional<int64_t> order;  // Its place in the order of execution, from 0.
-  std::string graph_name;        // Its name in an ONNX graph, if the tensor cannot have that name.
+  std::string graph_name;        // Its name in the ONNX graph that has computed it.
 
   absl::Status Validate() const;
 

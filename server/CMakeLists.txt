@@ -18,6 +18,8 @@ add_library(calibrant_core
   exports/entries.cc
   exports/export.cc
   exports/formats.cc
+  exports/members.cc
+  exports/parameters.cc
   exports/safetensors_writer.cc
   exports/warnings.cc
   fleet/health.cc

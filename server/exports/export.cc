@@ -1,5 +1,6 @@
 #include "server/exports/export.h"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -18,11 +19,20 @@ class Exporter {
 
   absl::StatusOr<ExportedFile> Run() && {
     RETURN_IF_ERROR(CheckOptions(plan_));
-    ASSIGN_OR_RETURN(const std::vector<ScopeMember> members, ListMembers());
+    ASSIGN_OR_RETURN(const ScopeMembers members, ListMembers());
     ASSIGN_OR_RETURN(const std::vector<FileEntry> entries, PlanEntries(plan_, members));
+    if (std::ranges::all_of(entries, &FileEntry::is_unused)) {
+      return InvalidArgument(
+          "{}: it is not its module's first tensor, and the scope has no other; rename it to the "
+          "module whose scale it gives",
+          TensorLabel(FullName(members.begin()->first)));
+    }
     for (const FileEntry& entry : entries) RETURN_IF_ERROR(Add(entry));
     ASSIGN_OR_RETURN(file_.data, Render(plan_, tensors_));
     file_.warnings = WarningsFor(plan_, tensors_);
+    const auto doubtful =
+        std::ranges::find_if(entries, [](const FileEntry& entry) { return !entry.doubt.empty(); });
+    if (doubtful != entries.end()) file_.warnings.push_back(doubtful->doubt);
     return std::move(file_);
   }
 
@@ -33,15 +43,15 @@ class Exporter {
     return Annotate(registry_.Read(name, plan_.snapshot, with_histograms), TensorLabel(name));
   }
 
-  absl::StatusOr<std::vector<ScopeMember>> ListMembers() const {
+  absl::StatusOr<ScopeMembers> ListMembers() const {
     ASSIGN_OR_RETURN(const auto keys,
                      registry_.ListKeys(plan_.scope, "", Store::kNoLimit, plan_.snapshot));
     if (keys.empty()) return NotFound("scope {} holds no tensors", Printable(plan_.scope));
-    std::vector<ScopeMember> members;
+    ScopeMembers members;
     for (const std::string& key : keys) {
       ASSIGN_OR_RETURN(const Reading reading, Read(NameOfKey(key), /*with_histograms=*/false));
       const TensorRecord& record = reading.record;
-      members.push_back({record.name.substr(FullName("").size()), record.settings.description});
+      members.emplace(record.name.substr(FullName("").size()), record.settings.description);
     }
     return members;
   }
@@ -78,8 +88,8 @@ class Exporter {
   absl::StatusOr<Stats> StatsFor(std::span<const Reading> readings) const {
     ASSIGN_OR_RETURN(Stats stats, DescribeTogether(readings, plan_.recipe));
     // A graph has tensors that are empty or all -inf, and ONNX Runtime wants a range for each.
-    const bool has_run = stats.settings.description.order.has_value();
-    if (!stats.range && has_run && plan_.format == ExportFormat::kOnnxRuntime)
+    const bool is_in_graph = !stats.settings.description.graph_name.empty();
+    if (!stats.range && is_in_graph && plan_.format == ExportFormat::kOnnxRuntime)
       stats.range = {.min = {0}, .max = {0}, .scale = {1}, .zero_point = {0}};
     if (!stats.range) return NoData("it has no data");
     RETURN_IF_ERROR(CheckExpressible(plan_.format, stats.recipe));

@@ -18,7 +18,8 @@ Settings Completed(Settings wanted, const Settings& existing) {
 }
 
 std::string_view ScopePrefixOf(const MergePart& part) {
-  return std::string_view(part.name).substr(0, part.name.rfind('/') + 1);
+  const std::string_view name = part.name;
+  return name.substr(0, name.rfind('/') + 1);
 }
 
 // A user's key has no line break, so these two cannot be mistaken for one.

@@ -54,6 +54,20 @@ def test_the_command_describes_a_tensor(server):
     assert "its role is weight, not input" in server.refusal("declare", "x", "--role", "input")
 
 
+def test_a_description_alone_leaves_a_names_settings_as_they_are(net):
+    collector = cb.Collector()
+    for target in (net, collector):
+        target.declare("x", axis=1, window=cb.last(4), histogram="none", recipe=INT8)
+        target.declare("x", role="output")
+    net.scope("merged").merge(collector)
+    for name in ("x", "merged/x"):
+        stats = net.get(name)
+        assert stats.settings == cb.Settings(
+            axis=1, window=cb.last(4), histogram="none", recipe=INT8
+        )
+        assert stats.description.role == "output"
+
+
 def test_one_name_never_pools_two_roles(net):
     add(net, "fc", 2, role="input")
     with pytest.raises(cb.Conflict, match="fc: its role is input, not output"):
@@ -97,7 +111,42 @@ def test_the_key_follows_the_role_and_not_the_name(net):
         "up.weight_scale": 5,
         "down.weight_scale": 6,
     }
-    assert exported(net, rename={"mlp.fc": "mlp.out.input"})["mlp.out.input_scale"] == 200
+
+
+@pytest.mark.parametrize(
+    ("role", "module", "new_name", "key"),
+    [
+        ("output", "act", "fc2.input", "fc2.input_scale"),
+        ("output", "fc1", "up.output", "up.output_scale"),
+        ("output", "fc", "model.fc", "model.fc.output_scale"),
+        ("input", "fc1", "up", "up.input_scale"),
+        ("input", "output", "model.output", "model.output.input_scale"),
+        ("output", "output", "model.output", "model.output.output_scale"),
+        ("input", "attn.k", "model.attn.k", "model.attn.k.input_scale"),
+        ("key", "attn", "model.attn.k", "model.attn.k_scale"),
+    ],
+)
+def test_a_new_name_changes_the_role_only_where_it_says_so(net, role, module, new_name, key):
+    add(net, "x", 2, role=role, module=module)
+    assert exported(net, rename={"x": new_name}) == {key: 2}
+
+
+def test_an_output_renamed_to_another_module_is_its_input_with_a_warning(net):
+    add(net, "act", 2, role="output", module="act")
+    with pytest.warns(cb.CalibrantWarning, match="output of act for the input of fc2"):
+        assert exported(net, rename={"act": "fc2"}) == {"fc2.input_scale": 2}
+
+
+def test_a_file_with_nothing_for_its_consumer_is_refused(net):
+    add(net, "head:logits", 2, role="output", module="head", port="logits")
+    with pytest.raises(cb.InvalidArgument, match="head:logits: .*rename it"):
+        exported(net)
+
+
+def test_an_order_does_not_excuse_a_tensor_without_data(net):
+    net.declare("x", order=1, dtype="float32")
+    with pytest.raises(cb.NoData, match="/x: it has no data"):
+        net.export("onnxruntime", INT8)
 
 
 def test_tensors_without_a_description_go_by_their_names(net):
@@ -117,6 +166,10 @@ def test_tensors_without_a_description_go_by_their_names(net):
     [
         ("fc", {"role": "gradient"}, 'capture="input"'),
         ("fc.bias", {}, "declare its role"),
+        ("attn.in_proj_weight", {}, "declare its role"),
+        ("lstm.weight_ih_l0", {}, "declare its role"),
+        ("up/weight", {}, "declare its role"),
+        ("fc#1", {}, "name it as the first call"),
         ("attn.k", {}, "cb.torch.attach"),
     ],
 )
@@ -136,6 +189,29 @@ def test_all_calls_of_a_module_give_one_scale(net, description):
     assert exported(net) == {"ffn.input_scale": 7}
     assert exported(net, "pytorch") == {"ffn.scale": 7}
     assert list(json.loads(net.export("json", INT8))["tensors"]) == ["ffn", "ffn#1", "ffn#10"]
+
+
+def test_calls_stay_together_whatever_follows_their_number_and_under_new_names(net):
+    for amax, name in enumerate(["attn.k", "attn#1.k", "cell:1", "cell#1:1", "cell#10:1"], 1):
+        add(net, name, amax)
+    add(net, "fc", 6, role="input", module="fc")
+    add(net, "fc#1", 7)
+    assert exported(net, "pytorch") == {"attn.k.scale": 2, "cell:1.scale": 5, "fc.scale": 7}
+    rename = {"cell:1": "next", "fc": "model.fc", "fc#1": "model.fc#1"}
+    assert exported(net, rename=rename) == {
+        "attn.k_scale": 2,
+        "next.input_scale": 5,
+        "model.fc.input_scale": 7,
+    }
+    assert exported(net, "pytorch", rename={"fc#1": "second"})["fc.scale"] == 6
+
+
+def test_two_weights_of_a_module_are_not_two_calls(net):
+    add(net, "w1", 1, role="weight", module="lstm")
+    add(net, "w2", 100, role="weight", module="lstm")
+    assert exported(net, "pytorch") == {"w1.scale": 1, "w2.scale": 100}
+    with pytest.raises(cb.InvalidArgument, match="also exported as lstm.weight"):
+        exported(net)
 
 
 def test_a_search_over_several_calls_is_that_of_all_their_values(net):

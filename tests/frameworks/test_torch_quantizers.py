@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 
 import pytest
 import safetensors.torch
@@ -113,7 +114,8 @@ def test_chosen_levels_of_other_symmetric_grids(net, levels, bits, lowest, zero,
 def first_releases_export(net, recipe):
     """It had each call of a module apart, and no roles or levels."""
     names = [stats.name.removeprefix(f"{net.path}/") for stats in net.list()]
-    data = net.export("pytorch", recipe, rename={name: name for name in names})
+    data = net.export("pytorch", recipe, rename={name: name.replace("#", "@") for name in names})
+    data = re.sub(rb"@(\d[.\\])", rb"#\1", data)
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
     metadata = {key: header["__metadata__"][key] for key in ("format", "calibrant.recipes")}
     return safetensors.torch.save(safetensors.torch.load(data), metadata)

@@ -23,7 +23,7 @@ def _show(value: object) -> str:
 def _same(a: object, b: object) -> bool:
     if isinstance(a, float | np.ndarray) and isinstance(b, float | np.ndarray):
         return np.array_equal(a, b, equal_nan=True)
-    if hasattr(a, "dtype") and hasattr(b, "dtype"):  # A framework's tensors.
+    if hasattr(a, "dtype") and hasattr(b, "dtype") and not isinstance(a, Record):  # Tensors.
         return _same(to_numpy(a), to_numpy(b))
     return type(a) is type(b) and a == b
 

@@ -11,7 +11,7 @@ from calibrant._names import Blame, full_name, key_of
 from calibrant._selection import Selection, SelectionArguments, selection
 from calibrant.description import Description
 from calibrant.errors import InvalidArgument, Unavailable
-from calibrant.settings import DeclareArguments, Settings, declaration
+from calibrant.settings import DeclareArguments, Settings, declaration, only_describes
 
 T = TypeVar("T")
 
@@ -61,7 +61,10 @@ class Collector:
         """Creates a name, or checks that it has these settings, as `Scope.declare` does."""
         key = key_of(full_name("", name))
         with Blame(name), self._lock:
-            self._entries[key] = _declared(self._entries.get(key), name, *declaration(settings))
+            entry, (wanted, description) = self._entries.get(key), declaration(settings)
+            if entry and only_describes(settings):
+                wanted = entry.settings
+            self._entries[key] = _declared(entry, name, wanted, description)
 
     def observe(self, name: str, x: Tensor, **where: Unpack[SelectionArguments]) -> None:
         """Adds `x` to the name's summary.

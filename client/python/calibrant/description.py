@@ -28,7 +28,7 @@ class Description(Record):
     order: int | None = None
     """Its place in the order of execution, from 0."""
     graph_name: str | None = None
-    """Its name in an ONNX graph, if the tensor cannot have that name."""
+    """Its name in the ONNX graph that has computed it."""
 
     def __post_init__(self) -> None:
         _native.check_description(self)

@@ -17,7 +17,7 @@ from calibrant.ops import Ops
 from calibrant.options import Summarize
 from calibrant.recipe import Recipe
 from calibrant.results import Comparison, Gradients, Quantized, Snapshot, SparseTensor, Stats
-from calibrant.settings import DeclareArguments, Settings, declaration
+from calibrant.settings import DeclareArguments, Settings, declaration, only_describes
 from calibrant.v1 import calibrant_pb2, ops_pb2, scope_pb2, stats_pb2, stream_pb2
 
 T = TypeVar("T")
@@ -61,11 +61,18 @@ class Scope:
         """Creates a name, or checks that it has these settings; otherwise raises Conflict.
 
         It also takes the fields of `Description`, such as `role="input"`, and records them.
+        Given only those, a name that exists keeps its settings.
         With `reuse=True` it must exist, or NotFound is raised; with False it must not.
         """
         name = full_name(self.path, name)
         with Blame(name):
             message = _protos.settings_message(*declaration(settings))
+            if only_describes(settings):
+                asked = calibrant_pb2.GetSettingsRequest(name=name)
+                reply = self._connection.call(
+                    "GetSettings", asked, calibrant_pb2.GetSettingsResponse
+                )
+                message.MergeFrom(reply.settings)
             request = calibrant_pb2.DeclareRequest(name=name, settings=message)
             if reuse is not None:
                 request.reuse = reuse

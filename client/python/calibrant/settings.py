@@ -79,6 +79,11 @@ class DeclareArguments(SettingsArguments, DescriptionArguments, total=False):
     """The fields of Settings and of Description, as keyword arguments."""
 
 
+def only_describes(arguments: DeclareArguments) -> bool:
+    """Whether they give a description and no setting, so that a name keeps its own settings."""
+    return bool(arguments) and arguments.keys() <= DescriptionArguments.__optional_keys__
+
+
 def declaration(arguments: DeclareArguments) -> tuple[Settings, Description]:
     settings: dict[str, Any] = dict(arguments)
     described = {

@@ -29,7 +29,7 @@ def identify(
             module=node if node and _is_valid("", node) else None,
             port=str(position) if position else None,
             order=order,
-            graph_name=None if fits else graph_name,
+            graph_name=graph_name,
         )
         identities[graph_name] = graph_name if fits else _substitute(graph_name), description
     return identities

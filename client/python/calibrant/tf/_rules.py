@@ -25,5 +25,6 @@ def checked_input(x: Tensor) -> Any:
 
 def cast(y: Any, dtype: Any) -> Any:
     if dtype.size < 4:  # A level may lie past the type's largest number.
-        y = tf.clip_by_value(y, float(dtype.min), float(dtype.max))
+        clipped = tf.clip_by_value(y, float(dtype.min), float(dtype.max))
+        y = tf.where(tf.math.is_nan(y), y, clipped)  # In TensorFlow 2.18, XLA clips NaN too.
     return tf.cast(y, dtype)
