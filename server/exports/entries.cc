@@ -15,14 +15,23 @@ bool PoolsCalls(ExportFormat format) {
   return format == ExportFormat::kPyTorch || format == ExportFormat::kCompressedTensors;
 }
 
-// Equal for all the calls of one module's tensor.
-std::string Identity(const ScopeMember& member, const ScopeMembers& members) {
-  const auto& [name, description] = member;
-  const std::string module = ModulePath(member);
-  if (!module.empty() && description.role && description.role != Role::kWeight)
-    return fmt::format("{}\n{}\n{}", module, NameOf(*description.role), description.port);
+// Null unless `name` is that of a further call, whose first call is in the scope.
+const ScopeMember* FirstCallOf(const std::string& name, const ScopeMembers& members) {
   const auto first = members.find(WithoutCallNumber(name));
-  return first == members.end() || first->first == name ? name : Identity(*first, members);
+  return first == members.end() || first->first == name ? nullptr : &*first;
+}
+
+// Equal for the tensors that share a range.
+std::string Identity(const ScopeMember& member, ExportFormat format, const ScopeMembers& members) {
+  const auto& [name, description] = member;
+  if (!PoolsCalls(format)) return name;
+  const std::string module = ModulePath(member);
+  if (!module.empty() && description.role != Role::kWeight)
+    return fmt::format("{}\n{}\n{}", module, NameOf(*description.role), description.port);
+  const ScopeMember* first = FirstCallOf(name, members);
+  // The first release's `load` can give each undescribed call a quantizer of its own.
+  if (first == nullptr || (format == ExportFormat::kPyTorch && !first->second.role)) return name;
+  return Identity(*first, format, members);
 }
 
 FileEntry EntryFor(const ScopeMember& member, const std::optional<std::string>& new_name,
@@ -36,6 +45,17 @@ FileEntry EntryFor(const ScopeMember& member, const std::optional<std::string>& 
   if (format == ExportFormat::kTensorRt && entry.key.find_first_of("\r\n") != std::string::npos)
     entry.fault = InvalidArgument("format tensorrt cannot express a name with a line break");
   return entry;
+}
+
+void ObjectToLoneCall(ExportFormat format, FileEntry& entry) {
+  if (format == ExportFormat::kCompressedTensors) {
+    entry.fault = InvalidArgument("no parameter is for one call alone; name it as the first call");
+  } else if (format == ExportFormat::kPyTorch) {
+    entry.doubt = fmt::format(
+        "the export keeps calls such as {} apart; for one range over a module's calls, declare the "
+        "first call's role",
+        Printable(entry.key, 200));
+  }
 }
 
 // Takes the entry that it uses out of `rename`.
@@ -74,16 +94,13 @@ absl::StatusOr<std::vector<FileEntry>> PlanEntries(const ExportPlan& plan,
     }
     FileEntry entry = EntryFor(*member, new_name, plan.format, members);
     // A further call joins the first, unless it is given a name of its own.
-    const auto [first, is_first] = by_identity.emplace(
-        PoolsCalls(plan.format) ? Identity(*member, members) : name, entries.size());
+    const auto [first, is_first] =
+        by_identity.emplace(Identity(*member, plan.format, members), entries.size());
     if (!is_first && (!new_name || WithoutCallNumber(entry.key) == entries[first->second].key)) {
       entries[first->second].members.push_back(name);
       continue;
     }
-    if (plan.format == ExportFormat::kCompressedTensors &&
-        WithoutCallNumber(entry.key) != entry.key)
-      entry.fault =
-          InvalidArgument("no parameter is for one call alone; name it as the first call");
+    if (WithoutCallNumber(entry.key) != entry.key) ObjectToLoneCall(plan.format, entry);
     entry.members = {name};
     entries.push_back(std::move(entry));
   }

@@ -187,6 +187,10 @@ def test_all_calls_of_a_module_give_one_scale(net, description):
     for name, amax in {"ffn": 1, "ffn#1": 7, "ffn#10": 3}.items():
         add(net, name, amax, **description)
     assert exported(net) == {"ffn.input_scale": 7}
+    if not description:
+        with pytest.warns(cb.CalibrantWarning, match="keeps calls such as ffn#1 apart"):
+            assert exported(net, "pytorch") == {"ffn.scale": 1, "ffn#1.scale": 7, "ffn#10.scale": 3}
+        net.declare("ffn", role="input")
     assert exported(net, "pytorch") == {"ffn.scale": 7}
     assert list(json.loads(net.export("json", INT8))["tensors"]) == ["ffn", "ffn#1", "ffn#10"]
 
@@ -196,13 +200,15 @@ def test_calls_stay_together_whatever_follows_their_number_and_under_new_names(n
         add(net, name, amax)
     add(net, "fc", 6, role="input", module="fc")
     add(net, "fc#1", 7)
-    assert exported(net, "pytorch") == {"attn.k.scale": 2, "cell:1.scale": 5, "fc.scale": 7}
     rename = {"cell:1": "next", "fc": "model.fc", "fc#1": "model.fc#1"}
     assert exported(net, rename=rename) == {
         "attn.k_scale": 2,
         "next.input_scale": 5,
         "model.fc.input_scale": 7,
     }
+    net.declare("attn.k", role="key")
+    net.declare("cell:1", role="output")
+    assert exported(net, "pytorch") == {"attn.k.scale": 2, "cell:1.scale": 5, "fc.scale": 7}
     assert exported(net, "pytorch", rename={"fc#1": "second"})["fc.scale"] == 6
 
 
@@ -220,7 +226,9 @@ def test_a_search_over_several_calls_is_that_of_all_their_values(net):
         net.observe(f"apart/{name}", x)
     net.observe("together/ffn", calls)
     recipe = cb.Recipe("mse", bits=4, convention="pytorch")
-    apart, together = (net.scope(s).export("pytorch", recipe) for s in ("apart", "together"))
+    apart, together = (
+        net.scope(s).export("compressed-tensors", recipe) for s in ("apart", "together")
+    )
     assert apart == together
 
 

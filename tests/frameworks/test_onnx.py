@@ -67,10 +67,10 @@ def test_a_models_bytes_and_inputs_by_position(net, model):
 def test_tensors_are_described_with_the_graphs_order(net, model):
     names = cb.onnx.calibrate(model, [FEED], net)
     assert [net.get(name).description for name in names] == [
-        cb.Description(role="input", dtype="float32", order=0),
-        cb.Description(role="output", dtype="float32", module="fc", order=2),
-        cb.Description(role="output", dtype="float32", order=4),
-        cb.Description(role="output", dtype="float32", order=5),
+        cb.Description(role="input", dtype="float32", order=0, graph_name=names[0]),
+        cb.Description(role="output", dtype="float32", module="fc", order=2, graph_name=names[1]),
+        cb.Description(role="output", dtype="float32", order=4, graph_name=names[2]),
+        cb.Description(role="output", dtype="float32", order=5, graph_name=names[3]),
     ]
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from conftest import assert_describes, assert_histogram
+from conftest import ROOT, assert_describes, assert_histogram
 
 import calibrant as cb
 
@@ -162,6 +162,15 @@ def test_names_without_values_are_declared(net):
     net.merge(collector)
     assert [(s.count, s.settings.axis) for s in net.list()] == [(0, None), (0, 1)]
     assert net.merge(cb.Collector())
+
+
+def test_a_pickle_of_release_041b711_loads(net):
+    """That release's wheel pickled a collector with the names, settings and values below."""
+    net.merge(pickle.loads((ROOT / "tests/data/collector.pickle").read_bytes()))
+    idle, x = net.list()
+    assert (idle.count, idle.description) == (0, cb.Description())
+    assert x.settings == cb.Settings(axis=1, window=cb.last(4), recipe=cb.Recipe("mse", bits=4))
+    assert_describes(x, np.arange(12).reshape(4, 3), axis=1)
 
 
 def test_a_damaged_pickle_is_refused():

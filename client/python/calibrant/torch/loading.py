@@ -146,12 +146,12 @@ class _Export:
             if recipe is not None:  # The range must be chosen for the grid that will use it.
                 recipe = dataclasses.replace(recipe, convention="pytorch")
             # A further call of a module keeps a range of its own if it has a quantizer of its own.
-            apart = {name: name for name in rename or {} if "#" in name}
+            apart = {name: name.replace("#", "@") for name in rename or {} if "#" in name}
             # Tensors without a quantizer do not matter, and a quantizer without one is reported.
             data, _ = _export.export(
                 source._connection, source.path, "pytorch", recipe, snapshot, apart, "skip"
             )
-            return cls(data, rename or {})
+            return cls(data, {apart.get(name, name): path for name, path in (rename or {}).items()})
         if recipe or snapshot:
             raise InvalidArgument("an export has its recipe and its snapshot already")
         if isinstance(source, bytes):
