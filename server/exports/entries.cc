@@ -72,7 +72,7 @@ std::optional<std::string> TakeNewName(std::string_view name,
 std::vector<const ScopeMember*> FirstCallsFirst(const ScopeMembers& members, ExportFormat format) {
   std::vector<const ScopeMember*> ordered;
   for (const ScopeMember& member : members) ordered.push_back(&member);
-  std::ranges::stable_partition(ordered, [&](const ScopeMember* member) {
+  std::stable_partition(ordered.begin(), ordered.end(), [&](const ScopeMember* member) {
     return !PoolsCalls(format) || WithoutCallNumber(member->first) == member->first;
   });
   return ordered;

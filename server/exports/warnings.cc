@@ -1,6 +1,7 @@
 #include "server/exports/warnings.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "common/name.h"
 #include "kernels/base/status.h"
@@ -18,7 +19,8 @@ std::string CountOf(const Concerned& concerned) {
 }
 
 std::string OfDefaultMethod(const Concerned& concerned) {
-  const Stats& worst = **std::ranges::max_element(concerned, {}, &Stats::clipped_fraction);
+  const Stats& worst = **std::ranges::min_element(
+      concerned, {}, [](const Stats* stats) { return stats->sqnr_db.value_or(HUGE_VAL); });
   std::string cost;
   if (worst.clipped_fraction > 0.0) {
     cost = fmt::format(" That clips {:.2g}% of {}, for an SQNR of {:.1f} dB.",

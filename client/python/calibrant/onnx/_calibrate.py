@@ -85,6 +85,7 @@ def calibrate(
             name, description = identities[graph_name]
             sink.observe(name, x.ravel() if x.ndim > MAX_RANK else x, None, description)
             observed[name] = None
+        del x  # It lies in ONNX Runtime's arena, which the next run would then have to grow.
     if count == 0:
         raise NoData(f"scope {scope.path}: there were no batches to calibrate with")
     sink.flush()
