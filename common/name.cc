@@ -81,6 +81,10 @@ std::string NameOfKey(std::string_view key) {
   return fmt::format("{}{}", key, KeyOf(key) == key ? "" : ":0");
 }
 
+std::string_view ScopePrefixOf(std::string_view name) {
+  return name.substr(0, name.rfind('/') + 1);
+}
+
 absl::Status ValidateTag(std::string_view tag) {
   return tag.empty() ? InvalidArgument("the tag is empty") : ValidateText(tag);
 }

@@ -31,6 +31,9 @@ absl::Status ValidateTag(std::string_view tag);
 // What the names in `scope` begin with: nothing, or the scope and one slash.
 absl::StatusOr<std::string> PrefixOf(std::string_view scope);
 
+// All of `name` up to its last slash, with the slash. Empty if it has none.
+std::string_view ScopePrefixOf(std::string_view name);
+
 // `name` inside `scope`, which may be empty or end in a slash.
 std::string JoinName(std::string_view scope, std::string_view name);
 

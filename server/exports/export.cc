@@ -47,11 +47,12 @@ class Exporter {
     ASSIGN_OR_RETURN(const auto keys,
                      registry_.ListKeys(plan_.scope, "", Store::kNoLimit, plan_.snapshot));
     if (keys.empty()) return NotFound("scope {} holds no tensors", Printable(plan_.scope));
+    ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(plan_.scope));
     ScopeMembers members;
     for (const std::string& key : keys) {
       ASSIGN_OR_RETURN(const Reading reading, Read(NameOfKey(key), /*with_histograms=*/false));
       const TensorRecord& record = reading.record;
-      members.emplace(record.name.substr(FullName("").size()), record.settings.description);
+      members.emplace(record.name.substr(prefix.size()), record.settings.description);
     }
     return members;
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/name.h"
+
 namespace calibrant {
 namespace {
 
@@ -32,8 +34,7 @@ std::string ModulePath(const ScopeMember& member) {
   if (!description.role || description.module.empty()) return "";
   std::string_view scopes = name;
   for (auto segments = std::ranges::count(description.module, '/') + 1; segments > 0; --segments) {
-    scopes = scopes.substr(0, scopes.empty() ? 0 : scopes.size() - 1);
-    scopes = scopes.substr(0, scopes.rfind('/') + 1);
+    if (!scopes.empty()) scopes = ScopePrefixOf(scopes.substr(0, scopes.size() - 1));
   }
   return std::string(scopes) + description.module;
 }

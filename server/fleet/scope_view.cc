@@ -6,6 +6,8 @@
 #include <tuple>
 #include <utility>
 
+#include "common/name.h"
+
 namespace calibrant {
 namespace {
 
@@ -31,8 +33,7 @@ void FollowExecution(const ScopeView::Rows& rows, std::vector<uint32_t>& indices
   std::map<std::string_view, std::vector<size_t>> places_by_scope;
   for (size_t place = 0; place < indices.size(); ++place) {
     const Health& row = *rows[indices[place]];
-    const std::string_view name = row.name;
-    if (row.order) places_by_scope[name.substr(0, name.rfind('/') + 1)].push_back(place);
+    if (row.order) places_by_scope[ScopePrefixOf(row.name)].push_back(place);
   }
   for (const auto& [scope, places] : places_by_scope) {
     std::vector<uint32_t> members;

@@ -21,8 +21,10 @@ absl::Status ReadOptions(const v1::Batch& batch, BatchHeader& header) {
     ASSIGN_OR_RETURN(header.settings, FromProto(batch.settings()));
     header.description = header.settings->description;
   }
-  ASSIGN_OR_RETURN(const Description description, FromProto(batch.description()));
-  header.description.Update(description);
+  if (batch.has_description()) {
+    ASSIGN_OR_RETURN(const Description description, FromProto(batch.description()));
+    header.description.Update(description);
+  }
   const v1::QuantizeOptions& quantize = batch.quantize();
   header.quantize = batch.has_quantize();
   header.snapshot = quantize.snapshot();

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "common/accumulator.h"
+#include "common/name.h"
 #include "kernels/base/status.h"
 #include "server/registry/batch.h"
 
@@ -15,11 +16,6 @@ Settings Completed(Settings wanted, const Settings& existing) {
   if (wanted.window == WindowSpec()) wanted.window = existing.window;
   wanted.keep_last = wanted.keep_last || existing.keep_last;
   return wanted;
-}
-
-std::string_view ScopePrefixOf(const MergePart& part) {
-  const std::string_view name = part.name;
-  return name.substr(0, name.rfind('/') + 1);
 }
 
 // A user's key has no line break, so these two cannot be mistaken for one.
@@ -45,7 +41,7 @@ absl::StatusOr<std::vector<MergeMark>> DropRepeatedParts(MergePlan& plan, bool s
 
   std::map<std::string, bool, std::less<>> is_repeat = {{merge.prefix, scope_has_key}};
   for (const MergePart& part : plan.parts) {
-    const auto [entry, is_new] = is_repeat.emplace(ScopePrefixOf(part), true);
+    const auto [entry, is_new] = is_repeat.emplace(ScopePrefixOf(part.name), true);
     if (!is_new) continue;
     const std::string& inner = entry->first;
     if (scope_has_key) {
@@ -57,8 +53,9 @@ absl::StatusOr<std::vector<MergeMark>> DropRepeatedParts(MergePlan& plan, bool s
     ASSIGN_OR_RETURN(entry->second, has_key(HoldsShare(merge, inner)));
     if (!entry->second) marks.push_back(HoldsShare(merge, inner));
   }
-  std::erase_if(plan.parts,
-                [&](const MergePart& part) { return is_repeat.find(ScopePrefixOf(part))->second; });
+  std::erase_if(plan.parts, [&](const MergePart& part) {
+    return is_repeat.find(ScopePrefixOf(part.name))->second;
+  });
   return marks;
 }
 

@@ -87,7 +87,7 @@ absl::Status Registry::WithSuggestions(const absl::Status& status, const std::st
   // Look in the name's own scope first, and then ever further out.
   for (std::string_view prefix = name; !prefix.empty();) {
     prefix.remove_suffix(1);
-    prefix = prefix.substr(0, prefix.rfind('/') + 1);
+    prefix = ScopePrefixOf(prefix);
     if (!rights.CanRead(prefix)) break;
     const auto keys = store_->ListKeys(kCurrent, prefix, "", kMaxSuggestionCandidates);
     if (!keys.ok()) break;

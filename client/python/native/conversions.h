@@ -39,7 +39,7 @@ TensorView ViewOf(const Elements& elements, int dtype);
 // `selection` is a Selection of calibrant/_selection.py, which gives all but the two views.
 BatchView BatchOf(TensorView values, std::optional<TensorView> mask, nb::handle selection);
 
-// From a calibrant.Recipe and a calibrant.Settings. They raise unless it is valid.
+// From the SDK's classes of these names. They raise unless it is valid.
 Recipe RecipeOf(nb::handle recipe);
 Description DescriptionOf(nb::handle description);
 Settings SettingsOf(nb::handle settings);
