@@ -28,8 +28,7 @@ def with_quantizers(model: nn.Module, net: cb.Scope) -> nn.Module:
     return model  # Only the new modules are in training mode, so batch norms stay frozen.
 
 
-def main() -> None:
-    dist.init_process_group("gloo")
+def train() -> None:
     rank, ranks = dist.get_rank(), dist.get_world_size()
     teacher = timm.create_model("hf_hub:timm/resnet18.a1_in1k", pretrained=True).eval()
     batches = torch.from_numpy(samples.images("calibration", 8 * STEPS, seed=rank, size=96)).split(
@@ -63,8 +62,11 @@ def main() -> None:
                 print(
                     f"step {step:2}: loss {loss.item():.3f}, {len(ends)} ranges, identical: {same}"
                 )
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main()
+    dist.init_process_group("gloo")
+    # The model must be gone before the group is. As the group's last owner it would stop Gloo's
+    # threads while it holds the GIL, and hang if one of them is waiting for the GIL.
+    train()
+    dist.destroy_process_group()
