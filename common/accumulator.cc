@@ -55,7 +55,7 @@ absl::Status CheckSummary(const Summary& summary, const Settings& settings, int6
     return InvalidArgument("the summary has {} channels, and the name has {}", count,
                            settled_count);
   }
-  RETURN_IF_ERROR(settings.CheckChannels(count));
+  RETURN_IF_ERROR(Settings::CheckChannels(count));
   if (std::ssize(summary.histograms) != HistogramCount(settings.histogram, count)) {
     return InvalidArgument("the summary has {} histograms, which does not fit histogram={}",
                            summary.histograms.size(), NameOf(settings.histogram));

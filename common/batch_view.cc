@@ -23,7 +23,7 @@ absl::StatusOr<std::optional<int>> BatchView::ChannelAxis(const Settings& settin
   if (!settings.axis) return std::nullopt;
   ASSIGN_OR_RETURN(const int resolved, ResolveAxis(axis.value_or(*settings.axis), values.shape));
   if (ElementCount(values.shape) > 0)
-    RETURN_IF_ERROR(settings.CheckChannels(values.shape[resolved]));
+    RETURN_IF_ERROR(Settings::CheckChannels(values.shape[resolved]));
   return resolved;
 }
 

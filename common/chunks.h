@@ -16,6 +16,9 @@ namespace calibrant {
 inline constexpr int64_t kChunkBytes = 1 << 20;
 inline constexpr int64_t kMaxMessageBytes = 4 << 20;
 
+// What the SDKs accept. Only the statistics of over 65,536 channels pass kMaxMessageBytes.
+inline constexpr int64_t kMaxReplyBytes = 128 << 20;
+
 // A Tensor message without data.
 v1::Tensor TensorHead(DType dtype, const Shape& shape);
 

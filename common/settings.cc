@@ -46,11 +46,7 @@ absl::Status Settings::CheckServes(const Recipe& wanted) const {
   return absl::OkStatus();
 }
 
-absl::Status Settings::CheckChannels(int64_t count) const {
-  if (histogram == HistogramMode::kChannel && count > kMaxHistograms) {
-    return ResourceExhausted("it has {} channels; histogram=channel allows {}", count,
-                             kMaxHistograms);
-  }
+absl::Status Settings::CheckChannels(int64_t count) {
   if (count <= kMaxChannels) return absl::OkStatus();
   return ResourceExhausted("it has {} channels; at most {} are allowed", count, kMaxChannels);
 }

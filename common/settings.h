@@ -15,13 +15,10 @@
 
 namespace calibrant {
 
-// So that a name's statistics fit one message of gRPC's default size.
-inline constexpr int64_t kMaxChannels = 1 << 16;
+// Several times the largest vocabulary. The statistics of so many channels fit kMaxReplyBytes.
+inline constexpr int64_t kMaxChannels = 1 << 20;
 
 inline constexpr int64_t kMaxKeptBytes = 64 << 20;
-
-// Histograms of the usual size then fit the 1 GB that a store's row can hold.
-inline constexpr int64_t kMaxHistograms = 1 << 15;
 
 // Checks that a batch of `shape`, with `count` channels on `axis`, fits a name
 // that has `settled_count` of them, or 0 if it has had no data yet.
@@ -43,8 +40,8 @@ struct Settings {
   // what to declare.
   absl::Status CheckServes(const Recipe& wanted) const;
 
-  // Checks that a name with these settings may have `count` channels.
-  absl::Status CheckChannels(int64_t count) const;
+  // Checks that a name may have `count` channels.
+  static absl::Status CheckChannels(int64_t count);
 
   // Checks that it can take a batch that names `batch_axis` as its own.
   absl::Status CheckBatchAxis(std::optional<int> batch_axis) const;

@@ -78,7 +78,7 @@ absl::Status Fit(Input& input, Target& target, const Arguments& arguments) {
   ASSIGN_OR_RETURN(const ChannelLayout layout, LayoutAlong(*axis, shape));
   if (arguments.no_update || ElementCount(shape) == 0) return absl::OkStatus();
   RETURN_IF_ERROR(CheckChannelCount(shape, *axis, layout.channels, target.channel_count));
-  RETURN_IF_ERROR(target.settings.CheckChannels(layout.channels));
+  RETURN_IF_ERROR(Settings::CheckChannels(layout.channels));
   if (arguments.recipe) RETURN_IF_ERROR(arguments.recipe->CheckChannels(layout.channels));
   target.channel_count = layout.channels;
   return absl::OkStatus();

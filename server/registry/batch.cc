@@ -56,7 +56,7 @@ absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecor
                         : record != nullptr            ? record->channel_count
                                                        : 0;
   if (settled_count == 0) RETURN_IF_ERROR(limits.CheckChannels(count));
-  RETURN_IF_ERROR(plan.settings.CheckChannels(count));
+  RETURN_IF_ERROR(Settings::CheckChannels(count));
   RETURN_IF_ERROR(plan.recipe.CheckChannels(count));
   if (header.observe) RETURN_IF_ERROR(ChooseRecipe({}, plan.settings).CheckChannels(count));
   return plan;

@@ -64,6 +64,7 @@ absl::StatusOr<v1::ResumeWriterResponse> Handle(const RequestContext& context,
     *response.add_refusals() = ToProto(refused.sequence, refused.status);
   }
   response.set_takes_summaries(true);
+  response.set_max_tensor_bytes(context.max_tensor_bytes);
   response.set_more(resumed.refusals.size() == kMaxRefusals);
   return response;
 }

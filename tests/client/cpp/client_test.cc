@@ -29,14 +29,14 @@ TEST_F(ClientTest, NamesAreRelativeToAScope) {
 TEST_F(ClientTest, ListsPastAPageAndPastAMessage) {
   for (int i = 0; i < 1100; ++i) Observe(fmt::format("many/{:04}", i), {1});
   for (int i = 0; i < 3; ++i)
-    Observe(fmt::format("wide/{}", i), Floats(kMaxChannels, 1), {}, {.axis = 0});
+    Observe(fmt::format("wide/{}", i), Floats(65536, 1), {}, {.axis = 0});
   const std::vector<Stats> many = Must(client_.Scope("many").List());
   ASSERT_EQ(many.size(), 1100);
   EXPECT_EQ(many[1000].name, "many/1000");
   const std::vector<Stats> wide =
       Must(client_.Scope("wide").List({.recipe = Recipe{.per_channel = true}}));
   ASSERT_EQ(wide.size(), 3);
-  EXPECT_EQ(wide[2].range.value().max.size(), kMaxChannels);
+  EXPECT_EQ(wide[2].range.value().max.size(), 65536);
 }
 
 TEST_F(ClientTest, FlushReportsEachRefusalOnceAndTheRestCounts) {
