@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
 import textwrap
@@ -45,16 +46,55 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
+def sql(store, statement):
+    """Runs one statement on either kind of store, and returns its first column as text."""
+    if str(store).startswith("postgresql://"):
+        command = ["psql", "-XqAt", "--field-separator-zero", store, "-c", statement]
+        rows = subprocess.check_output(command, text=True, timeout=60).splitlines()
+        return [row.partition("\0")[0] for row in rows]
+    with contextlib.closing(sqlite3.connect(store, timeout=60)) as database, database:
+        return [str(row[0]) for row in database.execute(statement)]
+
+
+def row_count(store, table):
+    return int(sql(store, f"SELECT count(*) FROM {table}")[0])
+
+
+def server_command(build, store, *flags):
+    return [build / "bin/calibrant-server", "--store", store, *ANY_PORTS, *flags]
+
+
+def refusal_to_start(build, store, *flags, env=None):
+    """The exit status and the log of a server that must not get as far as serving."""
+    with subprocess.Popen(
+        server_command(build, store, *flags),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | (env or {}),
+    ) as process:
+        if ready := process.stdout.readline():
+            process.kill()
+        log = process.communicate(timeout=60)[1]
+    assert not ready
+    return process.returncode, log
+
+
 class Server:
     def __init__(self, build, store, *flags, **options):
         self.build, self.store = build, store
         self.start(*flags, **options)
 
-    def start(self, *flags, env=None, stderr=None):
-        command = [self.build / "bin/calibrant-server", "--store", self.store, *ANY_PORTS, *flags]
-        self.process = subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=stderr, text=True, env=os.environ | (env or {})
-        )
+    def start(self, *flags, env=None, log=None):
+        """`log` names a file for what the server logs."""
+        with open(log, "a") if log else contextlib.nullcontext() as stderr:
+            self.process = subprocess.Popen(
+                server_command(self.build, self.store, *flags),
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                text=True,
+                env=os.environ | (env or {}),
+            )
         line = self.process.stdout.readline()
         ready = re.fullmatch(r"ready grpc=(\S+) http=(\S+) device=(\S+)\n", line)
         assert ready, line
@@ -81,6 +121,20 @@ class Server:
         samples = [sample for family in families for sample in family.samples]
         (found,) = (s for s in samples if s.name == name and labels.items() <= s.labels.items())
         return found.value
+
+    def await_survey(self):
+        """Waits for a survey that began after all that has been flushed."""
+        now = time.time()
+        wait_until(lambda: (json.loads(self.fetch("/api/v1/fleet"))["survey_time"] or 0) > now)
+
+    def written_bytes(self):
+        """To files, whether or not they have reached the disk."""
+        counters = Path(f"/proc/{self.process.pid}/io").read_text()
+        return int(re.findall(r"wchar: (\d+)", counters)[0])
+
+    def cpu_seconds(self):
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def peak_bytes(self):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -151,8 +205,25 @@ class Postgres:
 
     def new_store(self):
         schema = f"test_{uuid.uuid4().hex}"
-        subprocess.run(["psql", "-Xq", self.url, "-c", f"CREATE SCHEMA {schema}"], check=True)
+        sql(self.url, f"CREATE SCHEMA {schema}")
         return f"{self.url}?options=-csearch_path%3D{schema}"
+
+    def new_database(self):
+        """Slower than `new_store`, but the URL has no options."""
+        database = f"test_{uuid.uuid4().hex}"
+        sql(self.url, f"CREATE DATABASE {database}")
+        return f"{self.url.rpartition('/')[0]}/{database}"
+
+    def new_user_of(self, database):
+        """A role with every right on the database's tables, which it does not own, and its URL."""
+        role, password = f"test_{uuid.uuid4().hex}", uuid.uuid4().hex
+        sql(
+            database,
+            f"""CREATE ROLE {role} LOGIN PASSWORD '{password}';
+                GRANT ALL ON ALL TABLES IN SCHEMA public TO {role};
+                GRANT ALL ON ALL SEQUENCES IN SCHEMA public TO {role}""",
+        )
+        return role, f"postgresql://{role}:{password}@{database.partition('@')[2]}"
 
 
 @pytest.fixture(scope="session")
@@ -179,6 +250,13 @@ def start(build, tmp_path, monkeypatch):
                 stack.callback(server.stop)
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path):
+    if request.param == "sqlite":
+        return tmp_path / "store.db"
+    return request.getfixturevalue("postgres").new_store()
+
+
 @pytest.fixture
 def replicas(start, postgres):
     store = postgres.new_store()
@@ -188,6 +266,11 @@ def replicas(start, postgres):
 @pytest.fixture(scope="session")
 def build(request):
     return Path(request.config.getoption("--build-dir")).resolve()
+
+
+@pytest.fixture(scope="session")
+def is_long(request):
+    return request.config.getoption("--long")
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from conftest import ANY_PORTS, fetch
+from conftest import fetch, refusal_to_start
 
 import calibrant as cb
 from calibrant.v1 import calibrant_pb2, stream_pb2
@@ -47,8 +47,7 @@ def _files(tmp_path, monkeypatch):
 
 @pytest.fixture
 def guarded(start):
-    with open("log", "w") as log:
-        server = start("--tokens", "tokens.json", "--log-level", "debug", stderr=log)
+    server = start("--tokens", "tokens.json", "--log-level", "debug", log="log")
     with cb.Client(server.grpc, token=TOKENS["admin"]) as admin:
         for name in ("team", "team/a", "team2/a", "shared/open/a", "shared/closed/a", "other/a"):
             admin.declare(name, keep_last=True)
@@ -233,23 +232,22 @@ def test_mutual_tls(start):
 
 
 def test_refuses_to_start_unsafely_or_with_a_bad_file(build):
-    def refusal(*flags, tokens=None):
+    def refusal(*flags, tokens=None, status=2):
         if tokens is not None:
             Path("bad.json").write_text(tokens if isinstance(tokens, str) else json.dumps(tokens))
             flags = ("--tokens", "bad.json")
-        command = [build / "bin/calibrant-server", "--store", os.devnull + "/x", *ANY_PORTS, *flags]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=60)
-        assert (result.returncode, result.stdout) == (1, "")
-        assert "secret" not in result.stderr
-        return result.stderr
+        found, log = refusal_to_start(build, os.devnull + "/x", *flags)
+        assert found == status, log
+        assert "secret" not in log
+        return log
 
     # The store cannot be opened, so those that pass the check stop there and never listen.
     for flag in ("--listen", "--http"):
         for partial in ([], TLS, ["--tokens", "tokens.json"]):
             assert "beyond loopback" in refusal(flag, "0.0.0.0:0", *partial)
         for enough in (["--tokens", "tokens.json"], ["--tls-client-ca", "ca.pem"]):
-            assert "cannot open it" in refusal(flag, "0.0.0.0:0", *TLS, *enough)
-        assert "cannot open it" in refusal(flag, "0.0.0.0:0", "--insecure")
+            assert "cannot open it" in refusal(flag, "0.0.0.0:0", *TLS, *enough, status=1)
+        assert "cannot open it" in refusal(flag, "0.0.0.0:0", "--insecure", status=1)
 
     Path("empty.pem").touch()
     assert "both" in refusal("--tls-client-ca", "ca.pem")

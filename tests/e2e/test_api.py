@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import fetch, wait_until
+from plain import fill
 from prometheus_client.parser import text_string_to_metric_families
 
 import calibrant as cb
@@ -259,7 +260,7 @@ def test_health_is_in_the_metrics_up_to_the_caps(start):
         assert ("scope_worst_drift_ratio", "net") not in found
         assert found["tensor_non_finite_values", f"{ODD}/w1"] == 1
         assert ("tensor_sqnr_decibels", f"{ODD}/other") not in found
-        assert (found["series_capped", "scope"], found["series_capped", "tensor"]) == (0, 0)
+        assert [found["series_capped", kind] for kind in ("scope", "tensor", "survey")] == [0, 0, 0]
         client.observe("A/w1", X)
     surveyed(server)
     found = series(server)
@@ -267,3 +268,15 @@ def test_health_is_in_the_metrics_up_to_the_caps(start):
     for name in ("scope_tensors", "tensor_sqnr_decibels"):
         assert sum(key[0] == name for key in found) == 2
     assert ("scope_tensors", ODD) in found  # Those with problems are kept.
+
+
+def test_a_survey_that_outgrows_its_share_of_memory_says_so(start):
+    """An eighth of this budget would be 100 bytes for each name."""
+    server = start("--max-memory-bytes", "16MiB")
+    fill(server, [f"net/{i}" for i in range(20_000)], [1.0])
+    surveyed(server)
+    assert server.metric("calibrant_series_capped", kind="survey") == 1
+    assert server.json("get", "net/9999")["count"] == 1
+
+    server.text("delete", "net", "--recursive")
+    wait_until(lambda: server.metric("calibrant_series_capped", kind="survey") == 0)

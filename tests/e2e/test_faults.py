@@ -8,21 +8,13 @@ import time
 import urllib.error
 from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import numpy as np
 import pytest
-from conftest import FaultyServer, fetch, wait_until
-from grpc_health.v1 import health_pb2, health_pb2_grpc
+from conftest import FaultyServer, assert_histogram, fetch, wait_until
+from plain import fill, health_of
 from writers import Writers
 
 import calibrant as cb
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def store(request, tmp_path):
-    if request.param == "sqlite":
-        return tmp_path / "store.db"
-    return request.getfixturevalue("postgres").new_store()
 
 
 @contextlib.contextmanager
@@ -52,6 +44,90 @@ def test_kills_at_random_before_a_commit_and_before_its_reply(build, store, requ
                 server.start()
             wait_until(writers.progress())
         writers.assert_counted_once(server.address)
+
+
+def test_a_kill_leaves_all_of_a_snapshot_or_a_restore_or_none(start, store, request):
+    server, chance = start(store=store), random.Random(2)
+    names = [f"net/{i}" for i in range(1000)]
+
+    def counts(snapshot=None):
+        found = net.list(cb.Recipe("minmax"), snapshot=snapshot)
+        assert len(found) == len(names)
+        return {stats.count for stats in found}
+
+    def seconds_of(call):
+        began = time.monotonic()
+        call("first")
+        return time.monotonic() - began
+
+    def outlives_a_kill(call, tag):
+        result = pool.submit(call, tag)
+        time.sleep(chance.uniform(0, seconds[call]))
+        server.crash_and_restart()
+        assert isinstance(result.exception(), cb.Unavailable | None)
+        return result.exception() is None
+
+    with cb.Client(server.grpc) as client, ThreadPoolExecutor(1) as pool:
+        net = client.scope("net")
+        fill(server, names, [1.0])
+        seconds = {call: seconds_of(call) for call in (net.snapshot, net.restore)}
+        count = 1
+        for tag in map(str, range(request.config.getoption("--kills") // 2)):
+            fill(server, names, [1.0])
+            count += 1
+            acknowledged = outlives_a_kill(net.snapshot, tag)
+            if acknowledged or tag in [snapshot.tag for snapshot in net.snapshots()]:
+                assert counts(tag) == {count}
+                net.delete_snapshot(tag)  # The next kill may fall in its sweep.
+            acknowledged = outlives_a_kill(net.restore, "first")
+            (after,) = counts()
+            assert after == 1 or (after == count and not acknowledged)
+            count = after
+        assert counts("first") == {1}
+
+
+def test_kills_among_folds_lose_nothing_in_any_window(start, store, request):
+    server, chance = start(store=store), random.Random(3)
+    windows = {"all": None, "last": cb.last(5), "decay": cb.decay(0.9)}
+    sent, done = [], threading.Event()
+
+    def write_step():
+        sent.append(np.random.default_rng(len(sent)).standard_normal((4, 128), np.float32) + 1)
+        for name in windows:
+            net.observe(name, sent[-1])
+        net.flush()
+
+    def write():
+        while not done.is_set():
+            write_step()
+
+    def assert_holds(steps, snapshot=None):
+        found = {name: net.get(name, snapshot=snapshot, histogram=True) for name in windows}
+        assert_histogram(found["all"], steps)
+        assert_histogram(found["last"], steps[-5:])
+        weights = 0.9 ** np.arange(len(steps))[::-1]
+        means = np.average(np.float64(steps).mean(axis=1), axis=0, weights=weights)
+        np.testing.assert_allclose(found["decay"].channels.mean, means, rtol=1e-9, atol=1e-9)
+        assert found["decay"].count == np.size(steps)
+
+    with cb.Client(server.grpc) as client, ThreadPoolExecutor(1) as pool:
+        net = client.scope("net")
+        for name, window in windows.items():
+            net.declare(name, axis=1, histogram="channel", window=window)
+        for _ in range(12):
+            write_step()
+        net.snapshot("early")
+        writer = pool.submit(write)
+        try:
+            for _ in range(request.config.getoption("--kills")):
+                wait_until(lambda: writer.done() or server.metric("calibrant_folds_total"))
+                time.sleep(chance.uniform(0, 0.1))
+                server.crash_and_restart()
+        finally:
+            done.set()
+        writer.result()
+        assert_holds(sent)
+        assert_holds(sent[:12], "early")
 
 
 def test_connections_cut_inside_tensors(build, store):
@@ -148,9 +224,7 @@ def test_a_device_error_fails_the_request_and_the_server_turns_away(build, postg
         for probe in ("readyz", "healthz"):
             with pytest.raises(urllib.error.HTTPError, match="503"):
                 fetch(f"{http}/{probe}")
-        with grpc.insecure_channel(broken.address, [("grpc.enable_http_proxy", 0)]) as channel:
-            health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
-        assert health.status == health_pb2.HealthCheckResponse.NOT_SERVING
+        assert health_of(broken.address) == "NOT_SERVING"
         # This pass would work, but the device is no longer trusted.
         with pytest.raises(cb.Unavailable, match="must be restarted"):
             client.quantize("x", [1.0], cb.Recipe("fixed", min=0, max=1), update=False)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ANY_PORTS, assert_histogram
+from conftest import assert_histogram, refusal_to_start
 from writers import NAMES, batch
 
 import calibrant as cb
@@ -161,14 +161,11 @@ def test_a_damaged_backup_is_refused_by_name_and_leaves_nothing(start, tmp_path)
 
 def test_the_password_of_the_store_reaches_no_log(build, start, postgres):
     password = postgres.url.split(":")[2].split("@")[0]
-    with open("log", "w") as log:
-        start("--log-level", "debug", store=postgres.new_store(), stderr=log).stop()
+    start("--log-level", "debug", store=postgres.new_store(), log="log").stop()
     assert "postgresql://127.0.0.1" in Path("log").read_text()
     assert password not in Path("log").read_text()
 
-    wrong = postgres.url.replace(password, "wrong-secret")
-    command = [build / "bin/calibrant-server", "--store", wrong, *ANY_PORTS]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert result.returncode == 1
-    assert "password authentication failed" in result.stderr
-    assert "wrong-secret" not in result.stderr
+    status, log = refusal_to_start(build, postgres.url.replace(password, "wrong-secret"))
+    assert status == 1
+    assert "password authentication failed" in log
+    assert "wrong-secret" not in log

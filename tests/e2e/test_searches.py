@@ -64,8 +64,7 @@ def grids(bits):
 
 
 @pytest.mark.parametrize("distribution", DISTRIBUTIONS)
-def test_a_search_is_never_worse_than_minmax_on_the_raw_values(net, request, distribution):
-    is_long = request.config.getoption("--long")
+def test_a_search_is_never_worse_than_minmax_on_the_raw_values(net, is_long, distribution):
     seeds, bits = (range(5), [2, 4, 6, 8, 12, 16]) if is_long else ([0], [4, 8])
     for seed, count in itertools.product(seeds, [30, 1000, 200_000] if is_long else [200, 20_000]):
         name, x = f"{seed}-{count}", sample(distribution, count, seed)

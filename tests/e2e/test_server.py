@@ -1,6 +1,5 @@
 """calibrant-server as an operator and a plain gRPC client meet it."""
 
-import os
 import queue
 import subprocess
 import urllib.error
@@ -8,20 +7,21 @@ import urllib.error
 import grpc
 import numpy as np
 import pytest
-from conftest import ANY_PORTS
 from google.protobuf import descriptor_pool, json_format, message_factory
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
+from plain import SERVICE, channel_to
 
-SERVICE = "calibrant.v1.Calibrant"
+import calibrant as cb
+
 HAND_TYPED = {"batches": [{"name": "typed/x", "tensor": {"values": [-1, 3]}}]}
 
 
 @pytest.fixture
 def channel(server):
-    with grpc.insecure_channel(server.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
+    with channel_to(server.grpc) as channel:
         yield channel
 
 
@@ -130,24 +130,16 @@ def test_flags_are_variables_too(server):
     assert "--max-tensor-bytes is 1024" in server.refusal("quantize", "x", "x.npy")
 
 
-def test_refuses_to_start_with_the_cause(server):
-    def refusal(*flags, **variables):
-        command = [server.build / "bin/calibrant-server", "--store", "other.db", *ANY_PORTS, *flags]
-        result = subprocess.run(
-            command, capture_output=True, text=True, timeout=60, env=os.environ | variables
-        )
-        assert result.returncode in (1, 2)
-        assert result.stdout == ""
-        return result.stderr
-
-    assert "another server" in refusal("--store", server.store)
-    assert "in use" in refusal("--listen", server.grpc)
-    assert "in use" in refusal("--http", server.http)
-    assert "HOST:PORT" in refusal("--listen", "7807")
-    assert "--insecure" in refusal("--listen", "0.0.0.0:0")
-    assert "--insecure" in refusal("--http", "0.0.0.0:0", CALIBRANT_INSECURE="false")
-    assert "--threads" in refusal(CALIBRANT_THREADS="-1")
-    assert "cuda:99" in refusal("--device", "cuda:99")
+def test_a_miss_with_long_suggestions_fits_the_metadata(server):
+    """gRPC sends a message in metadata of 8 KiB, and each byte that is not ASCII as three."""
+    stem = "層" * 340
+    with cb.Client(server.grpc) as client:
+        for end in "abcde":
+            client.observe(stem + end, [1.0])
+        for call in (client.get, client.value, client.delete):
+            with pytest.raises(cb.NotFound, match="tensor 層層層"):
+                call(stem + "z")
+    assert "no such name" in server.refusal("get", stem + "z")
 
 
 def test_a_paced_stream_is_told_how_far_it_may_send(channel):

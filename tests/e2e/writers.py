@@ -54,12 +54,15 @@ class Writers:
                     return
                 name, values = batch(writer, number)
                 (client.quantize if number % 5 == 0 else client.observe)(name, values)
-                with self.lock:
-                    self.batches[name] += 1
-                    self.bins[name] += bins_of(values)
+                self.record(name, values)
                 if number % 12 == 11:
                     client.flush()
                     self.flushes[writer] += 1
+
+    def record(self, name, values):
+        with self.lock:
+            self.batches[name] += 1
+            self.bins[name] += bins_of(values)
 
     def progress(self):
         """A condition that holds once every writer has flushed again."""

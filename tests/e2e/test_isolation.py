@@ -1,0 +1,147 @@
+"""No search, call on a whole scope or frozen replica holds up another user."""
+
+import contextlib
+import random
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from conftest import Server, row_count, wait_until
+from writers import NAMES, Writers
+
+import calibrant as cb
+
+FEW, MANY = 512, 32_768  # Channels.
+
+SEARCHERS = f"""
+import sys, threading, urllib.request
+import numpy as np
+import calibrant as cb
+
+call, address, http = sys.argv[1:]
+recipe, x = cb.Recipe("mse", per_channel=True), np.ones((1, {MANY}), np.float32)
+url = f"http://{{http}}/api/v1/export?scope=many&to=json&method=mse&per_channel=1"
+search = {{
+    "Export": lambda scope: scope.export("json", recipe),
+    "Get": lambda scope: scope.get("x", recipe),
+    "List": lambda scope: scope.list(recipe),
+    "Quantize": lambda scope: scope.quantize("x", x, recipe, update=False),
+    "Gradient": lambda scope: scope.gradient("x", x, x, recipe),
+    "HTTP": lambda _: urllib.request.build_opener(urllib.request.ProxyHandler({{}})).open(url),
+}}[call]
+for _ in range(16):
+    threading.Thread(target=search, args=[cb.Client(address).scope("many")]).start()
+"""
+
+
+def assert_served(client, name):
+    """A batch becomes durable, and is read back."""
+    client.observe(name, [1.0])
+    client.flush()
+    count = client.get(name).count
+    assert client.quantize(name, [2.0]).stats.count == count + 1
+
+
+@pytest.fixture(scope="module")
+def searched(build, tmp_path_factory):
+    server = Server(build, tmp_path_factory.mktemp("searched") / "calibrant.db", "--threads", "2")
+    x = np.random.default_rng(0).standard_normal((48, MANY), np.float32)
+    settings = cb.Settings(axis=1, histogram="channel")
+    with cb.Client(server.grpc) as client:
+        client.observe("many/x", x, settings=settings)
+        client.observe("few/x", x[:, :FEW], settings=settings)
+    server.await_survey()
+    yield server
+    server.stop()
+
+
+@pytest.mark.parametrize("call", ["Export", "Get", "List", "Quantize", "Gradient", "HTTP"])
+def test_searches_leave_room_for_others_and_stop_when_their_clients_are_killed(searched, call):
+    def slow_calls():
+        return searched.metric("calibrant_slow_calls")
+
+    command = [sys.executable, "-c", SEARCHERS, call, searched.grpc, searched.http]
+    with cb.Client(searched.grpc) as client:
+        with subprocess.Popen(command) as searchers:
+            try:
+                wait_until(slow_calls)
+                for _ in range(10):
+                    assert_served(client, "bystander")
+                assert slow_calls() > 0
+            finally:
+                searchers.kill()
+        at_kill = searched.cpu_seconds()
+        wait_until(lambda: slow_calls() == searched.metric("calibrant_held_bytes") == 0)
+        at_rest = searched.cpu_seconds()
+        client.scope("few").export("json", cb.Recipe("mse", per_channel=True))
+    one_search = (searched.cpu_seconds() - at_rest) * MANY / FEW
+    assert at_rest - at_kill < one_search / 4
+    assert slow_calls() == 0
+
+
+@contextlib.contextmanager
+def holding(store, locks):
+    """Keeps a transaction open in PostgreSQL."""
+    command = ["psql", "-XqAt", "--set=ON_ERROR_STOP=1", store]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as psql:
+        print(f"BEGIN; {locks}; SELECT 'held';", file=psql.stdin, flush=True)
+        assert "held\n" in psql.stdout
+        yield
+
+
+@pytest.mark.parametrize("call", ["snapshot", "restore", "delete"])
+def test_others_go_on_while_a_call_on_a_scope_is_inside_the_store(start, postgres, call):
+    """Locks on what that call alone must change make it last as long as the test likes."""
+    server = start("--store-timeout", "50s", store=postgres.new_store())
+    waiting = "pg_stat_activity WHERE wait_event IN ('relation', 'transactionid', 'tuple')"
+    with cb.Client(server.grpc) as owner, cb.Client(server.grpc) as other:
+        net = owner.scope("net")
+        net.observe("x", [1.0])
+        net.snapshot("old")
+        net.observe("x", [1.0])
+        net.flush()
+        begin = {
+            "snapshot": lambda: net.snapshot("new").tensor_count,
+            "restore": lambda: net.restore("old"),
+            "delete": lambda: owner.delete("net", recursive=True),
+        }[call]
+        locks = "LOCK TABLE snapshots IN SHARE MODE; SELECT FROM entries FOR SHARE"
+        with ThreadPoolExecutor(1) as pool, holding(server.store, locks):
+            result = pool.submit(begin)
+            wait_until(lambda: result.done() or row_count(server.store, waiting))
+            for i in range(5):
+                assert_served(other, f"other/{i}")
+            assert not result.done()
+        assert result.result() == 1
+
+
+def test_a_frozen_replica_holds_up_no_tensor(start, postgres, is_long):
+    store, chance = postgres.new_store(), random.Random(5)
+    frozen, sound = start(store=f"{store}&application_name=frozen"), start(store=store)
+    locking = """pg_stat_activity WHERE application_name = 'frozen' AND backend_xid IS NOT NULL
+                 AND wait_event = 'ClientRead'"""
+    x = np.float32([1, 2])
+    with Writers(frozen.grpc, count=2) as writers, cb.Client(sound.grpc) as client:
+        wait_until(writers.progress())
+        for turn in range(500 if is_long else 25):
+            time.sleep(chance.uniform(0, 0.05))
+            frozen.process.send_signal(signal.SIGSTOP)
+            try:
+                for name in NAMES:
+                    client.observe(name, x)
+                    writers.record(name, x)
+                assert_served(client, f"unrelated/{turn}")
+                client.scope("net").snapshot(str(turn))
+                assert row_count(store, locking) == 0
+            finally:
+                frozen.process.send_signal(signal.SIGCONT)
+        wait_until(writers.progress())
+    assert 'code="UNAVAILABLE"' not in sound.fetch("/metrics")
+    for replica in (frozen, sound):
+        writers.assert_counted_once(replica.grpc)
