@@ -27,6 +27,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped."
 
+      - alert: CalibrantCannotCommit
+        expr: calibrant_store_writable == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot commit. Its log has the cause."
+
       # A few fail in good health, when replicas disagree over a name.
       - alert: CalibrantCommitsFailing
         expr: rate(calibrant_commit_failures_total[5m]) / rate(calibrant_commits_total[5m]) > 0.1
@@ -90,7 +97,9 @@ groups:
         for: 15m
         labels: {severity: info}
         annotations:
-          summary: --max-{{ $labels.kind }}-series leaves some series out.
+          summary: >-
+            {{ if eq $labels.kind "survey" }}--max-memory-bytes
+            {{- else }}--max-{{ $labels.kind }}-series{{ end }} leaves some series out.
 
   # Every replica reports the whole fleet, so these take the maximum and never the sum. A scope
   # keeps its statistics when its job has ended, so it alerts only for an hour after its last

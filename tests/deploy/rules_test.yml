@@ -32,6 +32,20 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: No Calibrant server can be scraped.}
 
+  - name: the store is away from a for five minutes, and from b for one scrape
+    interval: 1m
+    input_series:
+      - {series: 'calibrant_store_writable{instance="a"}', values: 1x4 0x4 1x5}
+      - {series: 'calibrant_store_writable{instance="b"}', values: 1x4 0 1x9}
+    alert_rule_test:
+      - {alertname: CalibrantCannotCommit, eval_time: 5m, exp_alerts: []}
+      - alertname: CalibrantCannotCommit
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: a cannot commit. Its log has the cause.}
+      - {alertname: CalibrantCannotCommit, eval_time: 10m, exp_alerts: []}
+
   - name: commits fail often on a and seldom on b, and c is idle
     interval: 1m
     input_series:
@@ -152,6 +166,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, kind: tensor}
             exp_annotations: {summary: --max-tensor-series leaves some series out.}
+
+  - name: the survey outgrows its share of memory
+    interval: 1m
+    input_series:
+      - {series: 'calibrant_series_capped{instance="a", kind="survey"}', values: 1x15}
+    alert_rule_test:
+      - alertname: CalibrantSeriesCapped
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: info, kind: survey}
+            exp_annotations: {summary: --max-memory-bytes leaves some series out.}
 
   - name: two replicas report a bad scope that ends at once, and one at the thresholds that goes on
     interval: 1m
