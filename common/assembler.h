@@ -12,21 +12,31 @@
 
 namespace calibrant {
 
-// Fills `head`, a field of the first message. A tensor that is too large to
-// share that message goes into further ones, as chunks.
+// Puts the bytes of `source` into `head`, which has `data` and `more` and is a part of one of
+// `messages`. If they do not fit beside that message's `other_bytes`, they go into further
+// messages.
+template <typename Head, typename Message>
+absl::Status PutData(const TensorSource& source, int64_t other_bytes, Head& head,
+                     std::deque<Message>& messages) {
+  const ChunkCutter cutter(source.bytes(), other_bytes);
+  if (cutter.chunk_count() == 0) return ReadChunkData(source, 0, *head.mutable_data());
+  head.set_more(true);
+  for (int64_t i = 0; i < cutter.chunk_count(); ++i) {
+    const ChunkCutter::Part part = cutter.chunk(i);
+    v1::Chunk& chunk = *messages.emplace_back().mutable_chunk();
+    chunk.set_more(part.more);
+    RETURN_IF_ERROR(ReadChunkData(source, part.offset, *chunk.mutable_data()));
+  }
+  return absl::OkStatus();
+}
+
+// Fills `head`, a field of the first message, and adds the tensor's chunks if it has any.
 template <typename Message>
 absl::Status PutTensor(const TensorView& view, v1::Tensor& head, std::deque<Message>& messages) {
   RETURN_IF_ERROR(ValidateShape(view.shape));
-  const TensorSource source = TensorSource::Of(view);
   head = TensorHead(view.dtype, view.shape);
-  if (source.bytes() <= kChunkBytes / 4) return ReadChunkData(source, 0, *head.mutable_data());
-  head.set_more(true);
-  for (int64_t offset = 0; offset < source.bytes(); offset += kChunkBytes) {
-    v1::Chunk& chunk = *messages.emplace_back().mutable_chunk();
-    chunk.set_more(offset + kChunkBytes < source.bytes());
-    RETURN_IF_ERROR(ReadChunkData(source, offset, *chunk.mutable_data()));
-  }
-  return absl::OkStatus();
+  const auto other_bytes = static_cast<int64_t>(messages.front().ByteSizeLong());
+  return PutData(TensorSource::Of(view), other_bytes, head, messages);
 }
 
 // Takes the heads of a first message in order, and then the chunks.

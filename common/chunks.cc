@@ -1,7 +1,9 @@
 #include "common/chunks.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "kernels/base/host_device.h"
 #include "kernels/base/status.h"
 
 namespace calibrant {
@@ -24,6 +26,15 @@ absl::Status CheckHoldable(std::string_view what, int64_t bytes, int64_t max_byt
       "{} would hold {} bytes, and the server's --max-tensor-bytes is {} (at most half of "
       "--max-memory-bytes)",
       what, bytes, max_bytes);
+}
+
+ChunkCutter::ChunkCutter(int64_t bytes, int64_t other_bytes)
+    : bytes_(bytes),
+      chunk_count_(bytes + other_bytes <= kChunkBytes ? 0 : CeilDiv(bytes, kChunkBytes)) {}
+
+ChunkCutter::Part ChunkCutter::chunk(int64_t index) const {
+  const int64_t offset = index * kChunkBytes;
+  return {offset, std::min(kChunkBytes, bytes_ - offset), index + 1 < chunk_count_};
 }
 
 absl::StatusOr<ChunkCounter> ChunkCounter::Begin(v1::Tensor& tensor) {

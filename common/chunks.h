@@ -28,6 +28,28 @@ absl::Status ReadChunkData(const TensorSource& source, int64_t offset, std::stri
 // Fails if `what` would hold more than the server's --max-tensor-bytes.
 absl::Status CheckHoldable(std::string_view what, int64_t bytes, int64_t max_bytes);
 
+// Decides how data travels: whole in the message that describes it, or else in chunks after that.
+class ChunkCutter {
+ public:
+  struct Part {
+    int64_t offset;
+    int64_t bytes;
+    bool more;  // Whether another part follows.
+  };
+
+  // The data stays whole if it and the message's `other_bytes` are within kChunkBytes together.
+  explicit ChunkCutter(int64_t bytes = 0, int64_t other_bytes = 0);
+
+  // 0 if the data stays whole.
+  int64_t chunk_count() const { return chunk_count_; }
+
+  Part chunk(int64_t index) const;
+
+ private:
+  int64_t bytes_;
+  int64_t chunk_count_;
+};
+
 // Checks that the parts of a tensor add up to its shape.
 class ChunkCounter {
  public:
