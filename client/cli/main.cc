@@ -22,6 +22,12 @@ constexpr int64_t kResendBufferBytes = 16 << 20;
 
 void Warn(std::string_view message) { fmt::print(stderr, "calibrant: {}\n", message); }
 
+// The SDK may warn while a progress line shows, as when it waits for a lost server.
+void WarnOverProgress(std::string_view message) {
+  Progress::EraseLine();
+  Warn(message);
+}
+
 absl::StatusOr<Client> Connect(const Arguments& arguments) {
   const std::chrono::milliseconds timeout(static_cast<int64_t>(arguments.timeout_seconds * 1000));
   auto client = Client::Connect({.address = arguments.address,
@@ -30,7 +36,8 @@ absl::StatusOr<Client> Connect(const Arguments& arguments) {
                                  .connect_timeout = std::chrono::seconds(3),
                                  .reconnect_timeout = timeout,
                                  .resend_buffer_bytes = kResendBufferBytes,
-                                 .read_ahead = false});
+                                 .read_ahead = false,
+                                 .on_warning = WarnOverProgress});
   if (!absl::IsUnavailable(client.status()) || MessageOf(client.status()).ends_with("settings"))
     return client;
   return Unavailable("{}; start calibrant-server, or pass --address", MessageOf(client.status()));

@@ -31,7 +31,11 @@ void Progress::Show(const std::string& label, int64_t done_bytes, int64_t total_
 }
 
 void Progress::Erase() {
-  if (std::exchange(visible_, false)) fmt::print(stderr, "\r\x1B[K");
+  if (std::exchange(visible_, false)) EraseLine();
+}
+
+void Progress::EraseLine() {
+  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\x1B[K");
 }
 
 }  // namespace calibrant::cli

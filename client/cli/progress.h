@@ -18,6 +18,9 @@ class Progress {
   void Show(const std::string& label, int64_t done_bytes, int64_t total_bytes);
   void Erase();
 
+  // Erases any progress line, from any thread.
+  static void EraseLine();
+
  private:
   bool enabled_;
   bool visible_ = false;

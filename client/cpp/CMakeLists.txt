@@ -1,5 +1,7 @@
 add_library(calibrant_client
+  answer_reader.cc
   backup.cc
+  batch_ledger.cc
   batch_stream.cc
   block_pool.cc
   client.cc
@@ -8,10 +10,14 @@ add_library(calibrant_client
   host_copy.cc
   known_settings.cc
   observe.cc
+  observe_call.cc
   ops.cc
   outgoing_batch.cc
   replicas.cc
-  scope_calls.cc)
+  resend_queue.cc
+  retries.cc
+  scope_calls.cc
+  stream_loop.cc)
 target_include_directories(calibrant_client PUBLIC $<INSTALL_INTERFACE:include>)
 target_link_libraries(calibrant_client
   PUBLIC calibrant_types

@@ -130,4 +130,6 @@ absl::Status Client::Flush() const { return connection_->batches().Flush(); }
 
 absl::Status Client::Close() const { return connection_->Close(); }
 
+int64_t Client::dropped_count() const { return connection_->ledger().dropped_count(); }
+
 }  // namespace calibrant

@@ -55,7 +55,8 @@ class Client {
   // Summarizes or copies the tensor and returns, unless the resend buffer is
   // full. Values that are larger than that buffer are sent from where they are,
   // and the call lasts until they are durable. Either way the tensor may then be
-  // overwritten. If the server refuses it, Flush says so.
+  // overwritten. If the server refuses it, Flush says so. With OnFull::kDrop, a batch
+  // that does not fit the buffer is dropped, and the call never waits for a server.
   absl::Status Observe(std::string_view name, const TensorView& tensor,
                        const BatchOptions& options = {}) const;
 
@@ -120,8 +121,12 @@ class Client {
   // that were refused since the last flush, under the code of the first.
   absl::Status Flush() const;
 
-  // Flushes, and ends the connection for every handle on it.
+  // Flushes, and ends the connection for every handle on it. The time for which the server
+  // has already been lost counts against `reconnect_timeout`.
   absl::Status Close() const;
+
+  // The batches that OnFull::kDrop has left out, or that Close has given up on under it.
+  int64_t dropped_count() const;
 
  private:
   Client(std::shared_ptr<Connection> connection, std::string scope);

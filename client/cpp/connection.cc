@@ -7,13 +7,12 @@
 #include <thread>
 #include <utility>
 
+#include "client/cpp/retries.h"
 #include "common/grpc.h"
 #include "kernels/base/status.h"
 
 namespace calibrant {
 namespace {
-
-using Clock = std::chrono::system_clock;  // gRPC's deadlines take no other.
 
 std::string Variable(const char* name) {
   const char* value = std::getenv(name);
@@ -59,37 +58,47 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(ClientOptions optio
   options = WithDefaults(std::move(options));
   RETURN_IF_ERROR(ValidateLabels(options.labels));
   ASSIGN_OR_RETURN(auto replicas, Replicas::Create(options));
-  RETURN_IF_ERROR(replicas->Await(Clock::now() + options.connect_timeout));
+  RETURN_IF_ERROR(replicas->Await(std::chrono::system_clock::now() + options.connect_timeout));
   return std::make_shared<Connection>(std::move(options), std::move(replicas));
 }
 
 Connection::Connection(ClientOptions options, std::unique_ptr<Replicas> replicas)
     : options_(std::move(options)),
       replicas_(std::move(replicas)),
-      known_settings_(*replicas_, batches_),
-      batches_(*replicas_, options_,
+      ledger_(options_.on_warning),
+      known_settings_(*replicas_, batches_, options_.on_full),
+      batches_(*replicas_, options_, ledger_,
                [this](const std::string& name) { known_settings_.Forget(name); }) {}
 
 Connection::~Connection() {
-  if (close_status_) return;
-  if (const absl::Status status = Close(); !status.ok()) options_.on_warning(MessageOf(status));
+  if (!close_status_) {
+    if (const absl::Status status = Close(); !status.ok()) options_.on_warning(MessageOf(status));
+  }
+  known_settings_.StopAsking();
 }
 
 absl::Status Connection::Call(Retry retry, const Rpc& rpc) {
   RETURN_IF_ERROR(batches_.Drain());
-  const Clock::time_point deadline = Clock::now() + options_.reconnect_timeout;
+  const OutageTimer::Wait wait = {OutageTimer::Clock::now(), options_.reconnect_timeout};
+  OutageTimer outage(replicas_->addresses());
   while (true) {
-    RETURN_IF_ERROR(replicas_->Await(deadline));
     Replicas::Replica& replica = replicas_->current();
-    grpc::ClientContext context;
-    replicas_->Sign(context);
-    absl::Status status = FromGrpc(rpc(replica.stub, context));
-    if (absl::IsUnavailable(status)) replicas_->MoveOn(replica);
-    // Aborted means that it had no effect.
-    const bool again =
-        absl::IsAborted(status) || (absl::IsUnavailable(status) && retry == Retry::kYes);
-    if (!again || Clock::now() >= deadline) return status;
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    absl::Status status = Replicas::Connect(replica);
+    const bool is_sent = status.ok();
+    if (is_sent) {
+      grpc::ClientContext context;
+      replicas_->Sign(context);
+      status = FromGrpc(rpc(replica.stub, context));
+    }
+    if (RemedyFor(status) == Remedy::kNone) return status;
+    const std::chrono::milliseconds pause = outage.Note(replicas_->MoveOn(replica, status));
+    if (is_sent && retry == Retry::kNo && !ProvesNoEffect(status)) {
+      return {status.code(),
+              fmt::format("{}; the call may or may not have taken effect", MessageOf(status))};
+    }
+    RETURN_IF_ERROR(outage.Check(wait));
+    if (const auto notice = outage.TakeNotice(wait)) options_.on_warning(*notice);
+    std::this_thread::sleep_for(pause);
   }
 }
 

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "calibrant/v1/calibrant.grpc.pb.h"
+#include "client/cpp/batch_ledger.h"
 #include "client/cpp/batch_stream.h"
 #include "client/cpp/known_settings.h"
 #include "client/cpp/options.h"
@@ -28,10 +29,11 @@ class Connection {
   ~Connection();
 
   const ClientOptions& options() const { return options_; }
+  BatchLedger& ledger() { return ledger_; }
   BatchStream& batches() { return batches_; }
   KnownSettings& known_settings() { return known_settings_; }
 
-  // Makes a call once the batches before it are durable.
+  // Makes a call once the batches before it are durable, and repeats it as retries.h says.
   absl::Status Call(Retry retry, const Rpc& rpc);
 
   // Every call returns what the first did.
@@ -40,6 +42,7 @@ class Connection {
  private:
   const ClientOptions options_;
   const std::unique_ptr<Replicas> replicas_;
+  BatchLedger ledger_;
   KnownSettings known_settings_;  // The stream's threads use it, so it must outlive them.
   BatchStream batches_;
   std::mutex close_mu_;

@@ -40,7 +40,12 @@ absl::Status ObserveOnHost(Connection& connection, const std::string& name,
     return send_values();
   }
   const absl::StatusOr<Settings> settings = connection.known_settings().For(name, options);
-  if (!settings.ok() || !settings->Validate().ok() ||
+  if (!settings.ok()) {
+    RETURN_IF_ERROR(send_values());
+    connection.known_settings().AskInBackground(name);
+    return absl::OkStatus();
+  }
+  if (!settings->Validate().ok() ||
       (where == Summarize::kAuto &&
        !IsWorthSummarizing(tensor.shape, tensor.dtype, options.axis, *settings))) {
     return send_values();
@@ -73,7 +78,9 @@ absl::Status ObserveOnGpu(Connection& connection, const std::string& name, const
   if (absl::IsUnimplemented(summary.status())) return summary.status();
   if (absl::IsUnavailable(summary.status()))
     WarnOfHostCopy(name, MessageOf(summary.status()), connection.options().on_warning);
-  return by_host();
+  RETURN_IF_ERROR(by_host());
+  if (!settings.ok()) connection.known_settings().AskInBackground(name);
+  return absl::OkStatus();
 }
 
 // Calls observe(full name), and names the tensor in its error.

@@ -33,6 +33,12 @@ enum class Summarize {
   kServer,  // In the server, which is sent the values.
 };
 
+// What Observe does with a batch for which the resend buffer has no room.
+enum class OnFull {
+  kBlock,  // It waits, and returns Unavailable if the server stays lost.
+  kDrop,   // It leaves the batch out, and adds to Client::dropped_count. It never waits.
+};
+
 struct ClientOptions {
   // HOST:PORT, or several replicas with commas between. Default $CALIBRANT_ADDRESS, else
   // 127.0.0.1:7807.
@@ -50,7 +56,7 @@ struct ClientOptions {
   // Batches that Observe has copied stay queued, and a later Flush sends them.
   std::chrono::milliseconds reconnect_timeout = std::chrono::seconds(60);
 
-  // Batches are kept until they are durable. Calls block while this is full.
+  // Batches are kept until they are durable. `on_full` says what happens while this is full.
   int64_t resend_buffer_bytes = 256 << 20;
 
   // Lets the server send replies as far ahead as the connection carries. That can
@@ -58,11 +64,13 @@ struct ClientOptions {
   // round trip for each megabyte.
   bool read_ahead = true;
 
-  // Told, on any thread, of late batches (once for each name) and of errors
-  // that no call is left to return. Default: a line on standard error.
+  // Told, on any thread, of late batches (once for each name), of the first dropped batch, of an
+  // outage that a call has waited a second for, and of errors that no call is left to return.
+  // Default: a line on standard error.
   std::function<void(std::string_view message)> on_warning;
 
   Summarize summarize = Summarize::kAuto;
+  OnFull on_full = OnFull::kBlock;
 };
 
 struct BatchOptions {

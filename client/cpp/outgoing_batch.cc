@@ -1,10 +1,9 @@
 #include "client/cpp/outgoing_batch.h"
 
-#include <algorithm>
 #include <cstring>
+#include <tuple>
 #include <utility>
 
-#include "common/chunks.h"
 #include "common/name.h"
 #include "common/protos.h"
 #include "kernels/base/status.h"
@@ -14,6 +13,9 @@ namespace {
 
 // What a queued batch takes beside its encoded bytes.
 constexpr int64_t kOverheadBytes = 1024;
+
+// Of a head without its data. With a chunk's worth of data it still fits a message.
+constexpr int64_t kMaxHeadBytes = kMaxMessageBytes - kChunkBytes - kOverheadBytes;
 
 // Of the values in a slice.
 constexpr int64_t kAlignment = 64;
@@ -88,18 +90,19 @@ absl::StatusOr<OutgoingBatch> OutgoingBatch::Create(const std::string& name, Ten
     out.mask_ = TensorSource::Of(*options.mask);
   }
   const auto head_bytes = static_cast<int64_t>(batch.ByteSizeLong());
-  if (head_bytes > kMaxMessageBytes - 2 * kChunkBytes) {
+  if (head_bytes > kMaxHeadBytes) {
     return InvalidArgument("its lengths and recipe take {} bytes, too many for one message",
                            head_bytes);
   }
 
   const int64_t mask_bytes = out.mask_ ? out.mask_->bytes() : 0;
   out.bytes_ = kOverheadBytes + head_bytes + mask_bytes + out.values_.bytes();
-  if (mask_bytes + out.values_.bytes() > kChunkBytes) {
-    out.mask_chunks_ = CeilDiv(mask_bytes, kChunkBytes);
-    out.value_chunks_ = CeilDiv(out.values_.bytes(), kChunkBytes);
-    if (out.mask_chunks_ > 0) batch.mutable_mask()->set_more(true);
-    tensor.set_more(out.value_chunks_ > 0);
+  out.quantized_bytes_ = quantize != nullptr ? out.values_.bytes() : 0;
+  out.mask_cutter_ = ChunkCutter(mask_bytes, out.values_.bytes());
+  out.value_cutter_ = ChunkCutter(out.values_.bytes(), mask_bytes);
+  if (out.chunk_count() > 0) {
+    if (out.mask_cutter_.chunk_count() > 0) batch.mutable_mask()->set_more(true);
+    tensor.set_more(out.value_cutter_.chunk_count() > 0);
     *batch.mutable_tensor() = std::move(tensor);
     out.head_ = grpc::Slice(batch.SerializeAsString());
     return out;
@@ -141,11 +144,11 @@ absl::Status OutgoingBatch::AwaitSummary() {
   const int64_t bytes = std::ssize(*summary.get());
   v1::Tensor& encoded = *awaited_->batch.mutable_summary()->mutable_encoded() =
       TensorHead(DType::kUint8, {bytes});
-  if (bytes <= kChunkBytes) {
+  value_cutter_ = ChunkCutter(bytes, static_cast<int64_t>(awaited_->batch.ByteSizeLong()));
+  if (chunk_count() == 0) {
     encoded.set_data(*summary.get());
   } else {
     encoded.set_more(true);
-    value_chunks_ = CeilDiv(bytes, kChunkBytes);
     values_ = {DType::kUint8, {bytes}, [summary](int64_t offset, std::span<std::byte> out) {
                  std::memcpy(out.data(), summary.get()->data() + offset, out.size());
                  return absl::OkStatus();
@@ -153,6 +156,20 @@ absl::Status OutgoingBatch::AwaitSummary() {
   }
   head_ = grpc::Slice(std::exchange(awaited_, std::nullopt)->batch.SerializeAsString());
   return absl::OkStatus();
+}
+
+grpc::Slice OutgoingBatch::BareHead() const {
+  v1::Batch batch;
+  std::ignore = batch.ParseFromArray(head_.begin(), static_cast<int>(head_.size()));
+  batch.clear_mask();
+  batch.clear_mask_axes();
+  batch.mutable_tensor()->clear_data();
+  batch.mutable_tensor()->set_more(true);
+  return {batch.SerializeAsString()};
+}
+
+grpc::Slice OutgoingBatch::EmptyLastChunk() {
+  return {FieldHeader(v1::StreamRequest::kChunkFieldNumber, 0)};
 }
 
 absl::Status OutgoingBatch::Copy(BlockPool& pool) {
@@ -168,12 +185,13 @@ absl::Status OutgoingBatch::Copy(BlockPool& pool) {
 
 absl::StatusOr<grpc::Slice> OutgoingBatch::Chunk(int64_t index, BlockPool& pool) const {
   if (!copied_chunks_.empty()) return copied_chunks_[index];
-  const bool of_mask = index < mask_chunks_;
+  const int64_t mask_chunks = mask_cutter_.chunk_count();
+  const bool of_mask = index < mask_chunks;
   const TensorSource& source = of_mask ? *mask_ : values_;
-  const int64_t offset = (of_mask ? index : index - mask_chunks_) * kChunkBytes;
-  const int64_t bytes = std::min(kChunkBytes, source.bytes() - offset);
+  const auto [offset, bytes, more] =
+      of_mask ? mask_cutter_.chunk(index) : value_cutter_.chunk(index - mask_chunks);
   v1::Chunk chunk;
-  chunk.set_more(offset + bytes < source.bytes());
+  chunk.set_more(more);
   const std::string prefix =
       Nested("", v1::StreamRequest::kChunkFieldNumber,
              Nested(chunk.SerializeAsString(), v1::Chunk::kDataFieldNumber, "", bytes), bytes);

@@ -14,6 +14,7 @@
 #include "client/cpp/block_pool.h"
 #include "client/cpp/options.h"
 #include "common/background_drain.h"
+#include "common/chunks.h"
 #include "common/tensor_source.h"
 
 namespace calibrant {
@@ -50,10 +51,18 @@ class OutgoingBatch {
   // A Batch without its sequence. It has all the data, unless there are chunks.
   const grpc::Slice& head() const { return head_; }
 
-  int64_t chunk_count() const { return mask_chunks_ + value_chunks_; }
+  int64_t chunk_count() const { return mask_cutter_.chunk_count() + value_cutter_.chunk_count(); }
 
   // A whole StreamRequest.
   absl::StatusOr<grpc::Slice> Chunk(int64_t index, BlockPool& pool) const;
+
+  // The size of the values that the server is to quantize. 0 for a batch that is only observed.
+  int64_t quantized_bytes() const { return quantized_bytes_; }
+
+  // For a batch that the server will refuse for its shape: a head without data or a mask, and the
+  // whole StreamRequest that then ends the batch.
+  grpc::Slice BareHead() const;
+  static grpc::Slice EmptyLastChunk();
 
   // Reads all the data now, so that the caller's memory is no longer needed.
   absl::Status Copy(BlockPool& pool);
@@ -72,8 +81,9 @@ class OutgoingBatch {
   TensorSource values_;  // Or the bytes of a summary that takes chunks.
   std::optional<TensorSource> mask_;
   int64_t bytes_ = 0;
-  int64_t mask_chunks_ = 0;
-  int64_t value_chunks_ = 0;
+  int64_t quantized_bytes_ = 0;
+  ChunkCutter mask_cutter_;
+  ChunkCutter value_cutter_;
   grpc::Slice head_;
   std::vector<grpc::Slice> copied_chunks_;
 };

@@ -1,5 +1,6 @@
 #include "client/cpp/replicas.h"
 
+#include <fmt/format.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
@@ -9,6 +10,7 @@
 #include <sstream>
 #include <vector>
 
+#include "common/chunks.h"
 #include "common/grpc.h"
 #include "common/name.h"
 #include "common/small_file.h"
@@ -17,7 +19,7 @@
 namespace calibrant {
 namespace {
 
-using Clock = std::chrono::system_clock;  // gRPC's deadlines take no other.
+using WallClock = std::chrono::system_clock;  // gRPC's deadlines take no other.
 
 // How long one server gets before the next has its turn. Its connecting goes on meanwhile.
 constexpr std::chrono::milliseconds kTurnTime(250);
@@ -49,6 +51,7 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsOf(
 
 grpc::ChannelArguments ArgumentsFor(const std::string& address, const ClientOptions& options) {
   grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kMaxReplyBytes);
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, options.read_ahead ? 1 : 0);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveIntervalMs);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
@@ -65,6 +68,14 @@ grpc::ChannelArguments ArgumentsFor(const std::string& address, const ClientOpti
   return arguments;
 }
 
+// Only a call's error tells why a channel is not connected.
+absl::Status WhyNotConnected(Replicas::Replica& replica) {
+  grpc::ClientContext context;
+  context.set_deadline(WallClock::now() + kTurnTime);
+  v1::ResumeWriterResponse ignored;
+  return FromGrpc(replica.stub.ResumeWriter(&context, {}, &ignored));
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Replicas>> Replicas::Create(const ClientOptions& options) {
@@ -72,45 +83,57 @@ absl::StatusOr<std::unique_ptr<Replicas>> Replicas::Create(const ClientOptions& 
     return InvalidArgument("a token must be printable ASCII, without a line break");
   ASSIGN_OR_RETURN(const auto credentials, CredentialsOf(options.tls));
   auto all = std::make_unique<Replicas>();
-  all->addresses_ = Printable(options.address);
   all->token_ = options.token;
   for (const std::string& address : Split(options.address)) {
+    all->addresses_.push_back(Printable(address));
     all->replicas_.push_back(
         {all->replicas_.size(),
          grpc::CreateCustomChannel(address, credentials, ArgumentsFor(address, options))});
   }
-  if (all->replicas_.empty()) return InvalidArgument("'{}' holds no address", all->addresses_);
+  if (all->replicas_.empty())
+    return InvalidArgument("'{}' holds no address", Printable(options.address));
   all->current_ = std::random_device()() % all->replicas_.size();
   return all;
 }
 
-void Replicas::MoveOn(const Replica& failed) {
-  size_t index = failed.index;
-  current_.compare_exchange_strong(index, (index + 1) % replicas_.size());
+OutageTimer::Failure Replicas::MoveOn(const Replica& failed, const absl::Status& cause) {
+  if (!absl::IsAborted(cause)) Skip(failed);
+  // A status that gRPC makes up comes with the loss of the connection.
+  const bool is_answer = failed.channel->GetState(false) == GRPC_CHANNEL_READY;
+  return {failed.index, cause, is_answer, OutageTimer::Clock::now()};
 }
 
-absl::Status Replicas::Await(Clock::time_point deadline) {
+absl::Status Replicas::Connect(Replica& replica) {
+  if (replica.channel->WaitForConnected(WallClock::now() + kTurnTime)) return absl::OkStatus();
+  if (replica.channel->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+    if (absl::Status cause = WhyNotConnected(replica); absl::IsUnavailable(cause)) return cause;
+  }
+  return Unavailable("the connection is not made yet");
+}
+
+absl::Status Replicas::Await(WallClock::time_point deadline) {
   do {
     const Replica& replica = current();
-    if (replica.channel->WaitForConnected(std::min(deadline, Clock::now() + kTurnTime)))
+    if (replica.channel->WaitForConnected(std::min(deadline, WallClock::now() + kTurnTime)))
       return absl::OkStatus();
-    MoveOn(replica);
-  } while (Clock::now() < deadline);
+    Skip(replica);
+  } while (WallClock::now() < deadline);
 
-  // Only a call's error tells why a channel is not connected.
-  grpc::ClientContext context;
-  context.set_deadline(Clock::now() + kTurnTime);
-  v1::ResumeWriterResponse ignored;
-  const absl::Status cause = FromGrpc(current().stub.ResumeWriter(&context, {}, &ignored));
+  const absl::Status cause = WhyNotConnected(current());
   const bool telling =
       absl::IsUnavailable(cause) && MessageOf(cause).find("refused") == std::string::npos;
-  if (!telling) return Unavailable("no server answers at {}", addresses_);
+  if (!telling) return Unavailable("no server answers at {}", fmt::join(addresses_, ","));
   return Unavailable("no server answers at {} ({}); if it is up, check the TLS settings",
-                     addresses_, MessageOf(cause));
+                     fmt::join(addresses_, ","), MessageOf(cause));
 }
 
 void Replicas::Sign(grpc::ClientContext& context) const {
   if (!token_.empty()) context.AddMetadata("authorization", "Bearer " + token_);
+}
+
+void Replicas::Skip(const Replica& failed) {
+  size_t index = failed.index;
+  current_.compare_exchange_strong(index, (index + 1) % replicas_.size());
 }
 
 }  // namespace calibrant

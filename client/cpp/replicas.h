@@ -8,10 +8,12 @@
 #include <deque>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "calibrant/v1/calibrant.grpc.pb.h"
 #include "client/cpp/options.h"
+#include "client/cpp/retries.h"
 
 namespace calibrant {
 
@@ -29,8 +31,15 @@ class Replicas {
 
   Replica& current() { return replicas_[current_]; }
 
-  // Goes to the next one, unless another thread has.
-  void MoveOn(const Replica& failed);
+  // In the order of their indices, and fit for a message.
+  const std::vector<std::string>& addresses() const { return addresses_; }
+
+  // Goes to the next one, unless another thread has, or the cause is Aborted, which a sound server
+  // gives. Returns the record of the failure.
+  OutageTimer::Failure MoveOn(const Replica& failed, const absl::Status& cause);
+
+  // Gives one of them a moment to connect. Unavailable says why it has not.
+  static absl::Status Connect(Replica& replica);
 
   // Moves on until one is connected. The error gives the cause, if that is more than a closed port.
   absl::Status Await(std::chrono::system_clock::time_point deadline);
@@ -39,7 +48,9 @@ class Replicas {
   void Sign(grpc::ClientContext& context) const;
 
  private:
-  std::string addresses_;
+  void Skip(const Replica& failed);
+
+  std::vector<std::string> addresses_;
   std::string token_;
   std::deque<Replica> replicas_;
   std::atomic<size_t> current_ = 0;

@@ -22,25 +22,21 @@ absl::StatusOr<Request> ForTag(const std::string& scope, const std::string& tag)
   return request;
 }
 
-// Packs small summaries together, and cuts large ones into chunks.
-void PutSummary(const Collector::Entry& entry, std::deque<v1::MergeRequest>& requests,
-                int64_t& packed_bytes) {
-  if (packed_bytes >= kChunkBytes) {
+// Small summaries share a message. `packed_bytes` is the size of those in the last one.
+absl::Status PutSummary(const Collector::Entry& entry, std::deque<v1::MergeRequest>& requests,
+                        int64_t& packed_bytes) {
+  if (packed_bytes >= kChunkBytes || requests.back().has_chunk()) {
     requests.emplace_back();
     packed_bytes = 0;
   }
-  const std::string data = entry.accumulator.Encoded();
   v1::NamedSummary& named = *requests.back().add_summaries();
   named.set_name(entry.name);
   *named.mutable_settings() = ToProto(entry.settings);
-  named.set_data(data.substr(0, kChunkBytes));
-  named.set_more(data.size() > kChunkBytes);
+  const std::string data = entry.accumulator.Encoded();
+  RETURN_IF_ERROR(PutData(TensorSource::Of({DType::kUint8, data.data(), {std::ssize(data)}}),
+                          static_cast<int64_t>(named.ByteSizeLong()), named, requests));
   packed_bytes += static_cast<int64_t>(named.ByteSizeLong());
-  for (size_t offset = kChunkBytes; offset < data.size(); offset += kChunkBytes) {
-    v1::Chunk& chunk = *requests.emplace_back().mutable_chunk();
-    chunk.set_data(data.substr(offset, kChunkBytes));
-    chunk.set_more(offset + kChunkBytes < data.size());
-  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -58,7 +54,8 @@ absl::StatusOr<bool> Client::Merge(const Collector& collector, const MergeOption
   first.set_request_id(RandomId());
   first.set_summary_count(std::ssize(collector.entries()));
   int64_t packed_bytes = 0;
-  for (const auto& [key, entry] : collector.entries()) PutSummary(entry, requests, packed_bytes);
+  for (const auto& [key, entry] : collector.entries())
+    RETURN_IF_ERROR(PutSummary(entry, requests, packed_bytes));
 
   v1::MergeResponse response;
   RETURN_IF_ERROR(connection_->Call(Retry::kYes, [&](Stub& stub, grpc::ClientContext& context) {
@@ -66,7 +63,7 @@ absl::StatusOr<bool> Client::Merge(const Collector& collector, const MergeOption
     WriteAll(*call, requests);
     return call->Finish();
   }));
-  for (const std::string& name : response.late_names()) connection_->batches().WarnOfLate(name);
+  for (const std::string& name : response.late_names()) connection_->ledger().NoteLate(name);
   return response.merged();
 }
 

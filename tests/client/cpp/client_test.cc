@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <thread>
 
@@ -28,8 +29,7 @@ TEST_F(ClientTest, NamesAreRelativeToAScope) {
 
 TEST_F(ClientTest, ListsPastAPageAndPastAMessage) {
   for (int i = 0; i < 1100; ++i) Observe(fmt::format("many/{:04}", i), {1});
-  for (int i = 0; i < 3; ++i)
-    Observe(fmt::format("wide/{}", i), Floats(65536, 1), {}, {.axis = 0});
+  for (int i = 0; i < 3; ++i) Observe(fmt::format("wide/{}", i), Floats(65536, 1), {}, {.axis = 0});
   const std::vector<Stats> many = Must(client_.Scope("many").List());
   ASSERT_EQ(many.size(), 1100);
   EXPECT_EQ(many[1000].name, "many/1000");
@@ -37,6 +37,48 @@ TEST_F(ClientTest, ListsPastAPageAndPastAMessage) {
       Must(client_.Scope("wide").List({.recipe = Recipe{.per_channel = true}}));
   ASSERT_EQ(wide.size(), 3);
   EXPECT_EQ(wide[2].range.value().max.size(), 65536);
+}
+
+TEST_F(ClientTest, AVocabularyByChannelWorksInEveryCall) {
+  constexpr int64_t kVocabulary = 262'144;
+  Floats x(kVocabulary);
+  std::iota(x.begin(), x.end(), 1.0F);
+  const TensorView logits = TensorView::Of(x.data(), {1, kVocabulary});
+  const Client scope = client_.Scope("logits");
+  ASSERT_OK(scope.Observe("x", logits, {.axis = 1}));
+  ASSERT_OK(scope.Flush());
+  const Client summarizing = Connect({.summarize = Summarize::kClient});
+  ASSERT_OK(summarizing.Observe("logits/x", logits));
+  ASSERT_OK(summarizing.Close());
+  Collector collector;
+  ASSERT_OK(collector.Observe("x", logits, {.axis = 1}));
+  ASSERT_OK(scope.Merge(collector));
+
+  // Each value is the top of its channel's range. The recipe alone takes 2 MiB.
+  const Recipe fixed = {.method = Method::kFixed, .min = Floats(kVocabulary, 0), .max = x};
+  const Floats y = FloatsOf(Must(scope.Quantize("x", logits, {.recipe = fixed})).values);
+  const auto is_near = [](float a, float b) { return std::abs(a - b) <= 1e-6F * b; };
+  EXPECT_TRUE(std::ranges::equal(y, x, is_near));
+
+  const Recipe by_channel = {.method = Method::kMinMax, .per_channel = true};
+  const Stats stats = Must(scope.Get("x", {.recipe = by_channel}));
+  EXPECT_EQ(stats.count, 4 * kVocabulary);
+  EXPECT_TRUE(stats.channels.value().max == x);
+  EXPECT_TRUE(Must(scope.List()).at(0).channels.value().min == x);
+}
+
+TEST_F(ClientTest, ATensorTooLargeToQuantizeIsRefusedWithoutBeingRead) {
+  const TensorSource terabyte = {
+      DType::kFloat32, {1 << 19, 1 << 19}, [](int64_t /*offset*/, std::span<std::byte> /*out*/) {
+        return DataLoss("it was read");
+      }};
+  const auto discard = [](int64_t /*offset*/, std::span<const std::byte> /*data*/) {
+    return absl::OkStatus();
+  };
+  EXPECT_TRUE(FailsWith(client_.Quantize("x", terabyte, discard), kResourceExhausted,
+                        "--max-tensor-bytes"));
+  Observe("x", {1});
+  EXPECT_EQ(Get("x").count, 1);
 }
 
 TEST_F(ClientTest, FlushReportsEachRefusalOnceAndTheRestCounts) {

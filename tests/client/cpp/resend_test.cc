@@ -124,6 +124,55 @@ TEST_F(ResendTest, ClosingAgainDoesNotHideThatBatchesWereDropped) {
   EXPECT_EQ(client.Close().code(), kUnavailable);
 }
 
+TEST_F(ResendTest, ADroppingClientCountsWhatItLeavesOutAndTheRestArrives) {
+  // Three batches fit. A client that waited for room would wait for a day.
+  const Client client = Connect({.reconnect_timeout = 24h,
+                                 .resend_buffer_bytes = 140'000,
+                                 .summarize = Summarize::kClient,
+                                 .on_full = OnFull::kDrop});
+  server_.reset();
+  for (int i = 1; i <= 10; ++i)
+    ASSERT_OK(client.Observe("x", TensorView::Of(Floats(10'000, static_cast<float>(i)))));
+  EXPECT_EQ(client.dropped_count(), 7);
+  EXPECT_THAT(warnings_, ElementsAre(testing::HasSubstr("dropping batches")));
+
+  server_ = StartServer();
+  ASSERT_OK(client.Close());
+  EXPECT_EQ(client.dropped_count(), 7);
+  const Bins bins = Get("x").histogram.value();
+  EXPECT_THAT(bins.values, ElementsAre(1, 2, 3));
+  EXPECT_THAT(bins.counts, testing::Each(10'000));
+}
+
+TEST_F(ResendTest, ClosingADroppingClientCountsWhatIsLeft) {
+  const Client client = Connect({.reconnect_timeout = 0ms, .on_full = OnFull::kDrop});
+  server_.reset();
+  for (int i = 0; i < 2; ++i) ASSERT_OK(client.Observe("x", TensorView::Of(Floats{1})));
+  EXPECT_EQ(client.Flush().code(), kUnavailable);
+  EXPECT_EQ(client.dropped_count(), 0);
+  EXPECT_OK(client.Close());
+  EXPECT_EQ(client.dropped_count(), 2);
+}
+
+TEST_F(ResendTest, ADroppingClientLearnsSettingsInTheBackground) {
+  ASSERT_OK(client_.Declare("declared", {.valid_range = {{0, 1}}}));
+  // The values never fit, and their summary does.
+  const Client client = Connect({.resend_buffer_bytes = 1 << 19, .on_full = OnFull::kDrop});
+  Floats x(1 << 18, 0.5F);
+  x[0] = 2;
+  for (const char* name : {"declared", "new"}) {
+    const int64_t before = client.dropped_count();
+    int64_t batch_count = 0;
+    for (; client.dropped_count() == before + batch_count; ++batch_count)
+      ASSERT_OK(client.Observe(name, TensorView::Of(x)));
+    EXPECT_GT(batch_count, 1) << "the first batch waited for its settings";
+    ASSERT_OK(client.Flush());
+  }
+  EXPECT_EQ(Get("declared").count, (1 << 18) - 1);
+  EXPECT_EQ(Get("new").count, 1 << 18);
+  EXPECT_THAT(warnings_, testing::Contains(testing::HasSubstr("resend_buffer_bytes is 524288")));
+}
+
 TEST_F(ResendTest, ASourceThatFailsHalfWayCountsNothing) {
   const TensorSource source = {
       DType::kFloat32, {3 << 20}, [](int64_t offset, std::span<std::byte> /*out*/) {
