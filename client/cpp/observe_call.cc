@@ -131,10 +131,13 @@ bool ObserveCall::WriteMessage() {
 }
 
 void ObserveCall::Acknowledge(const v1::StreamResponse& reply) {
-  const std::lock_guard lock(state_.mu);
+  ResendState::Lock lock(state_.mu);
   if (state_.queue.Acknowledge(reply.durable_sequence(), reply.refusals())) state_.outage.End();
-  if (state_.queue.HasUnsent()) state_.work.notify_one();
+  const bool has_unsent = state_.queue.HasUnsent();
+  // A thread that is woken under the lock may run at once, only to sleep again until it is free.
+  lock.unlock();
   state_.progress.notify_all();
+  if (has_unsent) state_.work.notify_one();
 }
 
 }  // namespace calibrant
