@@ -1,6 +1,8 @@
 """Hooks, and each way in which they go wrong."""
 
 import copy
+import math
+import signal
 
 import pytest
 import torch
@@ -265,6 +267,34 @@ def test_a_job_that_drops_recovers_from_an_outage_at_its_first_batch(server, is_
     assert sum(counts(client).values()) == (202 - dropped_count) * X.numel()
     for name, y in (("0", (X * 2).tanh()), ("1", (X * 2).tanh().relu())):
         assert list(client.get(name).channels.max) == y.amax(0).tolist()
+    client.close()
+
+
+def test_a_job_that_drops_trains_on_while_its_server_is_frozen(server, local, caplog):
+    client = cb.Client(
+        server.grpc,
+        on_full="drop",
+        connect_timeout=math.inf,
+        reconnect_timeout=math.inf,
+        resend_buffer_bytes=8000,
+    )
+    quantizer = cb.torch.FakeQuantize(client, "quantized")
+    model = nn.Sequential(nn.Tanh(), quantizer)
+    server.process.send_signal(signal.SIGSTOP)
+    dropping = pytest.warns(cb.CalibrantWarning, match="dropping batches")
+    try:
+        with dropping, cb.torch.attach(model, client, include="0", local=local):
+            for _ in range(20):
+                model(X)
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    assert "still queued" in caplog.text
+
+    cb.torch.sync(model)
+    assert counts(client) == {
+        "0": (20 - client.dropped_count) * X.numel(),
+        "quantized": 20 * X.numel(),
+    }
     client.close()
 
 

@@ -128,6 +128,10 @@ class View:
         array = to_numpy(x)
         return cls(array.view(f"u{array.itemsize}"), _NUMBERS[array.dtype])
 
+    @classmethod
+    def of_bytes(cls, data: bytes) -> Self:
+        return cls.of(np.frombuffer(data, np.uint8))
+
     def is_small(self) -> bool:
         """Whether it is sent sooner than it is summarized, whatever its settings."""
         return self.elements.nbytes < _native.LEAST_SUMMARIZED_BYTES

@@ -6,10 +6,15 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-import numpy as np
-
 from calibrant._arrays import View
-from calibrant._chunks import CHUNK_BYTES, chunks_of, field_header, put_head, varint
+from calibrant._chunks import (
+    CHUNK_BYTES,
+    chunks_of,
+    empty_last_chunk,
+    field_header,
+    put_head,
+    varint,
+)
 from calibrant._names import Blame
 from calibrant._protos import description_message, settings_message
 from calibrant._selection import Selection
@@ -20,6 +25,9 @@ from calibrant.v1.stream_pb2 import Batch, QuantizeOptions, StreamRequest
 
 # What a queued batch takes beside its encoded bytes.
 _OVERHEAD_BYTES = 1024
+
+# A message holds 4 MiB, and up to CHUNK_BYTES of other batches may precede a head.
+_MAX_HEAD_BYTES = (4 << 20) - CHUNK_BYTES - 1024
 
 _SEQUENCE_TAG = varint(Batch.SEQUENCE_FIELD_NUMBER << 3)
 
@@ -93,7 +101,8 @@ class OutgoingBatch:
     def retire(self, spent: SpentChunks) -> None:
         spent.keep(self._copies)
 
-    def chunks(self) -> Iterable[bytes]:
+    def chunks(self, max_tensor_bytes: int) -> Iterable[bytes]:
+        """For a server that quantizes no more than so many bytes, or that does not say, with 0."""
         return self._copies or chunks_of(self._views, StreamRequest.CHUNK_FIELD_NUMBER)
 
 
@@ -115,12 +124,19 @@ class ValuesBatch(OutgoingBatch):
         chunked = [view for view, head in parts if head.more]
 
         data = batch.SerializeToString()
-        if len(data) > 2 * CHUNK_BYTES:
+        if len(data) > _MAX_HEAD_BYTES:
             raise InvalidArgument(
                 f"its lengths and recipe take {len(data)} bytes, too many for one message"
             )
         super().__init__(header.name, len(data) + sum(view.elements.nbytes for view in chunked))
         self.head, self.has_chunks, self._views = data, bool(chunked), chunked
+        self._chunked_count = len(chunked)
+        self._quantized_bytes = 0 if quantize is None else selection.values().elements.nbytes
+
+    def chunks(self, max_tensor_bytes: int) -> Iterable[bytes]:
+        if 0 < max_tensor_bytes < self._quantized_bytes:  # It is refused for its shape alone.
+            return [empty_last_chunk(StreamRequest.CHUNK_FIELD_NUMBER)] * self._chunked_count
+        return super().chunks(max_tensor_bytes)
 
 
 class SummaryBatch(OutgoingBatch):
@@ -147,7 +163,7 @@ class SummaryBatch(OutgoingBatch):
             return
         try:
             with Blame(self.name):
-                encoded = View.of(np.frombuffer(self._summary(), np.uint8))
+                encoded = View.of_bytes(self._summary())
         except Error as error:
             self.failure = error
             return

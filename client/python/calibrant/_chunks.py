@@ -1,11 +1,11 @@
-"""Tensors out of and into a stream's messages.
+"""Tensors and summaries out of and into a stream's messages.
 
-A large tensor's chunks are framed here and not by protobuf, which would copy each three times more.
+Chunks are framed here and not by protobuf, which would copy each three times more.
 """
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,8 +15,15 @@ from calibrant.v1 import tensor_pb2
 
 CHUNK_BYTES = 1 << 20
 
-# A tensor up to this size travels in its own head.
+# Data up to this size travels in its own head.
 _INLINE_BYTES = 64 << 10
+
+
+class Head(Protocol):
+    """A message that holds its data, or else says that chunks follow."""
+
+    data: bytes
+    more: bool
 
 
 def varint(value: int) -> bytes:
@@ -33,7 +40,7 @@ def field_header(number: int, size: int) -> bytes:
     return varint(number << 3 | 2) + varint(size)
 
 
-def chunk_header(field: int, size: int, more: bool) -> bytes:
+def _chunk_header(field: int, size: int, more: bool) -> bytes:
     """What makes `size` bytes a whole message, with them in a Chunk as its field `field`."""
     inner = tensor_pb2.Chunk(more=more).SerializeToString()
     inner += field_header(tensor_pb2.Chunk.DATA_FIELD_NUMBER, size)
@@ -43,6 +50,10 @@ def chunk_header(field: int, size: int, more: bool) -> bytes:
 def put_head(view: View, head: tensor_pb2.Tensor) -> None:
     head.dtype = view.dtype  # type: ignore[assignment]
     head.shape.extend(view.elements.shape)
+    put_data(view, head)
+
+
+def put_data(view: View, head: Head) -> None:
     if view.elements.nbytes <= _INLINE_BYTES:
         head.data = view.read(0, view.elements.nbytes)
     else:
@@ -56,7 +67,11 @@ def chunks_of(views: Iterable[View], field: int) -> Iterator[bytes]:
             continue
         for offset in range(0, total, CHUNK_BYTES):
             size = min(CHUNK_BYTES, total - offset)
-            yield view.read(offset, size, chunk_header(field, size, offset + size < total))
+            yield view.read(offset, size, _chunk_header(field, size, offset + size < total))
+
+
+def empty_last_chunk(field: int) -> bytes:
+    return _chunk_header(field, 0, more=False)
 
 
 class Assembler:

@@ -2,7 +2,6 @@
 
 import itertools
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -11,14 +10,19 @@ from google.protobuf.message import Message
 
 from calibrant import _process
 from calibrant._batch import OutgoingBatch
+from calibrant._known_settings import KnownSettings
 from calibrant._ledger import Ledger
-from calibrant._stream import RETRY_SECONDS, BatchStream
-from calibrant._summarizer import Summarizer
+from calibrant._retries import fail_over, retry
+from calibrant._stream import BatchStream
 from calibrant._transport import Reply, Transport
+from calibrant._wait import Wait
 from calibrant.errors import DataLoss, Error, Unavailable
 from calibrant.options import Options
 
 T = TypeVar("T")
+
+# How long `flush_briefly` waits, from the server's last progress.
+_BRIEF_SECONDS = 1
 
 
 class Connection:
@@ -30,7 +34,7 @@ class Connection:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.ledger = Ledger()
-        self.summarizer = Summarizer()
+        self.known = KnownSettings(may_wait=options.on_full == "block")
         self._lock = threading.Lock()
         self._stream: BatchStream | None = None
         self._closed = False
@@ -51,15 +55,18 @@ class Connection:
             with self._lock:
                 if self._stream is None:
                     self._stream = BatchStream(
-                        Transport(self.options), self.options, self.ledger, self.summarizer.forget
+                        Transport(self.options), self.options, self.ledger, self.known.forget
                     )
                     _process.track(self._stream)
                     weakref.finalize(self, self._stream.retire).atexit = False
         return self._stream
 
     def observe(self, batch: OutgoingBatch) -> None:
-        self.stream.observe(batch)
-        if _process.ends_without_notice() and self.options.on_full == "block":
+        stream = self.stream
+        stream.observe(batch)
+        if self.options.on_full == "drop":
+            self.known.ask_in_background(stream)
+        elif _process.ends_without_notice():
             self.flush()
 
     def call(self, method: str, request: Message, reply: type[Reply]) -> Reply:
@@ -74,7 +81,7 @@ class Connection:
         try:
             return transport.call(method, request, reply)
         except Unavailable as error:
-            transport.move_on(replica, error)
+            fail_over(transport, replica, error)
             raise Unavailable(f"{error}; the call may or may not have taken effect") from None
 
     def call_paged(self, method: str, request: Any, reply: type[Reply]) -> Iterator[Reply]:
@@ -111,26 +118,21 @@ class Connection:
     def retry(self, attempt: Callable[[Transport], T]) -> T:
         self.stream.drain()
         self.ledger.give_warnings()
-        first_failure = None
-        while True:
-            transport = self.stream.transport
-            replica = transport.replica
-            try:
-                return attempt(transport)
-            except Unavailable as error:
-                transport.move_on(replica, error)
-                now = time.monotonic()
-                first_failure = first_failure or now
-                if transport.is_lost(now - first_failure, None):
-                    raise transport.lost(error) from None
-            time.sleep(RETRY_SECONDS)
+        return retry(self.stream.transport, attempt)
 
     def flush(self) -> None:
         if self._stream is not None or self._closed:
-            self.stream.drain()
+            self.stream.drain(Wait(is_interrupted=_process.is_interrupted()))
         self._report()
 
-    def close(self, patience: float | None = None) -> None:
+    def flush_briefly(self) -> None:
+        """Leaves to a later flush what a server does not store at once."""
+        if self.stream.drain_briefly(_BRIEF_SECONDS):
+            self._report()
+        else:
+            self.ledger.give_warnings()
+
+    def close(self) -> None:
         """Closing again raises again if batches were lost."""
         if _process.has_forked():
             return
@@ -139,9 +141,14 @@ class Connection:
             if self._stream is not None and not was_closed:
                 _process.untrack(self._stream)
                 try:
-                    self._stream.close(patience)
+                    self._stream.close(
+                        Wait(is_closing=True, is_interrupted=_process.is_interrupted())
+                    )
                 except Error as error:
                     self._close_error = error
+                except KeyboardInterrupt:
+                    self._close_error = self._stream.loss
+                    raise
         if self._close_error:
             raise self._close_error
         self._report()

@@ -4,7 +4,8 @@ import operator
 import secrets
 from collections.abc import Iterator
 
-from calibrant._chunks import CHUNK_BYTES, chunk_header
+from calibrant._arrays import View
+from calibrant._chunks import CHUNK_BYTES, chunks_of, put_data
 from calibrant._connection import Connection
 from calibrant._names import checked_tag
 from calibrant._protos import settings_message
@@ -17,18 +18,14 @@ def _messages(summaries: list[EncodedSummary]) -> Iterator[bytes]:
     """Packs small summaries together, and cuts large ones into chunks."""
     pack, size = MergeRequest(), 0
     for name, settings, description, data in summaries:
-        size += pack.summaries.add(
-            name=name,
-            settings=settings_message(settings, description),
-            data=data[:CHUNK_BYTES],
-            more=len(data) > CHUNK_BYTES,
-        ).ByteSize()
-        if size >= CHUNK_BYTES:
+        view = View.of_bytes(data)
+        head = pack.summaries.add(name=name, settings=settings_message(settings, description))
+        put_data(view, head)
+        size += head.ByteSize()
+        if head.more or size >= CHUNK_BYTES:
             yield pack.SerializeToString()
+            yield from chunks_of([view], MergeRequest.CHUNK_FIELD_NUMBER)
             pack, size = MergeRequest(), 0
-        for offset in range(CHUNK_BYTES, len(data), CHUNK_BYTES):
-            part, more = data[offset : offset + CHUNK_BYTES], offset + CHUNK_BYTES < len(data)
-            yield chunk_header(MergeRequest.CHUNK_FIELD_NUMBER, len(part), more) + part
     yield pack.SerializeToString()
 
 

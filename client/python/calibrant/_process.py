@@ -1,13 +1,16 @@
 """What becomes of open streams when the process ends or forks."""
 
 import ctypes
+import dataclasses
 import gc
 import multiprocessing.util
 import os
+import sys
 import weakref
 
 from calibrant._stream import BatchStream
 from calibrant._transport import Transport
+from calibrant._wait import Wait
 from calibrant.errors import Error, warn
 
 _streams: weakref.WeakSet[BatchStream] = weakref.WeakSet()
@@ -35,6 +38,17 @@ def ends_without_notice() -> bool:
     return "PoolWorker" in multiprocessing.current_process().name
 
 
+def is_interrupted() -> bool:
+    """Whether this thread is handling a Ctrl-C, or an error that followed from one."""
+    return _follows_interrupt(sys.exception())
+
+
+def _follows_interrupt(error: BaseException | None) -> bool:
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
+
+
 def track(stream: BatchStream) -> None:
     global _owner
     if _owner is None:
@@ -50,14 +64,18 @@ def untrack(stream: BatchStream) -> None:
 
 
 def _close_all() -> None:
+    ended_by = getattr(sys, "last_value", None)  # The exception that nothing caught.
+    wait = Wait(is_closing=True, is_interrupted=is_interrupted() or _follows_interrupt(ended_by))
     for stream in list(_streams):
         try:
-            stream.close()
+            stream.close(wait)
             stream.ledger.give_warnings()
             if refusals := stream.ledger.take_refusals():
                 raise refusals
         except Error as error:
             warn(f"closing a client at exit: {error}")
+        except KeyboardInterrupt:
+            wait = dataclasses.replace(wait, is_interrupted=True)
 
 
 def _abandon_all() -> None:

@@ -27,13 +27,17 @@ class Sink:
     def __init__(self, scope: Scope, local: bool | None, settings: SettingsArguments) -> None:
         if local and settings.get("keep_last"):
             raise InvalidArgument("keep_last needs the batches themselves, so local must be false")
-        self._scope = scope
+        self._scope, self._connection = scope, scope._connection
+        self._drops = self._connection.options.on_full == "drop"
         self._where: Summarize | None = None if local is None else "client" if local else "server"
         # Without any, a name that exists keeps its own.
         self._settings = Settings(**settings) if settings else None
 
     def declare(self, name: str, description: Description | None = None) -> None:
-        self._scope._observe(self._header(name, None, description), _NOTHING, "server", {})
+        header = self._header(name, None, description)
+        if self._settings is None:  # Its first batch may need them.
+            self._connection.known.want(header.name)
+        self._scope._observe(header, _NOTHING, "server", {})
 
     def observe(
         self,
@@ -46,20 +50,31 @@ class Sink:
         self._scope._observe(self._header(name, step, description), x, self._where, where)
 
     def channel_axis(self, name: str) -> int | None:
-        """Raises Unavailable if only the server knows it, and does not answer."""
-        connection = self._scope._connection
-        settings = self._settings or connection.summarizer.settings_of(
-            connection.stream, full_name(self._scope.path, name)
-        )
-        return settings.axis if settings else None
+        """Raises Unavailable if only the server knows it, and has not said. The batch is lost."""
+        if self._settings:
+            return self._settings.axis
+        connection, name = self._connection, full_name(self._scope.path, name)
+        try:
+            return connection.known.axis_of(connection.stream, name)
+        except Unavailable as cause:
+            if self._drops:
+                connection.ledger.note_dropped(1, f"tensor {name} needs its channel axis: {cause}")
+            raise
 
     def flush(self) -> None:
         """Makes all durable, and raises for refusals. A client that drops gives up if it must."""
         try:
             self._scope.flush()
         except Unavailable:
-            if self._scope._connection.options.on_full != "drop":
+            if not self._drops:
                 raise
+
+    def finish(self) -> None:
+        """Flushes where the program has not asked to wait, so a client that drops hardly does."""
+        if self._drops:
+            self._connection.flush_briefly()
+        else:
+            self._connection.flush()
 
     def _header(self, name: str, step: int | None, description: Description | None) -> Header:
         return Header(full_name(self._scope.path, name), step, self._settings, description)

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from calibrant.errors import Aborted, Error, InvalidArgument, Unavailable, from_status
+from calibrant.errors import AddressFault, Error, InvalidArgument, Unavailable, from_failed_call
 from calibrant.options import Options, Tls
 
 Reply = TypeVar("Reply", bound=Message)
@@ -25,7 +25,13 @@ _CHANNEL_ARGUMENTS = [
     ("grpc.min_reconnect_backoff_ms", 5000),  # In fact how long one attempt to connect may take.
     ("grpc.use_local_subchannel_pool", 1),  # A socket of its own.
     ("grpc.enable_retries", 0),  # They would buffer every batch again.
+    ("grpc.max_receive_message_length", 128 << 20),  # The statistics of a million channels.
 ]
+
+_HEALTH_CHECK = "/grpc.health.v1.Health/Check"
+
+# How long a server that has just failed a call gets to show that it is there.
+_PROBE_SECONDS = 3
 
 
 @contextlib.contextmanager
@@ -33,7 +39,11 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except grpc.RpcError as error:
-        raise from_status(error.code().value[0], error.details() or error.code().name) from None
+        raise from_failed_call(
+            error.code().value[0], error.details() or error.code().name
+        ) from None
+    except ValueError as error:  # Another thread has closed the channel.
+        raise Error(f"the client is closed: {error}") from None
 
 
 def _credentials(tls: Tls) -> grpc.ChannelCredentials:
@@ -88,36 +98,47 @@ class Transport:
         self._options = options
         self._metadata = (("authorization", f"Bearer {options.token}"),) if options.token else None
         self._has_answered = False
-        self._channels: list[Any] = [_open(each, options.tls) for each in _split(options.address)]
+        self.addresses = _split(options.address)
+        self._channels: list[Any] = [_open(each, options.tls) for each in self.addresses]
         # Not from `random`, which the workers of a job all seed alike.
         self.replica = secrets.randbelow(len(self._channels))
 
-    def move_on(self, failed: int, cause: Error) -> None:
-        if self.replica == failed and not isinstance(cause, Aborted):
+    def __str__(self) -> str:
+        return self._options.address
+
+    @property
+    def timeout(self) -> float:
+        """For how many seconds of failures a call waits."""
+        if self._has_answered:
+            return self._options.reconnect_timeout
+        return min(self._options.reconnect_timeout, self._options.connect_timeout)
+
+    def move_on(self, failed: int) -> None:
+        if self.replica == failed:
             self.replica = (failed + 1) % len(self._channels)
 
-    def is_lost(self, seconds: float, patience: float | None) -> bool:
-        """Whether a call should give up, after failing for so long."""
-        if patience is None:
-            patience = self._options.reconnect_timeout
-            if not self._has_answered:
-                patience = min(patience, self._options.connect_timeout)
-        return seconds >= patience
-
-    def lost(self, cause: Error) -> Unavailable:
-        return Unavailable(f"no server answers at {self._options.address}: {cause}")
+    def answers(self, replica: int) -> bool:
+        """Whether a server is there. gRPC's errors do not say whether they came from one."""
+        try:
+            self._check_health(replica, _PROBE_SECONDS)
+        except Unavailable as error:
+            return isinstance(error, AddressFault)
+        except Error:  # Such as a refusal of the token, which is an answer too.
+            pass
+        self._has_answered = True
+        return True
 
     def ping(self) -> None:
-        with _translated():
-            self._channel.unary_unary("/grpc.health.v1.Health/Check")(b"", metadata=self._metadata)
+        self._check_health(self.replica, None)
 
     def call(
         self, method: str, request: Message, reply: type[Reply], timeout: float | None = None
     ) -> Reply:
         """One request and one reply."""
-        start = self._channel.unary_unary(_path(method), response_deserializer=self._parser(reply))
+        data, parse = request.SerializeToString(), self._parser(reply)
         with _translated():
-            answer: Reply = start(request.SerializeToString(), timeout, metadata=self._metadata)
+            start = self._channel.unary_unary(_path(method), response_deserializer=parse)
+            answer: Reply = start(data, timeout, metadata=self._metadata)
         return answer
 
     def stream(self, method: str, requests: Iterable[bytes], reply: type[Reply]) -> Replies[Reply]:
@@ -134,6 +155,11 @@ class Transport:
     @property
     def _channel(self) -> Any:
         return self._channels[self.replica]
+
+    def _check_health(self, replica: int, timeout: float | None) -> None:
+        with _translated():
+            start = self._channels[replica].unary_unary(_HEALTH_CHECK)
+            start(b"", timeout, metadata=self._metadata)
 
     def _parser(self, reply: type[Reply]) -> Callable[[bytes], Reply]:
         def parse(data: bytes) -> Reply:

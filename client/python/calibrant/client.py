@@ -7,12 +7,9 @@ from types import TracebackType
 from typing import Literal, Self
 
 from calibrant._connection import Connection
-from calibrant.errors import Error, Unavailable, warn
+from calibrant.errors import Error, warn
 from calibrant.options import Options, Summarize, Tls
 from calibrant.scope import Scope
-
-# How long leaving a `with` block waits for a server that the program has given up on.
-_LAST_TRY_SECONDS = 2
 
 
 class Client(Scope):
@@ -30,12 +27,13 @@ class Client(Scope):
         labels: Who is sending, over job, host and rank from the environment.
         on_full: What `observe` does while the queue is full. "block" waits, and raises Unavailable
             once the server has been lost for the timeout. "drop" leaves the batch out, and adds to
-            `dropped_count`.
+            `dropped_count`; `observe` then never waits for a server.
         connect_timeout: Seconds that a call waits for a server that has never answered.
         reconnect_timeout: Seconds that a call waits for any server. Queued batches outlast it, and
             a later `flush` sends them.
         resend_buffer_bytes: The size of the queue, which holds batches until they are durable. A
-            larger tensor is sent from where it is, and its call lasts until it is durable.
+            larger tensor is sent from where it is, and its call lasts until it is durable. A client
+            that drops copies it instead, and holds one such copy at a time.
         summarize: Where `observe` has a batch summarized; the results are the same. "client" sends
             only the summary, and "server" the values. "auto" is "client" for large tensors and for
             CUDA tensors. Values are sent in any case for `keep_last`, and to an older release.
@@ -79,6 +77,7 @@ class Client(Scope):
     def close(self) -> None:
         """Flushes, and ends the connection for all its scopes.
 
+        It waits only for what is left of the timeout, and for a few seconds after Ctrl-C.
         A client that is still open when the program ends is closed then, and can only warn.
         """
         self._connection.close()
@@ -95,8 +94,7 @@ class Client(Scope):
         if error is None:
             return self.close()
         try:
-            given_up = isinstance(error, Unavailable | KeyboardInterrupt)
-            self._connection.close(_LAST_TRY_SECONDS if given_up else None)
+            self.close()
         except Error as failure:  # It must not hide the block's own.
             warn(f"closing the client: {failure}")
 

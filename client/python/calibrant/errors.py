@@ -26,7 +26,7 @@ class NoData(Error):
 
 
 class Unavailable(Error):
-    """The server could not be reached in time."""
+    """No server could be reached in time, or none was able to do the work."""
 
 
 class Aborted(Unavailable):
@@ -41,6 +41,14 @@ class ResourceExhausted(Error):
     """The call is past one of the server's limits."""
 
 
+class AddressFault(Unavailable):
+    """Something answers at this address but cannot serve, and waiting is unlikely to help."""
+
+
+class ServerFull(ResourceExhausted, AddressFault):
+    """Past a server's limit on streams. Queued batches are kept, as when the server is lost."""
+
+
 class DataLoss(Error):
     """Stored or pickled state is damaged, or the fate of some batches cannot be known."""
 
@@ -52,7 +60,7 @@ class CalibrantWarning(UserWarning):
 # By the number of the gRPC status code.
 _ERRORS: dict[int, type[Error]] = {
     1: Unavailable,  # CANCELLED
-    2: Unavailable,  # UNKNOWN and INTERNAL are how a broken connection can look.
+    2: Unavailable,  # UNKNOWN
     3: InvalidArgument,
     4: Unavailable,  # DEADLINE_EXCEEDED
     5: NotFound,
@@ -61,7 +69,7 @@ _ERRORS: dict[int, type[Error]] = {
     8: ResourceExhausted,
     9: NoData,  # FAILED_PRECONDITION
     10: Aborted,
-    13: Unavailable,
+    13: Unavailable,  # INTERNAL
     14: Unavailable,
     15: DataLoss,
     16: PermissionDenied,  # UNAUTHENTICATED
@@ -70,6 +78,15 @@ _ERRORS: dict[int, type[Error]] = {
 
 def from_status(code: int, message: str) -> Error:
     return _ERRORS.get(code, Error)(message)
+
+
+def from_failed_call(code: int, message: str) -> Error:
+    """For the status that ended a call. The error's type decides how the call is retried."""
+    if code in (2, 12, 13):  # UNKNOWN, UNIMPLEMENTED and INTERNAL
+        return AddressFault(message)
+    error = from_status(code, message)
+    is_full = isinstance(error, ResourceExhausted) and "--max-streams" in message
+    return ServerFull(message) if is_full else error
 
 
 def warn(message: str) -> None:

@@ -11,6 +11,7 @@ from calibrant._chunks import Assembler, chunks_of, put_head
 from calibrant._connection import Connection
 from calibrant._names import Blame, checked_tag, full_name, join, some_of
 from calibrant._selection import SelectionArguments, selection
+from calibrant._summarizer import summarized
 from calibrant.collector import Collector
 from calibrant.errors import NotFound, warn
 from calibrant.ops import Ops
@@ -80,7 +81,7 @@ class Scope:
         try:
             call("Declare", request, calibrant_pb2.DeclareResponse)
         finally:
-            self._connection.summarizer.forget(name)
+            self._connection.known.forget(name)
 
     def observe(
         self,
@@ -106,7 +107,7 @@ class Scope:
         with Blame(header.name):
             chosen = selection(x, **where)
             summarize = summarize or connection.options.summarize
-            summary = connection.summarizer.batch_of(connection.stream, header, chosen, summarize)
+            summary = summarized(connection.stream, connection.known, header, chosen, summarize)
             connection.observe(summary or ValuesBatch(header, chosen))
         connection.ledger.give_warnings()
 
@@ -251,7 +252,7 @@ class Scope:
                 return 0
             raise
         finally:
-            self._connection.summarizer.forget(None if recursive else name)
+            self._connection.known.forget(None if recursive else name)
         return reply.deleted_count
 
     def snapshot(self, tag: str) -> Snapshot:
@@ -279,7 +280,7 @@ class Scope:
         try:
             reply = self._connection.call_once("Restore", request, scope_pb2.RestoreResponse)
         finally:
-            self._connection.summarizer.forget()
+            self._connection.known.forget()
         return reply.tensor_count
 
     def compare(self, tag: str) -> builtins.list[Comparison]:

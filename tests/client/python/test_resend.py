@@ -183,13 +183,16 @@ def test_a_client_that_drops_goes_on_and_counts_what_it_dropped(faulty):
     with pytest.warns(cb.CalibrantWarning, match="dropping batches") as warnings:  # noqa: PT031
         for i in range(10):
             client.observe("x", np.full(75_000, i, np.float32))
-        client.observe("x", np.ones(1 << 20))  # Larger than the queue.
+        for value in (20, 21):  # Larger than the queue, so one at a time is copied.
+            x = np.full(1 << 20, value, np.float32)
+            client.observe("x", x)
+            x[:] = 99
     assert len(warnings) == 1
     assert client.dropped_count == 8
 
     faulty.start()
     client.close()
-    assert faulty.histogram() == {0: 75_000, 1: 75_000, 2: 75_000}
+    assert faulty.histogram() == {0: 75_000, 1: 75_000, 2: 75_000, 20: 1 << 20}
 
 
 def test_a_client_that_drops_closes_without_its_server(faulty):

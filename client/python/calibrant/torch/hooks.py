@@ -139,10 +139,13 @@ class Attachment:
         self._sink.flush()
 
     def detach(self) -> None:
-        """Removes the hooks and flushes. Gives one warning of all the `omissions`."""
+        """Removes the hooks and flushes. Gives one warning of all the `omissions`.
+
+        A client that drops leaves to a later flush what is not durable within a second.
+        """
         if self._tracker.unhook():
             try:
-                self.flush()
+                self._finish()
             finally:
                 self._report()
 
@@ -156,10 +159,14 @@ class Attachment:
         self._report.detach()  # A block that was cut short leaves much unobserved, and says why.
         if self._tracker.unhook() and not isinstance(error, Unavailable | KeyboardInterrupt):
             try:
-                self.flush()
+                self._finish()
             except Error as failure:  # It must not hide the block's own.
                 warn(f"detaching: {failure}")
 
     def __repr__(self) -> str:
         count = len(self._chosen)
         return f"<Attachment to {count:,} modules, {count - len(self.unfired):,} fired>"
+
+    def _finish(self) -> None:
+        self._tracker.declare_idle()
+        self._sink.finish()
