@@ -48,39 +48,40 @@ def assert_served(client, name):
 
 @pytest.fixture(scope="module")
 def searched(build, tmp_path_factory):
+    """A server with a wide tensor, and the CPU seconds that one search of that would take."""
     server = Server(build, tmp_path_factory.mktemp("searched") / "calibrant.db", "--threads", "2")
     x = np.random.default_rng(0).standard_normal((48, MANY), np.float32)
     settings = cb.Settings(axis=1, histogram="channel")
     with cb.Client(server.grpc) as client:
         client.observe("many/x", x, settings=settings)
         client.observe("few/x", x[:, :FEW], settings=settings)
-    server.await_survey()
-    yield server
+        client.flush()
+        server.await_survey()
+        before = server.cpu_seconds()
+        client.get("few/x", cb.Recipe("mse", per_channel=True))
+    yield server, (server.cpu_seconds() - before) * MANY / FEW
     server.stop()
 
 
 @pytest.mark.parametrize("call", ["Export", "Get", "List", "Quantize", "Gradient", "HTTP"])
 def test_searches_leave_room_for_others_and_stop_when_their_clients_are_killed(searched, call):
-    def slow_calls():
-        return searched.metric("calibrant_slow_calls")
+    server, one_search = searched
 
-    command = [sys.executable, "-c", SEARCHERS, call, searched.grpc, searched.http]
-    with cb.Client(searched.grpc) as client:
-        with subprocess.Popen(command) as searchers:
-            try:
-                wait_until(slow_calls)
-                for _ in range(10):
-                    assert_served(client, "bystander")
-                assert slow_calls() > 0
-            finally:
-                searchers.kill()
-        at_kill = searched.cpu_seconds()
-        wait_until(lambda: slow_calls() == searched.metric("calibrant_held_bytes") == 0)
-        at_rest = searched.cpu_seconds()
-        client.scope("few").export("json", cb.Recipe("mse", per_channel=True))
-    one_search = (searched.cpu_seconds() - at_rest) * MANY / FEW
-    assert at_rest - at_kill < one_search / 4
-    assert slow_calls() == 0
+    def slow_calls():
+        return server.metric("calibrant_slow_calls")
+
+    command = [sys.executable, "-c", SEARCHERS, call, server.grpc, server.http]
+    with cb.Client(server.grpc) as client, subprocess.Popen(command) as searchers:
+        try:
+            wait_until(slow_calls)
+            for _ in range(10):
+                assert_served(client, "bystander")
+            assert slow_calls() > 0
+        finally:
+            searchers.kill()
+    at_kill = server.cpu_seconds()
+    wait_until(lambda: slow_calls() == server.metric("calibrant_held_bytes") == 0)
+    assert server.cpu_seconds() - at_kill < one_search / 4
 
 
 @contextlib.contextmanager

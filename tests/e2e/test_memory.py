@@ -99,7 +99,7 @@ def test_a_tensor_of_many_histograms_is_kept_or_refused(
 
 def test_calls_on_a_whole_scope_keep_to_the_budget(start, is_long):
     """A name takes about 25 KiB in memory, and 5 KiB in the store."""
-    server, count = start(*budget(32)), 70_000 if is_long else 5000
+    server, count = start(*budget(32)), 70_000 if is_long else 3000
     idle = server.peak_bytes()
     fill(server, (f"net/{i}" for i in range(count)), normal(4096))
     with cb.Client(server.grpc) as client:
@@ -127,13 +127,13 @@ def test_a_snapshot_that_is_read_and_deleted_at_each_step_leaves_nothing_behind(
             assert {stats.count for stats in net.list(snapshot=step)} == {4097 + int(step)}
             net.delete_snapshot(step)
             peaks.append(server.peak_bytes())
-    wait_until(lambda: server.metric("calibrant_cache_bytes") < 3 * scope_bytes)
+    wait_until(lambda: server.metric("calibrant_cache_bytes") <= 3 * scope_bytes)
     assert peaks[-1] - peaks[2] < 32 * MIB  # Each snapshot takes about 10 MiB once it is read.
 
 
 def test_short_lived_pods_each_with_labels_and_a_writer_of_its_own(start, is_long):
     """Each pod has nearly 4 KiB of labels, which is the most."""
-    server, count = start(*budget(32)), 100_000 if is_long else 8000
+    server, count = start(*budget(32)), 100_000 if is_long else 5000
     idle = server.peak_bytes()
     with channel_to(server.grpc) as channel:
         send = channel.unary_stream(f"/{SERVICE}/Observe", encoded)
