@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 import signal
 
 import pytest
@@ -281,6 +282,7 @@ def test_a_job_that_drops_trains_on_while_its_server_is_frozen(server, local, ca
     quantizer = cb.torch.FakeQuantize(client, "quantized")
     model = nn.Sequential(nn.Tanh(), quantizer)
     server.process.send_signal(signal.SIGSTOP)
+    os.waitpid(server.process.pid, os.WUNTRACED)
     dropping = pytest.warns(cb.CalibrantWarning, match="dropping batches")
     try:
         with dropping, cb.torch.attach(model, client, include="0", local=local):

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import signal
 import sys
 import threading
@@ -103,6 +104,7 @@ def never_waiting():
 def in_trouble(trouble, server, relay):
     if trouble == "frozen":
         server.process.send_signal(signal.SIGSTOP)
+        os.waitpid(server.process.pid, os.WUNTRACED)
     elif trouble == "down":
         server.stop()
     else:
@@ -155,8 +157,12 @@ def test_an_answer_from_before_a_delete_is_not_believed(server):
         client.delete("x")
         client.observe("x", x, settings=cb.Settings(valid_range=(0, 9)))
         is_deleted.set()
-        client.observe("other", x)
-        wait_until(lambda: relay.reply_counts["GetSettings"] > 1)  # It asks one at a time.
+
+        def has_asked_again():  # It asks one question at a time, so the first is then over.
+            client.observe("other", x)
+            return relay.reply_counts["GetSettings"] > 1
+
+        wait_until(has_asked_again)
         client.observe("x", x)
         assert client.get("x").count == 2 * (x >= 0).sum()
 
