@@ -13,7 +13,7 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/ranges/conventions.h"
-#include "server/tuning.h"
+#include "server/app/tuning.h"
 #include "tests/stand_in/controls.h"
 
 namespace calibrant {

@@ -13,7 +13,7 @@
 #include <thread>
 #include <vector>
 
-#include "server/tuning.h"
+#include "server/app/tuning.h"
 
 namespace calibrant {
 namespace {

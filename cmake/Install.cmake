@@ -7,7 +7,7 @@ install(TARGETS calibrant calibrant-server COMPONENT programs)
 install(TARGETS calibrant_client calibrant_common calibrant_cpu calibrant_cuda calibrant_grpc
                 calibrant_protos calibrant_types
         EXPORT CalibrantTargets)
-install(DIRECTORY protos/calibrant DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY protos/calibrant/v1 DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/calibrant)
 
 # Installs a header and all that it includes under calibrant/, so that the SDK
 # claims no name like common/ in a user's include path.

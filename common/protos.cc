@@ -75,16 +75,14 @@ v1::Snapshot ToProto(const Snapshot& snapshot) {
   v1::Snapshot proto;
   proto.set_scope(snapshot.scope);
   proto.set_tag(snapshot.tag);
-  proto.mutable_create_time()->set_seconds(
-      std::chrono::system_clock::to_time_t(snapshot.create_time));
+  *proto.mutable_create_time() =
+      ToProto(std::chrono::floor<std::chrono::seconds>(snapshot.create_time));
   proto.set_tensor_count(snapshot.tensor_count);
   return proto;
 }
 
 Snapshot FromProto(const v1::Snapshot& proto) {
-  return {proto.scope(), proto.tag(),
-          std::chrono::system_clock::from_time_t(proto.create_time().seconds()),
-          proto.tensor_count()};
+  return {proto.scope(), proto.tag(), FromProto(proto.create_time()), proto.tensor_count()};
 }
 
 v1::Description ToProto(const Description& description) {

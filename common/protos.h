@@ -28,6 +28,9 @@ absl::StatusOr<Description> FromProto(const v1::Description& proto);
 v1::Settings ToProto(const Settings& settings);
 absl::StatusOr<Settings> FromProto(const v1::Settings& proto);
 
+google::protobuf::Timestamp ToProto(Time time);
+Time FromProto(const google::protobuf::Timestamp& proto);
+
 v1::Trace ToProto(const Trace& trace);
 Trace FromProto(const v1::Trace& proto);
 

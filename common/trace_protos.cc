@@ -1,4 +1,4 @@
-// The conversions of traces.
+// The conversions of times and traces.
 #include <google/protobuf/util/time_util.h>
 
 #include <algorithm>
@@ -6,7 +6,6 @@
 #include "common/protos.h"
 
 namespace calibrant {
-namespace {
 
 using google::protobuf::Timestamp;
 
@@ -20,7 +19,9 @@ Time FromProto(const Timestamp& proto) {
   return Time(std::chrono::seconds(seconds) + std::chrono::nanoseconds(proto.nanos()));
 }
 
-v1::Origin ToProto(const Origin& origin) {
+namespace {
+
+v1::Origin OriginToProto(const Origin& origin) {
   v1::Origin proto;
   proto.mutable_labels()->insert(origin.labels.begin(), origin.labels.end());
   proto.set_step(origin.step);
@@ -28,7 +29,7 @@ v1::Origin ToProto(const Origin& origin) {
   return proto;
 }
 
-Origin FromProto(const v1::Origin& proto) {
+Origin OriginFromProto(const v1::Origin& proto) {
   return {{proto.labels().begin(), proto.labels().end()}, proto.step(), FromProto(proto.time())};
 }
 
@@ -40,10 +41,10 @@ v1::Trace ToProto(const Trace& trace) {
   if (trace.last_seen) *proto.mutable_last_seen() = ToProto(*trace.last_seen);
   proto.set_min(trace.min);
   proto.set_max(trace.max);
-  if (trace.min_origin) *proto.mutable_min_origin() = ToProto(*trace.min_origin);
-  if (trace.max_origin) *proto.mutable_max_origin() = ToProto(*trace.max_origin);
+  if (trace.min_origin) *proto.mutable_min_origin() = OriginToProto(*trace.min_origin);
+  if (trace.max_origin) *proto.mutable_max_origin() = OriginToProto(*trace.max_origin);
   if (trace.non_finite_origin)
-    *proto.mutable_non_finite_origin() = ToProto(*trace.non_finite_origin);
+    *proto.mutable_non_finite_origin() = OriginToProto(*trace.non_finite_origin);
   for (const HistoryPoint& point : trace.history) {
     v1::HistoryPoint& added = *proto.add_history();
     *added.mutable_time() = ToProto(point.time);
@@ -62,9 +63,10 @@ Trace FromProto(const v1::Trace& proto) {
   Trace trace = {
       .first_seen = FromProto(proto.first_seen()), .min = proto.min(), .max = proto.max()};
   if (proto.has_last_seen()) trace.last_seen = FromProto(proto.last_seen());
-  if (proto.has_min_origin()) trace.min_origin = FromProto(proto.min_origin());
-  if (proto.has_max_origin()) trace.max_origin = FromProto(proto.max_origin());
-  if (proto.has_non_finite_origin()) trace.non_finite_origin = FromProto(proto.non_finite_origin());
+  if (proto.has_min_origin()) trace.min_origin = OriginFromProto(proto.min_origin());
+  if (proto.has_max_origin()) trace.max_origin = OriginFromProto(proto.max_origin());
+  if (proto.has_non_finite_origin())
+    trace.non_finite_origin = OriginFromProto(proto.non_finite_origin());
   for (const v1::HistoryPoint& point : proto.history()) {
     trace.history.push_back({FromProto(point.time()), point.step(), point.count(),
                              point.non_finite_count(), point.min(), point.max(), point.mean(),

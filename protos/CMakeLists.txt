@@ -18,7 +18,14 @@ add_custom_command(
   DEPENDS ${inputs}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
-add_custom_target(calibrant_generated DEPENDS ${headers} ${service}.h)
+set(piece ${out}/calibrant/store/piece.pb)
+add_custom_command(
+  OUTPUT ${piece}.cc ${piece}.h
+  COMMAND protobuf::protoc -I. --cpp_out=${out} calibrant/store/piece.proto
+  DEPENDS calibrant/store/piece.proto ${inputs}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+
+add_custom_target(calibrant_generated DEPENDS ${headers} ${service}.h ${piece}.h)
 
 # protoc gives the same names to things in each file.
 set(CMAKE_UNITY_BUILD OFF)
@@ -31,3 +38,7 @@ add_dependencies(calibrant_protos calibrant_generated)
 
 add_library(calibrant_grpc ${service}.cc)
 target_link_libraries(calibrant_grpc PUBLIC calibrant_protos PkgConfig::grpcpp)
+
+# What only the server's store holds.
+add_library(calibrant_store_protos ${piece}.cc ${piece}.h)
+target_link_libraries(calibrant_store_protos PUBLIC calibrant_protos)

@@ -13,6 +13,7 @@ add_library(calibrant_core
   access/credentials.cc
   access/rights.cc
   access/tokens.cc
+  core/upkeep.cc
   devices/open.cc
   devices/race.cc
   exports/entries.cc
@@ -22,6 +23,7 @@ add_library(calibrant_core
   exports/parameters.cc
   exports/safetensors_writer.cc
   exports/warnings.cc
+  fleet/census.cc
   fleet/health.cc
   fleet/scope_view.cc
   fleet/survey.cc
@@ -32,36 +34,54 @@ add_library(calibrant_core
   ingest/incoming_merge.cc
   ingest/sent_summary.cc
   ingest/session.cc
+  journal/delta.cc
+  journal/group.cc
+  journal/journal.cc
+  journal/source_table.cc
+  journal/store_health.cc
+  journal/writer.cc
+  limits/pace.cc
   limits/quota.cc
   limits/stall_watch.cc
-  registry/batch.cc
-  registry/merge.cc
-  registry/reading.cc
-  registry/reads.cc
-  registry/registry.cc
-  registry/scopes.cc
-  registry/source_table.cc
-  registry/tensor_cache.cc
-  registry/tensor_state.cc
-  registry/tensor_table.cc
-  registry/tensor_table_sync.cc
-  registry/tracer.cc
-  registry/writer_table.cc
+  queries/describe.cc
+  queries/queries.cc
   rpc/handlers.cc
   rpc/tensor_handlers.cc
+  rpc/worker_pool.cc
+  scopes/scopes.cc
+  state/outline.cc
+  state/piece_reading.cc
+  state/piece_writing.cc
+  state/record.cc
+  state/tracer.cc
   store/backup.cc
+  store/client_rows.cc
   store/commit.cc
+  store/connection_pool.cc
   store/file_lock.cc
+  store/fold_rows.cc
   store/postgres_connection.cc
+  store/postgres_session.cc
   store/schema.cc
-  store/scopes.cc
+  store/scope_rows.cc
+  store/snapshot_rows.cc
   store/sqlite_connection.cc
   store/store.cc
-  store/tensor_loader.cc)
+  store/sweep_rows.cc
+  store/tensor_rows.cc
+  store/version_1.cc
+  tensors/batch.cc
+  tensors/editor.cc
+  tensors/editor_merge.cc
+  tensors/folder.cc
+  tensors/live_tensor.cc
+  tensors/loader.cc
+  tensors/merge.cc
+  tensors/tensor_cache.cc)
 target_link_libraries(calibrant_core
   PUBLIC calibrant_common calibrant_kernels
-  PRIVATE absl::strings calibrant_json PkgConfig::gnutls PostgreSQL::PostgreSQL spdlog::spdlog
-          SQLite::SQLite3)
+  PRIVATE absl::strings calibrant_json calibrant_store_protos PkgConfig::gnutls
+          PostgreSQL::PostgreSQL spdlog::spdlog SQLite::SQLite3)
 
 find_file(CHART_JS chart.min.js PATHS /usr/share/javascript/chart.js NO_DEFAULT_PATH REQUIRED)
 file(GLOB pages CONFIGURE_DEPENDS http/static/*)
@@ -75,7 +95,8 @@ add_custom_command(
 
 add_library(calibrant_serving
   embedded.cc
-  endpoint.cc
+  access/endpoint.cc
+  app/server.cc
   http/api.cc
   http/fleet_json.cc
   http/http_server.cc
@@ -85,16 +106,14 @@ add_library(calibrant_serving
   metrics/metrics.cc
   rpc/backup_reactors.cc
   rpc/service.cc
-  rpc/stream_reactor.cc
-  rpc/worker_pool.cc
-  server.cc)
+  rpc/stream_reactor.cc)
 set_source_files_properties(embedded.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(calibrant_serving
   PUBLIC calibrant_core
   PRIVATE absl::strings calibrant_grpc calibrant_json ${GRPC_REFLECTION} PkgConfig::gnutls
           PkgConfig::microhttpd PkgConfig::prometheus spdlog::spdlog)
 
-add_executable(calibrant-server flags.cc main.cc)
+add_executable(calibrant-server app/flags.cc app/main.cc)
 target_compile_definitions(calibrant-server PRIVATE CALIBRANT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(calibrant-server
   PRIVATE calibrant_serving absl::synchronization absl::time CLI11::CLI11 spdlog::spdlog)

@@ -48,15 +48,18 @@ endif()
 calibrant_test(core_test
   SOURCES
     common/name_test.cc
+    server/core/model_test.cc
+    server/core/replicas_test.cc
+    server/core/rules_test.cc
+    server/core/work_test.cc
     server/devices/open_test.cc
     server/fleet/surveyor_test.cc
     server/ingest/incoming_merge_test.cc
     server/ingest/sent_summary_test.cc
     server/ingest/session_test.cc
+    server/limits/pace_test.cc
     server/limits/quota_test.cc
-    server/registry/registry_test.cc
-    server/registry/replicas_test.cc
-    server/registry/tracer_test.cc
+    server/state/tracer_test.cc
     server/store/disk_faults_test.cc
     server/store/store_test.cc
     support/faulty_disk.cc
@@ -68,7 +71,9 @@ calibrant_test(client_test
     client/cpp/client_test.cc
     client/cpp/collector_test.cc
     client/cpp/compute_test.cc
+    client/cpp/outage_test.cc
     client/cpp/resend_test.cc
+    client/cpp/retries_test.cc
     client/cpp/snapshot_test.cc
     client/cpp/summarize_test.cc
     support/cutting_proxy.cc

@@ -62,10 +62,12 @@ inline std::string_view MessageOf(const absl::Status& status) {
   return {status.message().data(), status.message().size()};
 }
 
-// Puts "`context`: " before an error's message. OK stays OK.
+// Puts "`context`: " before an error's message, and keeps its payloads. OK stays OK.
 inline absl::Status Annotate(const absl::Status& status, std::string_view context) {
   if (status.ok()) return status;
-  return {status.code(), fmt::format("{}: {}", context, MessageOf(status))};
+  absl::Status annotated(status.code(), fmt::format("{}: {}", context, MessageOf(status)));
+  status.ForEachPayload([&](auto type, const auto& value) { annotated.SetPayload(type, value); });
+  return annotated;
 }
 
 template <typename T>

@@ -39,40 +39,55 @@ class Part {
     return per_channel_ ? digest_.channels[index_] : digest_.total;
   }
 
-  Distribution ToDistribution() const {
-    const bool stored = per_channel_ || digest_.histograms.size() == 1;
-    const WeightedHistogram sum = stored ? WeightedHistogram() : digest_.TotalHistogram();
-    const WeightedHistogram& histogram = stored ? digest_.histograms[index_] : sum;
+  // None if `by_channel` gives up.
+  std::optional<Distribution> ToDistribution(const ChannelHistograms& by_channel) const {
+    if (per_channel_ && by_channel) {
+      const std::optional<WeightedHistogram> histogram = by_channel(index_);
+      return histogram ? std::optional(DistributionOf(*histogram)) : std::nullopt;
+    }
+    if (per_channel_ || digest_.histograms.size() == 1)
+      return DistributionOf(digest_.histograms[index_]);
+    return DistributionOf(digest_.TotalHistogram());
+  }
+
+ private:
+  Distribution DistributionOf(const WeightedHistogram& histogram) const {
     if (digest_.extremes_bound_values) return {histogram, moments().min, moments().max};
     return {WithoutFadedTails(histogram), -FLT_MAX, FLT_MAX};
   }
 
- private:
   const Digest& digest_;
   bool per_channel_;
   int64_t index_;
 };
 
-std::pair<double, double> Measure(const Recipe& recipe, const Part& part) {
+std::optional<std::pair<double, double>> Measure(const Recipe& recipe, const Part& part,
+                                                 const ChannelHistograms& by_channel) {
   const WeightedMoments& moments = part.moments();
-  if (moments.count == 0) return {0, 0};
+  if (moments.count == 0) return std::pair(0.0, 0.0);
   if (recipe.ChosenMethod() == Method::kSigma) {
-    return {moments.mean - recipe.k * moments.std(), moments.mean + recipe.k * moments.std()};
+    const double reach = recipe.k * moments.std();
+    return std::pair(moments.mean - reach, moments.mean + reach);
   }
-  if (!recipe.NeedsHistogram()) return {moments.min, moments.max};
-  const Distribution distribution = part.ToDistribution();
-  if (distribution.bins().empty()) return {moments.min, moments.max};  // Decayed to nothing.
-  if (recipe.method == Method::kPercentile) return PercentileRange(recipe, distribution);
-  if (recipe.method == Method::kEntropy) return EntropyRange(recipe, distribution);
-  return LeastLossRange(recipe, distribution, moments);
+  const std::pair extremes(moments.min, moments.max);
+  if (!recipe.NeedsHistogram()) return extremes;
+  const std::optional<Distribution> distribution = part.ToDistribution(by_channel);
+  if (!distribution) return std::nullopt;
+  if (distribution->bins().empty()) return extremes;  // Decayed to nothing.
+  if (recipe.method == Method::kPercentile) return PercentileRange(recipe, *distribution);
+  if (recipe.method == Method::kEntropy) return EntropyRange(recipe, *distribution);
+  return LeastLossRange(recipe, *distribution, moments);
 }
 
-Ends FindEnds(const Recipe& recipe, const Digest& digest, int64_t index) {
+std::optional<Ends> FindEnds(const Recipe& recipe, const Digest& digest, int64_t index,
+                             const ChannelHistograms& by_channel) {
   if (recipe.method == Method::kFixed) {
     const int64_t given = recipe.min.size() > 1 ? index : 0;
     return FinalFixedEnds(recipe, recipe.min[given], recipe.max[given]);
   }
-  const auto [min, max] = Measure(recipe, Part(digest, recipe.IsPerChannel(), index));
+  const auto measured = Measure(recipe, Part(digest, recipe.IsPerChannel(), index), by_channel);
+  if (!measured) return std::nullopt;
+  const auto [min, max] = *measured;
   if (!recipe.decimals) return FinalEnds(recipe, min, max);
   const double factor = std::pow(10.0, *recipe.decimals);
   return FinalEnds(recipe, std::nearbyint(min * factor) / factor,
@@ -89,15 +104,17 @@ double ClippedWeight(const Distribution& distribution, const Grid& grid) {
 
 }  // namespace
 
-std::optional<Range> FindRange(const Recipe& recipe, const Digest& digest, int64_t channel_count) {
+std::optional<Range> FindRange(const Recipe& recipe, const Digest& digest, int64_t channel_count,
+                               const ChannelHistograms& by_channel) {
   if (recipe.method != Method::kFixed && digest.total.count == 0) return std::nullopt;
   if (channel_count == 0) channel_count = std::ssize(recipe.min);
   Range range = {.per_channel = recipe.IsPerChannel()};
   for (int64_t i = 0; i < (range.per_channel ? channel_count : 1); ++i) {
-    const Ends ends = FindEnds(recipe, digest, i);
-    const Quantizer quantizer = QuantizerOf(recipe, ends);
-    range.min.push_back(ends.min);
-    range.max.push_back(ends.max);
+    const std::optional<Ends> ends = FindEnds(recipe, digest, i, by_channel);
+    if (!ends) return std::nullopt;
+    const Quantizer quantizer = QuantizerOf(recipe, *ends);
+    range.min.push_back(ends->min);
+    range.max.push_back(ends->max);
     range.scale.push_back(quantizer.grid.scale);
     range.zero_point.push_back(quantizer.zero_point);
   }
@@ -112,17 +129,21 @@ std::vector<Grid> GridsOf(const Recipe& recipe, const Range& range) {
   return grids;
 }
 
-std::optional<Cost> EstimateCost(const Recipe& recipe, const Range& range, const Digest& digest) {
-  if (digest.total.count == 0 || digest.histograms.size() < range.min.size()) return std::nullopt;
+std::optional<Cost> EstimateCost(const Recipe& recipe, const Range& range, const Digest& digest,
+                                 const ChannelHistograms& by_channel) {
+  const bool has_histograms =
+      (range.per_channel && by_channel) || digest.histograms.size() >= range.min.size();
+  if (digest.total.count == 0 || !has_histograms) return std::nullopt;
   const std::vector<Grid> grids = GridsOf(recipe, range);
   double weight = 0;
   double noise = 0;
   double clipped = 0;
   for (int64_t i = 0; i < std::ssize(grids); ++i) {
     const Part part(digest, range.per_channel, i);
-    const Distribution even = part.ToDistribution();
-    if (even.bins().empty()) continue;
-    const Distribution distribution = LikeliestValues(even, part.moments());
+    const std::optional<Distribution> even = part.ToDistribution(by_channel);
+    if (!even) return std::nullopt;
+    if (even->bins().empty()) continue;
+    const Distribution distribution = LikeliestValues(*even, part.moments());
     weight += distribution.total();
     noise += GridLoss<SquaredLoss>(distribution.bins(), grids[i]);
     clipped += ClippedWeight(distribution, grids[i]);

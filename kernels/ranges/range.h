@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -11,10 +12,16 @@
 
 namespace calibrant {
 
+// Makes one channel's histogram, so that those of thousands need not all be in memory. Returning
+// none abandons the work, whose result is then none too.
+using ChannelHistograms = std::function<std::optional<WeightedHistogram>(int64_t channel)>;
+
 // The range of a valid recipe that has passed CheckChannels with this count, or
-// none if it needs data and `digest` has none. `digest` has the histograms that
-// the recipe needs. A channel without data gets [0, 0].
-std::optional<Range> FindRange(const Recipe& recipe, const Digest& digest, int64_t channel_count);
+// none if it needs data and `digest` has none. The histograms that the recipe
+// needs are in `digest`, or for a range by channel may come from `by_channel`.
+// A channel without data gets [0, 0].
+std::optional<Range> FindRange(const Recipe& recipe, const Digest& digest, int64_t channel_count,
+                               const ChannelHistograms& by_channel = nullptr);
 
 // One grid for each entry of `range`.
 std::vector<Grid> GridsOf(const Recipe& recipe, const Range& range);
@@ -26,6 +33,7 @@ struct Cost {
 
 // Estimated from the histograms. None without data, or without a histogram for
 // each entry of `range`.
-std::optional<Cost> EstimateCost(const Recipe& recipe, const Range& range, const Digest& digest);
+std::optional<Cost> EstimateCost(const Recipe& recipe, const Range& range, const Digest& digest,
+                                 const ChannelHistograms& by_channel = nullptr);
 
 }  // namespace calibrant

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -30,6 +31,9 @@ class BasicHistogram {
 
   void Add(int bin, Count count) { Page(PageOf(bin))[(bin + kBinTableZero) % kPageBins] += count; }
 
+  // Makes room in the list for so many values.
+  void ReserveListed(size_t count) { listed_.reserve(count); }
+
   void Merge(const BasicHistogram& other) {
     if (listed_.size() + other.listed_.size() > kMaxListed) Settle();
     listed_.insert(listed_.end(), other.listed_.begin(), other.listed_.end());
@@ -40,6 +44,10 @@ class BasicHistogram {
   // change the rounding.
   template <typename OtherCount>
   void Merge(const BasicHistogram<OtherCount>& other, Count weight) {
+    if (other.IsShortList()) {
+      return other.ForEachListedBin(
+          [&](int bin, OtherCount count) { Add(bin, static_cast<Count>(count) * weight); });
+    }
     other.ForEachSettledPage(
         [&](int number, const OtherCount* counts) { AddPage(number, counts, weight); });
   }
@@ -59,6 +67,7 @@ class BasicHistogram {
   // Calls visit(bin, count) for each non-empty bin, in ascending order.
   template <typename Visitor>
   void ForEachBin(Visitor&& visit) const {
+    if (IsShortList()) return ForEachListedBin(visit);
     ForEachSettledPage([&](int number, const Count* counts) {
       for (int i = 0; i < kPageBins; ++i) {
         if (counts[i] != 0) visit(number * kPageBins + i - kBinTableZero, counts[i]);
@@ -81,6 +90,9 @@ class BasicHistogram {
 
   static constexpr int kPageCount = kBinTableSize / kPageBins;
 
+  // A list up to this long is sorted sooner than it is settled into pages.
+  static constexpr size_t kMaxSorted = 128;
+
   static int PageOf(int bin) { return (bin + kBinTableZero) / kPageBins; }
 
   Count* Page(int number) {
@@ -98,6 +110,20 @@ class BasicHistogram {
   void Settle() {
     for (const int bin : listed_) Add(bin, 1);
     listed_.clear();
+  }
+
+  bool IsShortList() const { return pages_.empty() && listed_.size() <= kMaxSorted; }
+
+  template <typename Visitor>
+  void ForEachListedBin(Visitor&& visit) const {
+    std::array<int16_t, kMaxSorted> bins;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    const auto end = std::copy(listed_.begin(), listed_.end(), bins.begin());
+    std::sort(bins.begin(), end);
+    for (auto run = bins.begin(); run != end;) {
+      const auto next = std::upper_bound(run, end, *run);
+      visit(int{*run}, static_cast<Count>(next - run));
+      run = next;
+    }
   }
 
   template <typename Visitor>

@@ -1,58 +1,44 @@
 #include "kernels/summary/window.h"
 
-#include <algorithm>
 #include <cmath>
 #include <utility>
 
-#include "kernels/base/status.h"
-#include "kernels/summary/encoding.h"
-
 namespace calibrant {
+namespace {
+
+// Below this, the tail's scale is multiplied into its counts, which would otherwise overflow.
+constexpr double kLeastTailScale = 1e-100;
+
+}  // namespace
 
 using Kind = WindowSpec::Kind;
 
-absl::StatusOr<Window> Window::FromRows(WindowSpec spec, std::span<const Row> rows) {
-  Window window(spec);
-  for (const Row& row : rows) {
-    if (row.step == kTailStep) {
-      ASSIGN_OR_RETURN(window.tail_, DecodeDigest(row.data));
-    } else {
-      ASSIGN_OR_RETURN(window.open_[row.step], DecodeSummary(row.data));
-    }
+Window::Window(WindowSpec spec, Steps steps, Tail tail)
+    : spec_(spec), open_(std::move(steps)), tail_(std::move(tail)), bytes_(BytesOf(tail_.digest)) {
+  for (const auto& [step, summary] : open_) bytes_ += BytesOf(summary);
+}
+
+void Window::Add(int64_t step, const Summary& summary) {
+  latest_.slot = spec_.SlotOf(step);
+  const auto [entry, is_new] = open_.try_emplace(latest_.slot);
+  if (is_new) bytes_ += BytesOf(entry->second = summary.EmptyLike());
+  latest_.before = entry->second.channels;
+  latest_.added.assign(summary.channels.size(), {});
+  Extend(summary);
+  if (open_.size() > spec_.OpenSteps()) CloseOldestStep();
+}
+
+void Window::Extend(const Summary& summary) {
+  Summary& step = open_.at(latest_.slot);
+  bytes_ -= BytesOf(step);
+  step.channels = latest_.before;
+  for (size_t i = 0; i < step.channels.size(); ++i) {
+    latest_.added[i].Merge(summary.channels[i]);
+    step.channels[i].Merge(latest_.added[i]);
   }
-  window.value_count_ = window.tail_.total.total();
-  for (const auto& [step, summary] : window.open_) window.value_count_ += summary.Total().total();
-  return window;
-}
-
-bool Window::HasForm(int64_t channel_count, HistogramMode mode) const {
-  const auto fits = [&](const auto& part) {
-    return std::ssize(part.channels) == channel_count &&
-           std::ssize(part.histograms) == HistogramCount(mode, channel_count);
-  };
-  return (tail_.channels.empty() || fits(tail_)) &&
-         std::ranges::all_of(open_, [&](const auto& step) { return fits(step.second); });
-}
-
-bool Window::IsLate(int64_t step) const {
-  return spec_.kind != Kind::kAll && open_.size() >= Capacity() && step < open_.begin()->first;
-}
-
-absl::Status Window::CheckRoomFor(const Summary& summary) const {
-  if (summary.Total().total() <= kMaxWindowValues - value_count_) return absl::OkStatus();
-  return ResourceExhausted("it would have 2^62 values or more, which its counts cannot hold");
-}
-
-void Window::Add(int64_t step, Summary summary) {
-  value_count_ += summary.Total().total();
-  if (spec_.kind == Kind::kAll) step = 0;
-  if (const auto found = open_.find(step); found != open_.end()) {
-    found->second.Merge(summary);
-  } else {
-    open_.emplace(step, std::move(summary));
-  }
-  changed_.insert(step);
-  if (open_.size() > Capacity()) CloseOldestStep();
+  for (size_t i = 0; i < step.histograms.size(); ++i)
+    step.histograms[i].Merge(summary.histograms[i]);
+  bytes_ += BytesOf(step);
 }
 
 Digest Window::Read(bool with_histograms) const {
@@ -60,31 +46,29 @@ Digest Window::Read(bool with_histograms) const {
   if (open_.empty()) return digest;
   const Digest::Options options = {
       spec_.kind == Kind::kDecay ? Digest::Extremes::kAveraged : Digest::Extremes::kOverall,
-      with_histograms};
-  const int64_t newest = open_.rbegin()->first;
-  digest.Add(tail_, Weight(open_.begin()->first, newest), options);
+      /*histograms=*/false};
+  const auto& [newest, newest_summary] = *open_.rbegin();
+  digest.Add(tail_.digest, TailWeight(), options);
   for (const auto& [step, summary] : open_) digest.Add(summary, Weight(step, newest), options);
+  if (with_histograms) digest.histograms.resize(newest_summary.histograms.size());
+  for (int64_t i = 0; i < std::ssize(digest.histograms); ++i) AddHistogram(i, digest.histograms[i]);
   return digest;
 }
 
+void Window::AddHistogram(int64_t index, WeightedHistogram& sum) const {
+  if (open_.empty()) return;
+  // Whole counts add exactly in any order. Weighted ones are rounded for this histogram alone.
+  WeightedHistogram own;
+  WeightedHistogram& into = spec_.kind == Kind::kDecay ? own : sum;
+  if (!tail_.digest.histograms.empty())
+    into.Merge(tail_.digest.histograms[index], TailWeight() * tail_.histogram_scale);
+  for (const auto& [step, summary] : open_)
+    into.Merge(summary.histograms[index], Weight(step, open_.rbegin()->first));
+  sum.Merge(own);
+}
+
 int64_t Window::Bytes() const {
-  int64_t bytes = BytesOf(tail_);
-  for (const auto& [step, summary] : open_) bytes += BytesOf(summary);
-  return bytes;
-}
-
-Window::Changes Window::TakeChanges() {
-  Changes changes;
-  if (!open_.empty()) changes.oldest_step = open_.begin()->first;
-  for (const int64_t step : std::exchange(changed_, {})) {
-    changes.rows.push_back({step, step == kTailStep ? Encode(tail_) : Encode(open_.at(step))});
-  }
-  return changes;
-}
-
-size_t Window::Capacity() const {
-  if (spec_.kind == Kind::kLast) return spec_.steps;
-  return spec_.kind == Kind::kDecay ? kOpenDecaySteps : 1;
+  return bytes_ + static_cast<int64_t>(2 * latest_.before.size() * sizeof(Moments));
 }
 
 double Window::Weight(int64_t step, int64_t newest) const {
@@ -93,19 +77,30 @@ double Window::Weight(int64_t step, int64_t newest) const {
 
 void Window::CloseOldestStep() {
   const auto closed = open_.extract(open_.begin());
-  changed_.erase(closed.key());
-  if (spec_.kind != Kind::kDecay) {
-    value_count_ -= closed.mapped().Total().total();
-    return;
-  }
+  bytes_ -= BytesOf(closed.mapped());
+  if (spec_.kind != Kind::kDecay) return;
+  bytes_ -= BytesOf(tail_.digest);
+  AddToTail(closed.mapped(), Weight(closed.key(), open_.begin()->first));
+  bytes_ += BytesOf(tail_.digest);
+}
 
-  const Digest::Options options = {.extremes = Digest::Extremes::kAveraged};
-  const double weight = Weight(closed.key(), open_.begin()->first);
-  Digest tail;
-  tail.Add(tail_, weight, options);
-  tail.Add(closed.mapped(), weight, options);
-  tail_ = std::move(tail);
-  changed_.insert(kTailStep);
+// The tail becomes `weight` times the sum of itself and the closed step.
+void Window::AddToTail(const Summary& closed, double weight) {
+  const Digest::Options moments_alone = {Digest::Extremes::kAveraged, /*histograms=*/false};
+  Digest aged = {.histograms = std::move(tail_.digest.histograms)};
+  aged.Add(tail_.digest, weight, moments_alone);
+  aged.Add(closed, weight, moments_alone);
+  aged.histograms.resize(closed.histograms.size());
+  for (size_t i = 0; i < closed.histograms.size(); ++i)
+    aged.histograms[i].Merge(closed.histograms[i], 1 / tail_.histogram_scale);
+  tail_ = {std::move(aged), tail_.histogram_scale * weight};
+
+  if (tail_.histogram_scale >= kLeastTailScale) return;
+  for (WeightedHistogram& histogram : tail_.digest.histograms) {
+    const WeightedHistogram unscaled = std::exchange(histogram, {});
+    histogram.Merge(unscaled, tail_.histogram_scale);
+  }
+  tail_.histogram_scale = 1;
 }
 
 }  // namespace calibrant

@@ -3,12 +3,8 @@
 
 #include <cstdint>
 #include <map>
-#include <set>
-#include <span>
-#include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "kernels/summary/digest.h"
 #include "kernels/summary/summary.h"
 #include "kernels/summary/window_spec.h"
@@ -18,59 +14,58 @@ namespace calibrant {
 // The most values that a window counts. Two such counts can be added without overflow.
 inline constexpr int64_t kMaxWindowValues = (int64_t{1} << 62) - 1;
 
-// Keeps its newest steps open to more data: n of them under last(n), and
-// kOpenDecaySteps under decay, which folds older ones into a weighted tail. A
-// window over everything files all data under step 0. Not thread-safe.
+// Keeps its newest steps open to more data. Under last(n) an older step is forgotten, and under
+// decay it joins a weighted tail. Adding a summary takes time for the size of that summary, and not
+// of the window. Not thread-safe.
 class Window {
  public:
-  static constexpr int kOpenDecaySteps = 8;
-  static constexpr int64_t kTailStep = -1;
+  using Steps = std::map<int64_t, Summary>;
 
-  // The unit of storage: an open step or the tail, encoded.
-  struct Row {
-    int64_t step = 0;
-    std::string data;
-  };
-
-  struct Changes {
-    std::vector<Row> rows;    // To insert or replace.
-    int64_t oldest_step = 0;  // Rows from step 0 up to, not including, this one are gone.
+  // The closed steps under decay, weighted as seen from the oldest open step.
+  struct Tail {
+    Digest digest;
+    // A factor on all its histograms' counts, so that a step need not touch each to age it.
+    double histogram_scale = 1;
   };
 
   explicit Window(WindowSpec spec = {}) : spec_(spec) {}
+  Window(WindowSpec spec, Steps steps, Tail tail);
 
-  static absl::StatusOr<Window> FromRows(WindowSpec spec, std::span<const Row> rows);
-
-  // Whether all that it holds is shaped like Summary::Empty(channel_count, mode).
-  bool HasForm(int64_t channel_count, HistogramMode mode) const;
-
-  // Whether `step` is older than every open step, with no room for another.
-  bool IsLate(int64_t step) const;
-
-  // Checks that it stays within kMaxWindowValues if `summary` is added.
-  absl::Status CheckRoomFor(const Summary& summary) const;
+  const Steps& steps() const { return open_; }
+  const Tail& tail() const { return tail_; }
 
   // `step` is not negative and not late. All summaries have the same form.
-  void Add(int64_t step, Summary summary);
+  void Add(int64_t step, const Summary& summary);
+
+  // Leaves the window, bit for bit, as if `summary` had been merged into that of the latest Add.
+  void Extend(const Summary& summary);
 
   Digest Read(bool with_histograms) const;
+
+  // Adds the histogram that Read would give at `index` to `sum`.
+  void AddHistogram(int64_t index, WeightedHistogram& sum) const;
 
   // Roughly, in memory.
   int64_t Bytes() const;
 
-  // What has changed since the last call, or since FromRows.
-  Changes TakeChanges();
-
  private:
-  size_t Capacity() const;
+  // What Extend needs, since moments round differently when they are merged in another order.
+  struct LatestAdd {
+    int64_t slot = 0;
+    std::vector<Moments> before;  // The step's channels.
+    std::vector<Moments> added;
+  };
+
   double Weight(int64_t step, int64_t newest) const;
+  double TailWeight() const { return Weight(open_.begin()->first, open_.rbegin()->first); }
   void CloseOldestStep();
+  void AddToTail(const Summary& closed, double weight);
 
   WindowSpec spec_;
-  std::map<int64_t, Summary> open_;
-  Digest tail_;              // Weighted as seen from the oldest open step.
-  int64_t value_count_ = 0;  // Of all kinds, in the open steps and the tail.
-  std::set<int64_t> changed_;
+  Steps open_;
+  Tail tail_;
+  LatestAdd latest_;
+  int64_t bytes_ = 0;  // Of the open steps and the tail.
 };
 
 }  // namespace calibrant

@@ -18,11 +18,6 @@ std::string ScopeLabel(const std::string& scope) {
   return scope.empty() ? "the whole store" : "scope " + Printable(scope);
 }
 
-absl::Status ReadsScope(const Rights& rights, const std::string& scope) {
-  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(scope));
-  return Annotate(rights.CheckRead(prefix), ScopeLabel(scope));
-}
-
 absl::Status WritesScope(const Rights& rights, const std::string& scope) {
   ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(scope));
   return Annotate(rights.CheckWrite(prefix), ScopeLabel(scope));
@@ -35,6 +30,11 @@ absl::Status ListsScope(const Rights& rights, const std::string& scope) {
 }
 
 }  // namespace
+
+absl::Status ReadsScope(const Rights& rights, const std::string& scope) {
+  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(scope));
+  return Annotate(rights.CheckRead(prefix), ScopeLabel(scope));
+}
 
 // Callers have writers of their own, and a reader needs one to quantize.
 absl::Status Authorize(const Rights& /*rights*/, const v1::ResumeWriterRequest& /*request*/) {

@@ -5,9 +5,12 @@
 
 #include "calibrant/v1/calibrant.pb.h"
 #include "server/access/rights.h"
-#include "server/registry/merge.h"
+#include "server/tensors/merge.h"
 
 namespace calibrant {
+
+// For pages, which have no request message.
+absl::Status ReadsScope(const Rights& rights, const std::string& scope);
 
 absl::Status Authorize(const Rights& rights, const v1::ResumeWriterRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::DeclareRequest& request);

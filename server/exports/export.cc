@@ -9,13 +9,23 @@
 #include "server/exports/entries.h"
 #include "server/exports/formats.h"
 #include "server/exports/warnings.h"
+#include "server/queries/describe.h"
 
 namespace calibrant {
 namespace {
 
+// What an export holds of a tensor, as its statistics and in the file, and of each of its channels.
+constexpr int64_t kExportedTensorBytes = 3 << 10;
+constexpr int64_t kExportedChannelBytes = 256;
+
 class Exporter {
  public:
-  Exporter(Registry& registry, const ExportPlan& plan) : registry_(registry), plan_(plan) {}
+  Exporter(Queries& queries, const ExportPlan& plan, Quota& memory, Pace& pace)
+      : queries_(queries),
+        plan_(plan),
+        max_bytes_(memory.capacity()),
+        memory_(memory),
+        pace_(pace) {}
 
   absl::StatusOr<ExportedFile> Run() && {
     RETURN_IF_ERROR(CheckOptions(plan_));
@@ -39,19 +49,30 @@ class Exporter {
  private:
   std::string FullName(const std::string& member) const { return JoinName(plan_.scope, member); }
 
-  absl::StatusOr<Reading> Read(const std::string& name, bool with_histograms) const {
-    return Annotate(registry_.Read(name, plan_.snapshot, with_histograms), TensorLabel(name));
+  // Waiting for more while it holds some could deadlock.
+  absl::Status Hold(int64_t bytes) {
+    if (memory_.TryGrow(bytes_ += bytes)) return absl::OkStatus();
+    if (bytes_ <= max_bytes_)
+      return Unavailable("the server's --max-memory-bytes has no room for the export just now");
+    return ResourceExhausted(
+        "the export would hold over {} MiB, which is half of --max-memory-bytes; raise that, or "
+        "export the scopes inside one by one",
+        max_bytes_ >> 20);
   }
 
-  absl::StatusOr<ScopeMembers> ListMembers() const {
+  absl::StatusOr<ScopeMembers> ListMembers() {
+    const auto most = std::min<int64_t>(max_bytes_ / kExportedTensorBytes + 1, kNoLimit);
     ASSIGN_OR_RETURN(const auto keys,
-                     registry_.ListKeys(plan_.scope, "", Store::kNoLimit, plan_.snapshot));
+                     queries_.ListKeys(plan_.scope, "", static_cast<int>(most), plan_.snapshot));
+    RETURN_IF_ERROR(Hold(std::ssize(keys) * kExportedTensorBytes));
     if (keys.empty()) return NotFound("scope {} holds no tensors", Printable(plan_.scope));
     ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(plan_.scope));
     ScopeMembers members;
     for (const std::string& key : keys) {
-      ASSIGN_OR_RETURN(const Reading reading, Read(NameOfKey(key), /*with_histograms=*/false));
-      const TensorRecord& record = reading.record;
+      const std::string name = NameOfKey(key);
+      ASSIGN_OR_RETURN(
+          const TensorRecord record,
+          Annotate(queries_.ReadRecord(name, plan_.snapshot, pace_), TensorLabel(name)));
       members.emplace(record.name.substr(prefix.size()), record.settings.description);
     }
     return members;
@@ -61,7 +82,10 @@ class Exporter {
     if (entry.is_unused) return Skip(entry);
     std::vector<Reading> readings;
     for (const std::string& member : entry.members) {
-      ASSIGN_OR_RETURN(readings.emplace_back(), Read(FullName(member), /*with_histograms=*/true));
+      const std::string name = FullName(member);
+      ASSIGN_OR_RETURN(readings.emplace_back(),
+                       Annotate(queries_.Read(name, plan_.snapshot, {.histograms = true}, pace_),
+                                TensorLabel(name)));
     }
     const std::string label = TensorLabel(readings[0].record.name);
     if (!plan_.recipe && !readings[0].record.settings.recipe) {
@@ -69,6 +93,7 @@ class Exporter {
                              label);
     }
     absl::StatusOr<Stats> stats = entry.fault.ok() ? StatsFor(readings) : entry.fault;
+    if (IsServersFault(stats.status())) return stats.status();
     if (!stats.ok()) {
       if (plan_.skip_missing) return Skip(entry);
       return {stats.status().code(),
@@ -77,8 +102,9 @@ class Exporter {
     if (!taken_.insert(entry.key).second)
       return InvalidArgument("{}: another tensor is also exported as {}", label,
                              Printable(entry.key));
+    const int64_t channels = stats->channels ? std::ssize(stats->channels->count) : 0;
     tensors_.push_back({entry.key, *std::move(stats)});
-    return absl::OkStatus();
+    return Hold(channels * kExportedChannelBytes);
   }
 
   absl::Status Skip(const FileEntry& entry) {
@@ -86,8 +112,8 @@ class Exporter {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Stats> StatsFor(std::span<const Reading> readings) const {
-    ASSIGN_OR_RETURN(Stats stats, DescribeTogether(readings, plan_.recipe));
+  absl::StatusOr<Stats> StatsFor(std::span<Reading> readings) const {
+    ASSIGN_OR_RETURN(Stats stats, DescribeTogether(readings, plan_.recipe, pace_));
     // A graph has tensors that are empty or all -inf, and ONNX Runtime wants a range for each.
     const bool is_in_graph = !stats.settings.description.graph_name.empty();
     if (!stats.range && is_in_graph && plan_.format == ExportFormat::kOnnxRuntime)
@@ -97,8 +123,12 @@ class Exporter {
     return stats;
   }
 
-  Registry& registry_;
+  Queries& queries_;
   const ExportPlan& plan_;
+  const int64_t max_bytes_;
+  Quota::Lease memory_;
+  int64_t bytes_ = 0;
+  Pace& pace_;
   std::vector<ExportedTensor> tensors_;
   std::set<std::string> taken_;  // The keys of `tensors_`.
   ExportedFile file_;
@@ -106,8 +136,9 @@ class Exporter {
 
 }  // namespace
 
-absl::StatusOr<ExportedFile> Export(Registry& registry, const ExportPlan& plan) {
-  return Exporter(registry, plan).Run();
+absl::StatusOr<ExportedFile> Export(Queries& queries, const ExportPlan& plan, Quota& memory,
+                                    Pace& pace) {
+  return Exporter(queries, plan, memory, pace).Run();
 }
 
 }  // namespace calibrant

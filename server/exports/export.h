@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/exports/plan.h"
-#include "server/registry/registry.h"
+#include "server/queries/queries.h"
 
 namespace calibrant {
 
@@ -16,6 +16,8 @@ struct ExportedFile {
   std::vector<std::string> warnings;  // Why the file may not do what was meant.
 };
 
-absl::StatusOr<ExportedFile> Export(Registry& registry, const ExportPlan& plan);
+// What it gathers counts against `memory` until it returns.
+absl::StatusOr<ExportedFile> Export(Queries& queries, const ExportPlan& plan, Quota& memory,
+                                    Pace& pace);
 
 }  // namespace calibrant

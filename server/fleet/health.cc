@@ -4,8 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "server/registry/batch.h"
-#include "server/registry/tensor_state.h"
+#include "server/queries/describe.h"
 
 namespace calibrant {
 namespace {
@@ -16,17 +15,19 @@ constexpr double kMuchClipping = 0.05;
 // Two samples of one distribution differ by more than this, times sqrt(1/n + 1/m), once in 10^5.
 constexpr double kChanceDrift = 2.5;
 
-absl::StatusOr<std::optional<Reading>> Read(Store& store, int64_t snapshot, std::string_view key) {
-  ASSIGN_OR_RETURN(std::optional<StoredTensor> stored, store.LoadTensor(snapshot, key));
-  if (!stored) return std::nullopt;
-  ASSIGN_OR_RETURN(const TensorState state, TensorState::Load(*std::move(stored)));
-  return state.ReadWithTrace(true);
+absl::StatusOr<std::optional<Reading>> Read(const Loader& loader, int64_t snapshot,
+                                            std::string_view key, Pace& pace) {
+  ASSIGN_OR_RETURN(const std::optional<LoadedTensor> tensor,
+                   loader.Load(snapshot, key, Loader::Wanted::kContents, pace));
+  if (!tensor) return std::nullopt;
+  Reading reading =
+      ReadingOf(tensor->outline, tensor->contents, {.histograms = true, .trace = true});
+  reading.memory = tensor->memory;
+  return reading;
 }
 
-Health HealthOf(const Reading& reading) {
+Health HealthOf(const Reading& reading, const Stats& stats) {
   const TensorRecord& record = reading.record;
-  Stats stats = StatsOf(reading, ChooseRecipe({}, record.settings), record.channel_count);
-  AddHistogramStats(reading, false, stats);
   Health health = {.name = record.name,
                    .role = record.settings.description.role,
                    .order = record.settings.description.order,
@@ -61,11 +62,12 @@ bool IsBeyondChance(double drift, const Reading& now, const Reading& then) {
   return drift > kChanceDrift * std::sqrt(1 / before + 1 / since);
 }
 
-absl::StatusOr<std::optional<Health>> AssessSound(Store& store, std::string_view key,
-                                                  const SnapshotRecord* baseline) {
-  ASSIGN_OR_RETURN(const std::optional<Reading> now, Read(store, kCurrent, key));
+absl::StatusOr<std::optional<Health>> AssessSound(const Loader& loader, std::string_view key,
+                                                  const SnapshotRecord* baseline, Pace& pace) {
+  ASSIGN_OR_RETURN(std::optional<Reading> now, Read(loader, kCurrent, key, pace));
   if (!now) return std::nullopt;
-  Health health = HealthOf(*now);
+  ASSIGN_OR_RETURN(const Stats stats, Describe(*now, std::nullopt, /*with_bins=*/false, pace));
+  Health health = HealthOf(*now, stats);
   const auto report = [&](Trouble kind, std::optional<double> value,
                           const std::optional<Origin>& origin = {}, const std::string& tag = "") {
     health.problems.push_back(
@@ -76,10 +78,14 @@ absl::StatusOr<std::optional<Health>> AssessSound(Store& store, std::string_view
   if (health.non_finite_count > 0)
     report(Trouble::kNonFinite, health.non_finite_count, trace.non_finite_origin);
   if (baseline != nullptr) {
-    absl::StatusOr<std::optional<Reading>> read = Read(store, baseline->id, key);
-    if (absl::IsUnavailable(read.status())) return read.status();
-    const std::optional<Reading> then = std::move(read).value_or(std::nullopt);
-    if (then) health.drift = DriftOf(*now, *then);
+    RETURN_IF_ERROR(PoolChannels(*now, pace));
+    absl::StatusOr<std::optional<Reading>> read = Read(loader, baseline->id, key, pace);
+    if (IsServersFault(read.status())) return read.status();
+    std::optional<Reading> then = std::move(read).value_or(std::nullopt);
+    if (then) {
+      RETURN_IF_ERROR(PoolChannels(*then, pace));
+      health.drift = DriftOf(*now, *then);
+    }
     if (health.drift > kMuchDrift && IsBeyondChance(*health.drift, *now, *then))
       report(Trouble::kDrift, health.drift, LatestExtreme(trace), baseline->snapshot.tag);
   }
@@ -92,13 +98,15 @@ absl::StatusOr<std::optional<Health>> AssessSound(Store& store, std::string_view
 
 }  // namespace
 
-absl::StatusOr<std::optional<Health>> Assess(Store& store, const TensorVersion& tensor,
-                                             const SnapshotRecord* baseline) {
-  absl::StatusOr<std::optional<Health>> result = AssessSound(store, tensor.key, baseline);
-  if (absl::IsUnavailable(result.status())) return result;
-  const std::string top_prefix(TopPrefixOf(tensor.key));
-  std::optional<Health> health = std::move(result).value_or(
-      Health{.name = tensor.key, .problems = {{Trouble::kDamaged, top_prefix, tensor.key}}});
+absl::StatusOr<std::optional<Health>> Assess(const Loader& loader, const TensorVersion& tensor,
+                                             const SnapshotRecord* baseline, Pace& pace) {
+  absl::StatusOr<std::optional<Health>> result = AssessSound(loader, tensor.key, baseline, pace);
+  if (IsServersFault(result.status())) return result;
+  // One that is too large for this server's memory has a row without figures.
+  Health unread = {.name = tensor.key};
+  if (!absl::IsResourceExhausted(result.status()))
+    unread.problems = {{Trouble::kDamaged, std::string(TopPrefixOf(tensor.key)), tensor.key}};
+  std::optional<Health> health = std::move(result).value_or(std::move(unread));
   if (!health) return std::nullopt;
   health->stored = tensor;
   health->baseline_id = baseline != nullptr ? baseline->id : 0;

@@ -8,7 +8,9 @@
 
 #include "common/trace.h"
 #include "kernels/base/enum_names.h"
-#include "server/store/store.h"
+#include "server/store/client_rows.h"
+#include "server/store/snapshot_rows.h"
+#include "server/tensors/loader.h"
 
 namespace calibrant {
 
@@ -58,9 +60,9 @@ struct Health {
   std::vector<Problem> problems;
 };
 
-// Reads the store itself, and so leaves the registry's lock and cache to the writers. None if the
-// name has gone. `baseline` may be null.
-absl::StatusOr<std::optional<Health>> Assess(Store& store, const TensorVersion& tensor,
-                                             const SnapshotRecord* baseline);
+// Reads the store itself, and so takes no tensor's lock and evicts little. None if the tensor has
+// gone. `baseline` may be null.
+absl::StatusOr<std::optional<Health>> Assess(const Loader& loader, const TensorVersion& tensor,
+                                             const SnapshotRecord* baseline, Pace& pace);
 
 }  // namespace calibrant

@@ -62,6 +62,11 @@ std::shared_ptr<const SurveyedScope> Survey::Find(const std::string& prefix,
   return inner->view->rows().empty() ? nullptr : inner;
 }
 
+std::shared_ptr<const Health> Survey::FindRow(std::string_view key) const {
+  const auto scope = scopes.find(TopPrefixOf(key));
+  return scope == scopes.end() ? nullptr : scope->second->view->Find(key);
+}
+
 std::shared_ptr<const Overview> Survey::OverviewFor(const Rights& rights) const {
   if (rights.CanRead("")) return overview;
   std::vector<std::shared_ptr<const SurveyedScope>> readable;

@@ -43,6 +43,9 @@ struct Survey {
   // Null if it has no names. It has the sources of its top-level scope if those may be read.
   std::shared_ptr<const SurveyedScope> Find(const std::string& prefix, const Rights& rights) const;
 
+  // Null if it has no such tensor.
+  std::shared_ptr<const Health> FindRow(std::string_view key) const;
+
   // The top-level scopes that may be read, and the parts of others that may.
   std::shared_ptr<const Overview> OverviewFor(const Rights& rights) const;
 
@@ -51,6 +54,11 @@ struct Survey {
   std::shared_ptr<const Overview> overview = std::make_shared<Overview>();
   std::vector<SnapshotRecord> snapshots;    // Newest first.
   std::vector<const Health*> with_metrics;  // The rows that match --tensor-metrics.
+
+  // Roughly what its rows take, and whether its share of memory was too small for all there is.
+  int64_t row_bytes = 0;
+  bool leaves_out_tensors = false;
+  bool leaves_out_sources = false;
 };
 
 // Marks the sources that have fallen silent while their job goes on, and sorts them.

@@ -3,9 +3,10 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <ctime>
 #include <utility>
+
+#include "server/limits/periodic.h"
 
 namespace calibrant {
 namespace {
@@ -26,18 +27,11 @@ nanoseconds ThreadTime() {
   return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec);
 }
 
-// Returns whether to go on.
-bool Rest(const std::stop_token& stop, nanoseconds time) {
-  std::mutex mu;
-  std::unique_lock lock(mu);
-  return !std::condition_variable_any().wait_for(lock, stop, time,
-                                                 [&] { return stop.stop_requested(); });
-}
-
 }  // namespace
 
-std::jthread KeepSurveying(Surveyor& surveyor, std::function<double()> activity) {
-  return std::jthread([&surveyor, activity = std::move(activity)](const std::stop_token& stop) {
+std::jthread KeepSurveying(Surveyor& surveyor, SlowLane& lane, std::function<double()> activity) {
+  return std::jthread([&surveyor, &lane,
+                       activity = std::move(activity)](const std::stop_token& stop) {
     nanoseconds rested_at = ThreadTime();
     double last_activity = activity();
     const auto pause = [&] {
@@ -49,12 +43,13 @@ std::jthread KeepSurveying(Surveyor& surveyor, std::function<double()> activity)
       rested_at = ThreadTime();
       return goes_on;
     };
+    Pace pace = Pace::InBackground(lane, [&] { return stop.stop_requested(); });
     bool failing = false;
     nanoseconds work = {};
     do {
       const nanoseconds start = ThreadTime();
-      const absl::Status status = surveyor.Update(std::chrono::system_clock::now(), pause);
-      if (!std::exchange(failing, !status.ok()) && failing && !stop.stop_requested())
+      const absl::Status status = surveyor.Update(std::chrono::system_clock::now(), pause, pace);
+      if (!std::exchange(failing, !status.ok()) && failing && !IsServersFault(status))
         spdlog::warn("the dashboard cannot survey the store: {}", MessageOf(status));
       work = ThreadTime() - start;
     } while (Rest(stop, std::clamp(work * kRestWhenBusy, kLeastRest, kLongestRest)));

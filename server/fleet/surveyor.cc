@@ -5,80 +5,57 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/registry/source_table.h"
+#include "server/fleet/census.h"
+#include "server/journal/source_table.h"
 
 namespace calibrant {
 namespace {
 
-constexpr int kPageSize = 1000;
-
 // Ingest rates are over this long.
 constexpr std::chrono::seconds kRateTime(30);
 
-// The newest snapshot of each scope that has any.
-class Baselines {
- public:
-  explicit Baselines(const std::vector<SnapshotRecord>& newest_first) {
-    for (const SnapshotRecord& each : newest_first) by_prefix_.emplace(each.prefix(), &each);
-  }
+// A source with a few labels, in the last survey, in the next, and as it is read.
+constexpr int64_t kUsualSourceBytes = 2 << 10;
 
-  // The newest that covers `key`, or null.
-  const SnapshotRecord* For(std::string_view key) const {
-    const SnapshotRecord* newest = nullptr;
-    size_t length = 0;
-    do {
-      const auto found = by_prefix_.find(key.substr(0, length));
-      if (found != by_prefix_.end() && (newest == nullptr || found->second->id > newest->id))
-        newest = found->second;
-      length = key.find('/', length) + 1;
-    } while (length != 0);
-    return newest;
-  }
-
- private:
-  std::map<std::string, const SnapshotRecord*, std::less<>> by_prefix_;
-};
-
-// Null if the name is new.
-std::shared_ptr<const Health> RowIn(const Survey& survey, std::string_view key) {
-  const auto scope = survey.scopes.find(TopPrefixOf(key));
-  return scope == survey.scopes.end() ? nullptr : scope->second->view->Find(key);
-}
+// Sources get this part of the survey's memory, and tensors the rest.
+constexpr int64_t kSourcesShare = 4;
 
 }  // namespace
 
-absl::Status Surveyor::Update(Time now, const Pause& pause) {
+absl::Status Surveyor::Update(Time now, const Pause& pause, Pace& pace) {
+  Store& store = loader_.store();
   const std::shared_ptr<const Survey> last = latest();
   auto next = std::make_shared<Survey>();
   next->time = now;
-  ASSIGN_OR_RETURN(next->snapshots, store_.AllSnapshots());
   // First, since rates take these totals to be of `now`.
-  ASSIGN_OR_RETURN(const std::vector<SourceRecord> records, store_.AllSources());
-  ASSIGN_OR_RETURN(RowsByScope all_rows, AssessAll(*last, *next, pause));
-  std::map<std::string, std::vector<Source>> sources;
-  for (const SourceRecord& each : records)
-    sources[each.top_prefix].push_back({DecodeLabels(each.labels), each.totals});
+  ASSIGN_OR_RETURN(auto sources, ReadSources(*next));
+  ASSIGN_OR_RETURN(const StoreClock clock, ReadClock(store));
+  ASSIGN_OR_RETURN(next->snapshots, AllSnapshots(store));
+
+  Census census(loader_, *last, *next, options_.max_bytes - options_.max_bytes / kSourcesShare,
+                pause, pace);
+  const bool has_only_edits = surveyed_through_ && surveyed_through_->replaced == clock.replaced;
+  ASSIGN_OR_RETURN(const Census::Views views,
+                   has_only_edits ? census.OfChanges(surveyed_through_->number) : census.OfAll());
 
   std::vector<std::shared_ptr<const SurveyedScope>> scopes;
-  for (auto& [prefix, rows] : all_rows) {
-    const auto before = last->scopes.find(prefix);
-    const bool same = before != last->scopes.end() && before->second->view->rows() == rows;
-    SurveyedScope scope = {
-        prefix, same ? before->second->view : std::make_shared<ScopeView>(std::move(rows)),
-        std::move(sources[prefix])};
-    scope.view->SortAll();
+  for (const auto& [prefix, view] : views) {
+    SurveyedScope scope = {prefix, view, std::move(sources[prefix])};
+    view->SortAll();
     FindQuietSources(scope.sources, now);
     scope.values_per_second = RateOf(scope, now);
-    for (const auto& row : scope.view->rows()) {
-      if (!tensor_metrics_.empty() && fnmatch(tensor_metrics_.c_str(), row->name.c_str(), 0) == 0)
-        next->with_metrics.push_back(row.get());
+    const std::string& pattern = options_.tensor_metrics;
+    for (size_t i = 0; !pattern.empty() && i < view->rows().size(); ++i) {
+      const Health& row = *view->rows()[i];
+      if (fnmatch(pattern.c_str(), row.name.c_str(), 0) == 0) next->with_metrics.push_back(&row);
     }
     scopes.push_back(next->scopes[prefix] = std::make_shared<SurveyedScope>(std::move(scope)));
     if (!pause()) return absl::CancelledError();
   }
   next->overview = std::make_shared<Overview>(std::move(scopes));
-  std::erase_if(value_counts_, [&](const auto& each) { return !all_rows.contains(each.first); });
+  std::erase_if(value_counts_, [&](const auto& each) { return !views.contains(each.first); });
 
+  surveyed_through_ = clock;
   const std::lock_guard lock(mu_);
   latest_ = std::move(next);
   return absl::OkStatus();
@@ -89,28 +66,17 @@ std::shared_ptr<const Survey> Surveyor::latest() const {
   return latest_;
 }
 
-absl::StatusOr<Surveyor::RowsByScope> Surveyor::AssessAll(const Survey& last, const Survey& next,
-                                                          const Pause& pause) {
-  const Baselines baselines(next.snapshots);
-  RowsByScope rows;
-  for (std::string after; pause();) {
-    ASSIGN_OR_RETURN(const std::vector<TensorVersion> page, store_.ListVersions(after, kPageSize));
-    for (const TensorVersion& tensor : page) {
-      const SnapshotRecord* baseline = baselines.For(tensor.key);
-      std::shared_ptr<const Health> row = RowIn(last, tensor.key);
-      if (row == nullptr || row->stored != tensor ||
-          row->baseline_id != (baseline != nullptr ? baseline->id : 0)) {
-        ASSIGN_OR_RETURN(std::optional<Health> health, Assess(store_, tensor, baseline));
-        if (!pause()) return absl::CancelledError();
-        if (!health) continue;
-        row = std::make_shared<Health>(*std::move(health));
-      }
-      rows[std::string(TopPrefixOf(tensor.key))].push_back(std::move(row));
-    }
-    if (page.size() < kPageSize) return rows;
-    after = page.back().key;
-  }
-  return absl::CancelledError();
+absl::StatusOr<std::map<std::string, std::vector<Source>>> Surveyor::ReadSources(
+    Survey& next) const {
+  const int64_t max_bytes = options_.max_bytes / kSourcesShare;
+  const int64_t room = max_bytes / kUsualSourceBytes;
+  ASSIGN_OR_RETURN(const std::vector<SourceRecord> records,
+                   ListSources(loader_.store(), std::min(options_.max_sources, room)));
+  next.leaves_out_sources = room < options_.max_sources && std::ssize(records) == room;
+  std::map<std::string, std::vector<Source>> sources;
+  for (const SourceRecord& each : records)
+    sources[each.top_prefix].push_back({DecodeLabels(each.labels), each.totals});
+  return sources;
 }
 
 std::optional<double> Surveyor::RateOf(const SurveyedScope& scope, Time now) {

@@ -7,42 +7,47 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
+#include "absl/base/thread_annotations.h"
 #include "server/fleet/survey.h"
-#include "server/store/store.h"
 
 namespace calibrant {
 
-// A survey lists every name's version, and assesses only those that have changed. It reads the
-// store, so each replica sees the whole fleet.
+// A survey asks the store which tensors have changed since the last, and assesses only those. After
+// a delete or a restore it lists them all. It reads the store, so each replica sees the whole
+// fleet.
 class Surveyor {
  public:
+  struct Options {
+    std::string tensor_metrics;  // A shell pattern for Survey::with_metrics, or empty.
+    int64_t max_bytes = int64_t{1} << 30;
+    int64_t max_sources = kNoLimit;
+  };
+
   // Called after each piece of work, to rest in. False abandons the survey.
   using Pause = std::function<bool()>;
 
-  // `tensor_metrics` is a shell pattern for Survey::with_metrics, or empty.
-  Surveyor(Store& store, std::string tensor_metrics)
-      : store_(store), tensor_metrics_(std::move(tensor_metrics)) {}
+  Surveyor(const Loader& loader, Options options) : loader_(loader), options_(std::move(options)) {}
 
   // For one thread at a time. An error leaves the last survey in place.
-  absl::Status Update(Time now, const Pause& pause);
+  absl::Status Update(Time now, const Pause& pause, Pace& pace);
 
   // Thread-safe, and never waits for an update.
   std::shared_ptr<const Survey> latest() const;
 
  private:
-  using RowsByScope = std::map<std::string, ScopeView::Rows, std::less<>>;
-
-  absl::StatusOr<RowsByScope> AssessAll(const Survey& last, const Survey& next, const Pause& pause);
+  absl::StatusOr<std::map<std::string, std::vector<Source>>> ReadSources(Survey& next) const;
   std::optional<double> RateOf(const SurveyedScope& scope, Time now);
 
-  Store& store_;
-  const std::string tensor_metrics_;
+  const Loader& loader_;
+  const Options options_;
+  std::optional<StoreClock> surveyed_through_;
   std::map<std::string, std::deque<std::pair<Time, int64_t>>> value_counts_;  // Lately, by prefix.
 
   mutable std::mutex mu_;
-  std::shared_ptr<const Survey> latest_ = std::make_shared<Survey>();
+  std::shared_ptr<const Survey> latest_ ABSL_GUARDED_BY(mu_) = std::make_shared<Survey>();
 };
 
 }  // namespace calibrant

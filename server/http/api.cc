@@ -9,6 +9,7 @@
 #include "server/exports/export.h"
 #include "server/http/fleet_json.h"
 #include "server/http/query.h"
+#include "server/queries/describe.h"
 
 namespace calibrant {
 namespace {
@@ -23,7 +24,9 @@ constexpr size_t kMaxNamesToCompare = 2000;
 constexpr float kOutlierFactor = 4;
 
 struct Call {
-  Registry& registry;
+  Queries& queries;
+  Quota& held_memory;
+  Pace& pace;
   const Survey& survey;
   const Rights& rights;
   Query query;
@@ -62,6 +65,7 @@ absl::StatusOr<Json> FleetPage(const Call& call) {
   return Json{{"time", Now()},
               {"survey_time", JsonOf(call.survey.time)},
               {"tensor_count", overview->tensor_count},
+              {"survey_is_partial", call.survey.leaves_out_tensors},
               {"scope_count", overview->scopes.size()},
               {"scopes", ListOf(overview->scopes, paging)},
               {"problem_count", overview->problem_count},
@@ -90,8 +94,8 @@ absl::StatusOr<ScopeView::Rows> Compared(const Call& call, const std::vector<con
   for (const Health* row : rows) {
     auto copy = std::make_shared<Health>(*row);
     if (row->baseline_id != snapshot.id) {
-      const auto comparison = call.registry.Compare(row->name, snapshot.snapshot.tag);
-      if (absl::IsUnavailable(comparison.status())) return comparison.status();
+      const auto comparison = call.queries.Compare(row->name, snapshot.snapshot.tag, call.pace);
+      if (IsServersFault(comparison.status())) return comparison.status();
       copy->drift = comparison.ok() ? comparison->drift : std::nullopt;
     }
     copies.push_back(std::move(copy));
@@ -130,11 +134,10 @@ absl::StatusOr<Json> RowsOf(const Call& call, const ScopeView& view,
 }
 
 absl::StatusOr<Json> ScopePage(const Call& call) {
-  v1::ListSnapshotsRequest like;
-  like.set_scope(call.query.Text("scope"));
-  RETURN_IF_ERROR(Authorize(call.rights, like));
-  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(like.scope()));
-  const std::string label = "scope " + Printable(like.scope());
+  const std::string path = call.query.Text("scope");
+  RETURN_IF_ERROR(ReadsScope(call.rights, path));
+  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(path));
+  const std::string label = "scope " + Printable(path);
   const auto scope = call.survey.Find(prefix, call.rights);
   if (scope == nullptr) return NotFound("{} holds no tensors, as of the last survey", label);
 
@@ -179,16 +182,15 @@ std::vector<size_t> OutlierChannels(const Stats& stats) {
 }
 
 // A method that the name cannot serve is left out.
-Json MethodsOf(const Reading& reading, Recipe recipe) {
+absl::StatusOr<Json> MethodsOf(Reading& reading, Recipe recipe, Pace& pace) {
   recipe.per_channel = false;
   recipe.min = recipe.max = {};
   Json methods = Json::array();
   for (const auto& [method, name] : EnumNames<Method>::kAll) {
     recipe.method = method;
     if (!recipe.Validate().ok() || !CheckRecipe(recipe, reading.record).ok()) continue;
-    Stats stats = StatsOf(reading, recipe, reading.record.channel_count);
+    ASSIGN_OR_RETURN(const Stats stats, Describe(reading, recipe, /*with_bins=*/false, pace));
     if (!stats.range) continue;
-    AddHistogramStats(reading, false, stats);
     methods.push_back({{"method", name},
                        {"min", stats.range->min[0]},
                        {"max", stats.range->max[0]},
@@ -203,19 +205,19 @@ absl::StatusOr<Json> TensorPage(const Call& call) {
   const std::string label = TensorLabel(name);
   RETURN_IF_ERROR(Annotate(call.rights.CheckRead(name), label));
   ASSIGN_OR_RETURN(const auto chosen, Annotate(call.query.ChosenRecipe(), label));
-  const absl::StatusOr<Reading> reading = Annotate(call.registry.Read(name, "", true, true), label);
-  RETURN_IF_ERROR(call.registry.WithSuggestions(reading.status(), name, call.rights));
-  ASSIGN_OR_RETURN(const Stats stats, Annotate(Describe(*reading, chosen, true), label));
+  absl::StatusOr<Reading> reading =
+      Annotate(call.queries.Read(name, "", {.histograms = true, .trace = true}, call.pace), label);
+  RETURN_IF_ERROR(call.queries.WithSuggestions(reading.status(), name, call.rights));
+  ASSIGN_OR_RETURN(const Stats stats, Annotate(Describe(*reading, chosen, true, call.pace), label));
+  ASSIGN_OR_RETURN(Json methods, Annotate(MethodsOf(*reading, stats.recipe, call.pace), label));
 
-  const auto scope = call.survey.scopes.find(TopPrefixOf(name));
-  const auto row =
-      scope == call.survey.scopes.end() ? nullptr : scope->second->view->Find(KeyOf(name));
+  const std::shared_ptr<const Health> row = call.survey.FindRow(KeyOf(name));
   const std::optional<Bins>& bins = stats.histogram;
   return Json{
       {"time", Now()},
       {"stats", JsonOf(stats)},
       {"histogram", bins ? Json{{"values", bins->values}, {"counts", bins->counts}} : Json()},
-      {"methods", MethodsOf(*reading, stats.recipe)},
+      {"methods", std::move(methods)},
       {"outlier_channels", OutlierChannels(stats)},
       {"trace", JsonOf(*stats.trace)},
       {"row", row != nullptr ? JsonOf(*row) : Json()}};
@@ -227,10 +229,8 @@ std::string_view ExtensionOf(ExportFormat format) {
 }
 
 absl::StatusOr<HttpResponse> Download(const Call& call) {
-  v1::ExportRequest like;
-  like.set_scope(call.query.Text("scope"));
-  RETURN_IF_ERROR(Authorize(call.rights, like));
-  ExportPlan plan = {.scope = like.scope(),
+  RETURN_IF_ERROR(ReadsScope(call.rights, call.query.Text("scope")));
+  ExportPlan plan = {.scope = call.query.Text("scope"),
                      .snapshot = call.query.Text("snapshot"),
                      .skip_missing = call.query.Text("missing") == "skip",
                      .tensorrt_version = call.query.Text("tensorrt_version")};
@@ -239,7 +239,7 @@ absl::StatusOr<HttpResponse> Download(const Call& call) {
   }
   ASSIGN_OR_RETURN(plan.format, call.query.Choice<ExportFormat>("to", std::nullopt));
   ASSIGN_OR_RETURN(plan.recipe, call.query.ChosenRecipe());
-  ASSIGN_OR_RETURN(ExportedFile file, Export(call.registry, plan));
+  ASSIGN_OR_RETURN(ExportedFile file, Export(call.queries, plan, call.held_memory, call.pace));
   std::string stem = plan.scope.empty() ? "all" : plan.scope.substr(0, 100);
   std::ranges::replace_if(stem, std::not_fn(absl::ascii_isalnum), '_');
   if (const std::vector<std::string>& names = file.skipped_names; !names.empty()) {
@@ -268,11 +268,14 @@ unsigned HttpStatusOf(absl::StatusCode code) {
 
 }  // namespace
 
-void AddApi(Registry& registry, const Surveyor& surveyor, HttpServer::Routes& routes) {
+void AddApi(Core& core, Quota& held_memory, const Surveyor& surveyor, HttpServer::Routes& routes) {
   const auto add = [&](const std::string& path, auto answer) {
-    routes.pages["/api/v1/" + path] = [&registry, &surveyor, answer](const HttpRequest& request) {
+    routes.pages["/api/v1/" + path] = [&core, &held_memory, &surveyor,
+                                       answer](const HttpRequest& request) {
       const auto survey = surveyor.latest();
-      auto result = answer(Call{registry, *survey, request.rights, Query(request)});
+      Pace pace(core.slow_lane, request.is_cancelled);
+      auto result =
+          answer(Call{core.queries, held_memory, pace, *survey, request.rights, Query(request)});
       if (result.ok()) return Reply(*std::move(result));
       return Reply({{"error", MessageOf(result.status())}}, HttpStatusOf(result.status().code()));
     };

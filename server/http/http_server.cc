@@ -3,6 +3,7 @@
 #include <gnutls/gnutls.h>
 #include <gnutls/x509.h>
 #include <microhttpd.h>
+#include <poll.h>
 
 #include <cerrno>
 #include <string_view>
@@ -121,7 +122,12 @@ HttpResponse HttpServer::Route(MHD_Connection* connection, std::string_view meth
   if (!rights.ok()) return {MHD_HTTP_UNAUTHORIZED, "the server needs a token that it knows\n"};
   const auto page = routes_.pages.find(path);
   if (page == routes_.pages.end()) return {MHD_HTTP_NOT_FOUND, "not found\n"};
-  HttpRequest request = {**rights};
+  const int socket =
+      MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+  HttpRequest request = {.rights = **rights, .is_cancelled = [socket] {
+                           pollfd peer = {socket, POLLRDHUP};
+                           return poll(&peer, 1, /*timeout=*/0) > 0;
+                         }};
   MHD_get_connection_values_n(connection, MHD_GET_ARGUMENT_KIND, AddParameter, &request);
   return page->second(request);
 }

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/access/credentials.h"
-#include "server/endpoint.h"
+#include "server/access/endpoint.h"
 #include "server/http/message.h"
 
 struct MHD_Connection;

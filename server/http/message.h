@@ -1,6 +1,7 @@
 // What a page is asked, and what it answers.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 
@@ -11,6 +12,7 @@ namespace calibrant {
 struct HttpRequest {
   const Rights& rights;
   std::map<std::string, std::string> parameters;  // Of the query, decoded.
+  std::function<bool()> is_cancelled;             // Whether the client has hung up.
 };
 
 struct HttpResponse {

@@ -8,13 +8,12 @@
 #include "kernels/base/status.h"
 #include "kernels/ops/ops.h"
 #include "kernels/ranges/range.h"
+#include "server/queries/describe.h"
 
 namespace calibrant {
 namespace {
 
-constexpr int64_t kUsualHistogramBytes = 32 << 10;
-
-absl::Status ReadOptions(const v1::Batch& batch, BatchHeader& header) {
+absl::Status ReadHeader(const v1::Batch& batch, BatchHeader& header) {
   if (batch.has_step()) header.step = batch.step();
   if (batch.has_axis()) header.axis = batch.axis();
   if (batch.has_settings()) {
@@ -49,8 +48,7 @@ absl::Status AsDeviceFault(const absl::Status& status) {
 }  // namespace
 
 IncomingBatch::IncomingBatch(const RequestContext& context, v1::Batch batch,
-                             std::shared_ptr<const Labels> labels,
-                             Freshness::Clock::time_point sees_writes_before)
+                             std::shared_ptr<const Labels> labels, Freshness sees_writes_before)
     : context_(context),
       header_{.name = batch.name(),
               .labels = std::move(labels),
@@ -76,13 +74,14 @@ void IncomingBatch::AddChunk(v1::Chunk chunk) {
 
 absl::Status IncomingBatch::Begin(v1::Batch& batch) {
   RETURN_IF_ERROR(ValidateName(header_.name));
-  RETURN_IF_ERROR(ReadOptions(batch, header_));
+  RETURN_IF_ERROR(ReadHeader(batch, header_));
   RETURN_IF_ERROR(BeginValuesOrSummary(batch));
   RETURN_IF_ERROR(header_.observe ? context_.rights->CheckWrite(header_.name)
                                   : context_.rights->CheckRead(header_.name));
   RETURN_IF_ERROR(CheckSize());
 
-  ASSIGN_OR_RETURN(admission_, context_.registry.Admit(header_));
+  Pace pace;
+  ASSIGN_OR_RETURN(admission_, context_.core.editor.Admit(header_, pace));
   const BatchPlan& plan = admission_.plan;
   header_.recipe = plan.recipe;  // Checked again at the end, whatever is declared meanwhile.
   if (sent_summary_) {
@@ -182,23 +181,29 @@ int64_t IncomingBatch::BytesToHold() const {
   // Outliers are held twice: as tensors, and as replies.
   const int64_t outliers =
       wants_outliers_ ? 2 * ElementCount(header_.shape) * OutlierBytes(header_) : 0;
-  const BatchPlan& plan = admission_.plan;
-  const int64_t histograms =
-      header_.observe ? HistogramCount(plan.settings.histogram, plan.layout.channels) : 0;
   return (sent_summary_ ? sent_summary_->encoded_bytes() : copies * values_->total_bytes()) +
-         outliers + (mask_ ? ElementCount(mask_->shape()) : 0) +
-         (histograms > 1 ? histograms * kUsualHistogramBytes : 0);
+         outliers + (mask_ ? ElementCount(mask_->shape()) : 0) + SummaryBytes();
+}
+
+int64_t IncomingBatch::SummaryBytes() const {
+  if (!fault_.ok() || !header_.observe) return 0;
+  const BatchPlan& plan = admission_.plan;
+  const int64_t bytes = LikelySummaryBytes(plan.settings.histogram, plan.layout.channels,
+                                           ElementCount(header_.shape));
+  return bytes > kChunkBytes ? bytes : 0;  // A smaller one is within the queues' limits.
+}
+
+absl::Status IncomingBatch::fault() const {
+  if (fault_.ok()) return fault_;
+  return context_.WithSuggestions(Annotate(fault_, TensorLabel(name())), name());
 }
 
 bool IncomingBatch::IsKept() const {
   return admission_.plan.settings.keep_last && values_->total_bytes() <= kMaxKeptBytes;
 }
 
-absl::StatusOr<Registry::Receipt> IncomingBatch::Submit(const Position& position) {
-  if (!fault_.ok()) {
-    const absl::Status reason = Annotate(fault_, TensorLabel(name()));
-    return context_.registry.Refuse(position, context_.WithSuggestions(reason, name()));
-  }
+absl::StatusOr<Receipt> IncomingBatch::Submit(const Position& position, Pace& pace) {
+  if (!fault_.ok()) return context_.core.editor.Refuse(position, fault());
   std::optional<Observation> observation;
   if (header_.observe) {
     observation = {std::move(summary_)};
@@ -207,15 +212,16 @@ absl::StatusOr<Registry::Receipt> IncomingBatch::Submit(const Position& position
           header_.dtype, header_.shape, IsKept() ? held_.Joined() : std::vector<std::byte>()});
     }
   }
-  return context_.registry.Apply(position, header_, admission_, std::move(observation));
+  return context_.core.editor.Apply(position, header_, admission_, std::move(observation), pace);
 }
 
-absl::Status IncomingBatch::Answer(int64_t sequence, const Reading& reading,
+absl::Status IncomingBatch::Answer(int64_t sequence, Reading& reading, Pace& pace,
                                    std::vector<v1::StreamResponse>& replies) {
   const BatchPlan& plan = admission_.plan;
   const bool empty = held_.pieces().empty();
-  const Stats stats =
-      StatsOf(reading, plan.recipe, empty ? reading.record.channel_count : plan.layout.channels);
+  const int64_t channels = empty ? reading.record.channel_count : plan.layout.channels;
+  ASSIGN_OR_RETURN(const Stats stats, StatsOf(reading, plan.recipe, channels, pace));
+  pace.GiveUpTurn();
   const std::vector<Grid> grids = empty ? std::vector<Grid>() : GridsOf(plan.recipe, *stats.range);
   SparseTensor outliers;
   if (wants_outliers_) {

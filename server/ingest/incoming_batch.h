@@ -22,8 +22,7 @@ class IncomingBatch {
  public:
   // Its range will hold all that any server had committed by `sees_writes_before`.
   IncomingBatch(const RequestContext& context, v1::Batch batch,
-                std::shared_ptr<const Labels> labels,
-                Freshness::Clock::time_point sees_writes_before);
+                std::shared_ptr<const Labels> labels, Freshness sees_writes_before);
 
   // Only while the batch is not complete.
   void AddChunk(v1::Chunk chunk);
@@ -31,15 +30,21 @@ class IncomingBatch {
   bool complete() const { return !mask_open_ && !tensor_open_ && !summary_open_; }
   const std::string& name() const { return header_.name; }
 
+  // Why it will be refused, if that is known yet. The error names the tensor.
+  absl::Status fault() const;
+
   // About the most memory that it will take, by its header.
   int64_t BytesToHold() const;
 
-  // Hands the complete batch to the registry, to be applied or refused.
-  absl::StatusOr<Registry::Receipt> Submit(const Position& position);
+  // The part of that which lasts until its commit.
+  int64_t SummaryBytes() const;
+
+  // Hands the complete batch to the editor, to be applied or refused.
+  absl::StatusOr<Receipt> Submit(const Position& position, Pace& pace);
 
   // Quantizes the submitted batch by the range of `reading`, and appends the
   // messages that carry the answer.
-  absl::Status Answer(int64_t sequence, const Reading& reading,
+  absl::Status Answer(int64_t sequence, Reading& reading, Pace& pace,
                       std::vector<v1::StreamResponse>& replies);
 
  private:

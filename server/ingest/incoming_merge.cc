@@ -8,7 +8,7 @@
 #include "common/protos.h"
 #include "kernels/base/status.h"
 #include "server/ingest/sent_summary.h"
-#include "server/registry/batch.h"
+#include "server/tensors/batch.h"
 
 namespace calibrant {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "calibrant/v1/scope.pb.h"
 #include "server/limits/quota.h"
-#include "server/registry/merge.h"
+#include "server/tensors/merge.h"
 
 namespace calibrant {
 

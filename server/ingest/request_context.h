@@ -4,22 +4,24 @@
 #include <cstdint>
 
 #include "kernels/backend.h"
-#include "server/access/rights.h"
-#include "server/limits/quota.h"
-#include "server/registry/registry.h"
+#include "server/core/core.h"
 
 namespace calibrant {
 
 struct RequestContext {
-  Registry& registry;
+  Core& core;
   Backend& backend;
   Quota& held_memory;        // In bytes.
   int64_t max_tensor_bytes;  // Of a tensor or mask that has to be held.
   const Rights* rights = &Rights::All();
+  Pace::IsCancelled is_cancelled = [] { return false; };
+
+  // For one request, or one batch of a stream.
+  Pace NewPace() const { return {core.slow_lane, is_cancelled}; }
 
   // If `status` says that there is no such name, adds the nearest that the caller may read.
   absl::Status WithSuggestions(const absl::Status& status, const std::string& name) const {
-    return registry.WithSuggestions(status, name, *rights);
+    return core.queries.WithSuggestions(status, name, *rights);
   }
 };
 

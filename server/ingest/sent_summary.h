@@ -7,7 +7,7 @@
 #include "calibrant/v1/stream.pb.h"
 #include "common/chunks.h"
 #include "kernels/summary/summary.h"
-#include "server/registry/batch.h"
+#include "server/tensors/batch.h"
 
 namespace calibrant {
 

@@ -11,7 +11,9 @@ namespace calibrant {
 absl::Status Session::Handle(v1::StreamRequest request) {
   if (request.has_writer()) {
     if (started_) return InvalidArgument("only a stream's first message may name its writer");
-    position_ = {context_.rights->Own(request.writer().id()), request.writer().epoch()};
+    const std::string id = context_.rights->Own(request.writer().id());
+    position_ = {id.empty() ? nullptr : context_.core.journal.OpenWriter(id),
+                 request.writer().epoch()};
   }
   if (!std::exchange(started_, true)) {
     labels_ = std::make_shared<Labels>(request.labels().begin(), request.labels().end());
@@ -22,7 +24,7 @@ absl::Status Session::Handle(v1::StreamRequest request) {
   if (request.has_chunk()) {
     if (!batch_) return InvalidArgument("a chunk came, but no tensor before it had `more` set");
     batch_->AddChunk(std::move(*request.mutable_chunk()));
-    RETURN_IF_ERROR(SubmitIfComplete());
+    RETURN_IF_ERROR(Advance());
   }
   request_ = std::move(request);
   next_batch_ = 0;
@@ -35,7 +37,7 @@ absl::Status Session::Continue() {
     if (reply_bytes >= kChunkBytes) return absl::OkStatus();
     v1::Batch& batch = *request_.mutable_batches(next_batch_++);
     if (batch_) return Unfinished("another batch began");
-    position_.sequence = position_.writer_id.empty() ? position_.sequence + 1 : batch.sequence();
+    position_.sequence = position_.writer == nullptr ? position_.sequence + 1 : batch.sequence();
     if (options_.quantize_all) batch.mutable_quantize();
     batch_.emplace(context_, std::move(batch), labels_, start_);
     // A batch in one message is within the queues' limits.
@@ -43,9 +45,10 @@ absl::Status Session::Continue() {
       memory_ = std::make_unique<Quota::Lease>(context_.held_memory);
       memory_->Reserve(bytes, options_.wake);
     }
-    RETURN_IF_ERROR(SubmitIfComplete());
+    RETURN_IF_ERROR(Advance());
+    if (has_backlog() && blocked()) return absl::OkStatus();
   }
-  if (request_.flush()) context_.registry.Hurry();
+  if (request_.flush()) context_.core.journal.CommitNow();
   return absl::OkStatus();
 }
 
@@ -55,7 +58,7 @@ bool Session::blocked() const {
 }
 
 absl::Status Session::End() {
-  if (!all_durable()) context_.registry.Hurry();
+  if (!all_durable()) context_.core.journal.CommitNow();
   absl::Status status = batch_ ? Unfinished("the stream ended") : absl::OkStatus();
   batch_.reset();
   memory_.reset();
@@ -66,7 +69,7 @@ absl::Status Session::Poll() {
   int64_t durable = 0;
   absl::Status status;
   while (status.ok() && !uncommitted_.empty()) {
-    const std::optional<absl::Status> outcome = uncommitted_.front().ticket->outcome();
+    const std::optional<absl::Status> outcome = uncommitted_.front().commit->outcome();
     if (!outcome) break;
     status = *outcome;
     if (status.ok()) durable = uncommitted_.front().sequence;
@@ -77,32 +80,54 @@ absl::Status Session::Poll() {
   return status;
 }
 
-absl::Status Session::SubmitIfComplete() {
-  if (!batch_->complete()) return absl::OkStatus();
+absl::Status Session::Advance() {
+  if (batch_->complete()) return Submit();
+  const absl::Status fault = has_refused_ ? absl::OkStatus() : batch_->fault();
+  if (IsServersFault(fault)) return fault;
+  // A plain client need not send the rest of it in vain. A writer's refusal waits for the last
+  // chunk, as the SDKs of release 041b711 expect.
+  if (!fault.ok() && position_.writer == nullptr) ReplyWithRefusal(fault);
+  return absl::OkStatus();
+}
+
+void Session::ReplyWithRefusal(const absl::Status& reason) {
+  if (!std::exchange(has_refused_, true))
+    *replies_.emplace_back().add_refusals() = ToProto(position_.sequence, reason);
+}
+
+absl::Status Session::Submit() {
   IncomingBatch batch = *std::exchange(batch_, std::nullopt);
   std::unique_ptr<Quota::Lease> memory = std::move(memory_);
-  ASSIGN_OR_RETURN(const Registry::Receipt receipt, batch.Submit(position_));
-  congestion_ = receipt.congested ? receipt.ticket : nullptr;
-  if (receipt.congested) context_.registry.Hurry();
+  Pace pace = context_.NewPace();
+  ASSIGN_OR_RETURN(Receipt receipt, batch.Submit(position_, pace));
+  congestion_ = receipt.congested ? receipt.commit : nullptr;
 
-  const absl::StatusOr<Effect>& effect = receipt.effect;
+  absl::StatusOr<Effect>& effect = receipt.effect;
   if (options_.on_batch) options_.on_batch(effect.status());
   if (!effect.ok()) {
-    *replies_.emplace_back().add_refusals() = ToProto(position_.sequence, effect.status());
+    ReplyWithRefusal(effect.status());
   } else if (effect->late) {
     replies_.emplace_back().add_late_names(batch.name());
   }
+  has_refused_ = false;
 
   highest_sequence_ = std::max(highest_sequence_, position_.sequence);
-  if (uncommitted_.empty() || uncommitted_.back().ticket != receipt.ticket) {
-    uncommitted_.push_back({receipt.ticket});
-    receipt.ticket->OnOutcome(options_.wake);
+  if (uncommitted_.empty() || uncommitted_.back().commit != receipt.commit) {
+    uncommitted_.push_back({receipt.commit});
+    receipt.commit->OnOutcome(options_.wake);
   }
   uncommitted_.back().sequence = highest_sequence_;
+  const int64_t summary_bytes = effect.ok() ? batch.SummaryBytes() : 0;
+  if (summary_bytes > 0) {
+    uncommitted_.back()
+        .memory.emplace_back(std::make_unique<Quota::Lease>(context_.held_memory))
+        ->Resize(summary_bytes);
+  }
+  if (receipt.congested) context_.core.journal.CommitNow();
 
   if (!effect.ok() || !effect->reading) return absl::OkStatus();
   if (memory != nullptr) reply_memory_.push_back(std::move(memory));
-  return Annotate(batch.Answer(position_.sequence, *effect->reading, replies_),
+  return Annotate(batch.Answer(position_.sequence, *effect->reading, pace, replies_),
                   TensorLabel(batch.name()));
 }
 

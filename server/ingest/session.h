@@ -32,8 +32,8 @@ class Session {
       : context_(context), options_(std::move(options)) {}
 
   // Stops early once it has made a chunk's worth of replies, so that a small
-  // request cannot pile up large answers. Continue must then be called until
-  // there is no backlog, before the next request.
+  // request cannot pile up large answers, and also once it is blocked. Continue
+  // must then be called until there is no backlog, before the next request.
   absl::Status Handle(v1::StreamRequest request);
   absl::Status Continue();
   bool has_backlog() const { return next_batch_ < request_.batches_size(); }
@@ -60,26 +60,30 @@ class Session {
   }
 
  private:
-  // The batches up to `sequence` are durable once `ticket` is good.
+  // The batches up to `sequence` are durable once `commit` is stored.
   struct Uncommitted {
-    std::shared_ptr<Ticket> ticket;
+    std::shared_ptr<PendingCommit> commit;
     int64_t sequence;
+    std::vector<std::unique_ptr<Quota::Lease>> memory;  // Of their large summaries.
   };
 
-  absl::Status SubmitIfComplete();
+  absl::Status Advance();
+  absl::Status Submit();
+  void ReplyWithRefusal(const absl::Status& reason);
   absl::Status Unfinished(std::string_view event) const;
 
   RequestContext context_;
   Options options_;
-  const Freshness::Clock::time_point start_ = Freshness::Clock::now();
+  const Freshness start_ = FreshNow();
   bool started_ = false;
   std::shared_ptr<const Labels> labels_;
   Position position_;
   v1::StreamRequest request_;
   int next_batch_ = 0;
   std::optional<IncomingBatch> batch_;
-  std::unique_ptr<Quota::Lease> memory_;  // For `batch_`.
-  std::shared_ptr<Ticket> congestion_;    // The commit that will free the registry's memory.
+  std::unique_ptr<Quota::Lease> memory_;       // For `batch_`.
+  bool has_refused_ = false;                   // Whether `batch_` has had its refusal already.
+  std::shared_ptr<PendingCommit> congestion_;  // The commit that will free the journal's memory.
   std::deque<Uncommitted> uncommitted_;
   int64_t highest_sequence_ = 0;
   std::vector<v1::StreamResponse> replies_;

@@ -13,7 +13,12 @@ struct Limits {
   int64_t max_channels = kMaxChannels;
   int max_window_steps = 1024;
   int64_t max_snapshots = 10'000;
+  int64_t max_refusals = 1'000'000;    // That one writer has not acknowledged.
   int64_t min_free_bytes = 128 << 20;  // Of the disk under a SQLite store.
+
+  // Past these two, the least recently seen are forgotten.
+  int64_t max_writers = 1'000'000;
+  int64_t max_sources = 10'000;
 
   absl::Status CheckNames(int64_t count) const {
     if (count <= max_names) return absl::OkStatus();
@@ -39,9 +44,17 @@ struct Limits {
         "the server may hold {} snapshots; delete some, or raise --max-snapshots", max_snapshots);
   }
 
+  absl::Status CheckRefusals(int64_t count) const {
+    if (count <= max_refusals) return absl::OkStatus();
+    return ResourceExhausted(
+        "the writer has the {} refusals that --max-refusals allows; acknowledge them",
+        max_refusals);
+  }
+
+  // An outage and not a refusal, so that clients keep their batches and send them again.
   absl::Status CheckFree(int64_t bytes) const {
     if (bytes >= min_free_bytes) return absl::OkStatus();
-    return ResourceExhausted(
+    return Unavailable(
         "the store's disk has {} MiB free, which is under --min-free-bytes; delete what is not "
         "needed",
         bytes >> 20);

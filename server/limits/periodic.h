@@ -1,4 +1,4 @@
-// A thread that does one thing again and again.
+// Threads that do one thing again and again.
 #pragma once
 
 #include <chrono>
@@ -9,13 +9,19 @@
 
 namespace calibrant {
 
+// Sleeps for `time`, or until the thread is to stop. Returns whether to go on.
+inline bool Rest(const std::stop_token& stop, std::chrono::nanoseconds time) {
+  std::mutex mu;
+  std::unique_lock lock(mu);
+  return !std::condition_variable_any().wait_for(lock, stop, time,
+                                                 [&] { return stop.stop_requested(); });
+}
+
 // Runs `task` after each `period`, until the thread is destroyed.
-inline std::jthread RunPeriodically(std::chrono::milliseconds period, std::function<void()> task) {
+inline std::jthread RunPeriodically(std::chrono::milliseconds period,
+                                    std::function<void(const std::stop_token&)> task) {
   return std::jthread([period, task = std::move(task)](const std::stop_token& stop) {
-    std::mutex mu;
-    std::condition_variable_any stopped;
-    std::unique_lock lock(mu);
-    while (!stopped.wait_for(lock, stop, period, [&] { return stop.stop_requested(); })) task();
+    while (Rest(stop, period)) task(stop);
   });
 }
 

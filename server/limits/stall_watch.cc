@@ -23,7 +23,7 @@ void StallWatch::Timer::Start() {
 }
 
 StallWatch::StallWatch(std::chrono::milliseconds timeout)
-    : timeout_(timeout), thread_(RunPeriodically(timeout / 4, [this] { Check(); })) {}
+    : timeout_(timeout), thread_(RunPeriodically(timeout / 4, [this](const auto&) { Check(); })) {}
 
 void StallWatch::Check() {
   const std::lock_guard lock(mu_);

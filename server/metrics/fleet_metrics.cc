@@ -72,8 +72,10 @@ std::string SerializeFleetMetrics(const Survey& survey, const Rights& rights, Se
     if (++tensors > caps.tensors) break;
     AddTensor(gauges, *row);
   }
-  for (const auto& [kind, capped] : {std::pair("scope", overview->scopes.size() > caps.scopes),
-                                     std::pair("tensor", tensors > caps.tensors)}) {
+  for (const auto& [kind, capped] :
+       {std::pair("scope", overview->scopes.size() > caps.scopes),
+        std::pair("tensor", tensors > caps.tensors),
+        std::pair("survey", survey.leaves_out_tensors || survey.leaves_out_sources)}) {
     gauges.Add("series_capped", "Whether a cap leaves series out.", {{"kind", kind}},
                capped ? 1 : 0);
   }

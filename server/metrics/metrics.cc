@@ -2,6 +2,8 @@
 
 #include <prometheus/text_serializer.h>
 
+#include <utility>
+
 namespace calibrant {
 namespace {
 
@@ -20,7 +22,8 @@ auto& Family(Builder builder, prometheus::Registry& registry, const char* name, 
 
 }  // namespace
 
-Metrics::Timer::~Timer() {
+void Metrics::Timer::Stop() {
+  if (std::exchange(is_stopped_, true)) return;
   method_.duration.Observe(
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count());
 }
@@ -48,6 +51,15 @@ Metrics::Metrics(const std::string& device, const std::string& description)
       cache_bytes_(
           Family(BuildGauge(), registry_, "cache_bytes", "Memory of the names in the cache.")
               .Add({})),
+      store_writable_(
+          Family(BuildGauge(), registry_, "store_writable", "Whether this server can commit.")
+              .Add({})),
+      slow_calls_(Family(BuildGauge(), registry_, "slow_calls",
+                         "Calls that are in a search, an export or a large read.")
+                      .Add({})),
+      folds_(Family(BuildCounter(), registry_, "folds_total",
+                    "Tensors whose deltas were folded into a base.")
+                 .Add({})),
       commits_(Family(BuildCounter(), registry_, "commits_total", "Group commits tried.").Add({})),
       commit_failures_(
           Family(BuildCounter(), registry_, "commit_failures_total", "Group commits that failed.")

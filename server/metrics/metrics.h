@@ -27,16 +27,19 @@ class Metrics {
     prometheus::Histogram& duration;
   };
 
-  // Records its own lifetime as a request's duration.
+  // Records the time until it is stopped, or destroyed, as a request's duration.
   class Timer {
    public:
     explicit Timer(Method& method) : method_(method) {}
     Timer(const Timer&) = delete;
     Timer& operator=(const Timer&) = delete;
-    ~Timer();
+    ~Timer() { Stop(); }
+
+    void Stop();
 
    private:
     Method& method_;
+    bool is_stopped_ = false;
     std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   };
 
@@ -56,6 +59,9 @@ class Metrics {
   prometheus::Gauge& open_streams() { return open_streams_; }
   prometheus::Gauge& held_bytes() { return held_bytes_; }
   prometheus::Gauge& cache_bytes() { return cache_bytes_; }
+  prometheus::Gauge& store_writable() { return store_writable_; }
+  prometheus::Gauge& slow_calls() { return slow_calls_; }
+  prometheus::Counter& folds() { return folds_; }
 
   // In the text exposition format.
   std::string Serialize() const;
@@ -72,6 +78,9 @@ class Metrics {
   prometheus::Gauge& open_streams_;
   prometheus::Gauge& held_bytes_;
   prometheus::Gauge& cache_bytes_;
+  prometheus::Gauge& store_writable_;
+  prometheus::Gauge& slow_calls_;
+  prometheus::Counter& folds_;
   prometheus::Counter& commits_;
   prometheus::Counter& commit_failures_;
   prometheus::Histogram& commit_duration_;

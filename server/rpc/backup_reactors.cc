@@ -61,7 +61,7 @@ class BackupReactor final : public CallReactor<grpc::ServerWriteReactor<v1::Back
       const absl::Status status = Timed([&] {
         RETURN_IF_ERROR(Authorize(*context().rights, *request));
         RETURN_IF_ERROR(file_.Create());
-        return Annotate(context().registry.WriteBackup(file_.path()), "backing up to TMPDIR");
+        return Annotate(context().core.scopes.WriteBackup(file_.path()), "backing up to TMPDIR");
       });
       status.ok() ? SendChunk() : End(status);
     });
@@ -100,7 +100,7 @@ class LoadReactor final : public CallReactor<grpc::ServerReadReactor<v1::LoadReq
   void ReadOn(const absl::Status& status) { status.ok() ? Read(&request_) : End(status); }
 
   void Conclude() {
-    const auto count = Timed([&] { return context().registry.LoadBackup(file_.path()); });
+    const auto count = Timed([&] { return context().core.scopes.LoadBackup(file_.path()); });
     if (count.ok()) response_.set_tensor_count(*count);
     End(count.status());
   }

@@ -14,6 +14,7 @@
 #include "server/access/authorize.h"
 #include "server/rpc/handlers.h"
 #include "server/rpc/open_call.h"
+#include "server/rpc/reply.h"
 #include "server/rpc/tensor_handlers.h"
 
 namespace calibrant {
@@ -54,6 +55,9 @@ class CallReactor : public Base {
     call_.stall->Stop();
     call_.workers.Post(std::move(task));
   }
+
+  WorkerPool& workers() { return call_.workers; }
+  auto NewTimer() { return std::make_shared<Metrics::Timer>(call_.method); }
 
   // Runs `handle` for the time that the metrics take as the call's.
   template <typename Handler>
@@ -129,7 +133,9 @@ class DownloadReactor final : public ReplyingReactor<grpc::ServerWriteReactor<Re
   template <typename Request>
   DownloadReactor(OpenCall call, const Request* request)
       : DownloadReactor::ReplyingReactor(std::move(call)) {
-    this->WithMemory(kMaxKeptBytes, [this, request] { this->Answer(*request); });
+    constexpr bool kIsExport =
+        std::is_same_v<Request, v1::ExportRequest>;  // It reserves as it goes.
+    this->WithMemory(kIsExport ? 0 : kMaxKeptBytes, [this, request] { this->Answer(*request); });
   }
 };
 
@@ -204,9 +210,13 @@ class MergeReactor final : public CallReactor<grpc::ServerReadReactor<v1::MergeR
   }
 
   void Conclude() {
-    auto response = Timed([&] { return Serve(context(), std::move(merge_)); });
-    if (response.ok()) response_ = *response;
-    End(response.status());
+    const auto timer = NewTimer();
+    Reply(workers(), Serve(context(), std::move(merge_)),
+          [this, timer](absl::StatusOr<v1::MergeResponse> response) {
+            timer->Stop();
+            if (response.ok()) response_ = *std::move(response);
+            End(response.status());
+          });
   }
 
   v1::MergeRequest request_;

@@ -31,12 +31,14 @@ absl::StatusOr<std::string> FillPage(const RequestContext& context, const Reques
                                      google::protobuf::RepeatedPtrField<Item>& page,
                                      const Describe& describe) {
   ASSIGN_OR_RETURN(const int size, PageSize(request.page_size()));
-  ASSIGN_OR_RETURN(const auto keys, context.registry.ListKeys(request.scope(), request.page_token(),
-                                                              size + 1, snapshot, *context.rights));
+  ASSIGN_OR_RETURN(const auto keys,
+                   context.core.queries.ListKeys(request.scope(), request.page_token(), size + 1,
+                                                 snapshot, *context.rights));
+  Pace pace = context.NewPace();
   size_t bytes = 0;
   int done = 0;
   for (; done < std::min<int64_t>(std::ssize(keys), size); ++done) {
-    absl::StatusOr<Item> item = describe(NameOfKey(keys[done]));
+    absl::StatusOr<Item> item = describe(NameOfKey(keys[done]), pace);
     if (absl::IsNotFound(item.status())) continue;
     RETURN_IF_ERROR(item.status());
     bytes += item->ByteSizeLong();
@@ -48,58 +50,67 @@ absl::StatusOr<std::string> FillPage(const RequestContext& context, const Reques
 
 }  // namespace
 
-absl::StatusOr<v1::ResumeWriterResponse> Handle(const RequestContext& context,
-                                                const v1::ResumeWriterRequest& request) {
+absl::StatusOr<AfterCommit<v1::ResumeWriterResponse>> Handle(
+    const RequestContext& context, const v1::ResumeWriterRequest& request) {
   const std::string& id = request.writer().id();
   if (id.empty() || id.size() > kMaxWriterIdBytes)
     return InvalidArgument("a writer's id needs 1 to {} bytes, got {}", kMaxWriterIdBytes,
                            id.size());
-  ASSIGN_OR_RETURN(const Registry::Resumed resumed,
-                   context.registry.Resume(context.rights->Own(id), request.writer().epoch(),
-                                           request.acknowledged_sequence(), kMaxRefusals));
-  v1::ResumeWriterResponse response;
-  response.set_epoch(resumed.writer.epoch);
-  response.set_durable_sequence(resumed.writer.position);
-  for (const RefusedBatch& refused : resumed.refusals) {
-    *response.add_refusals() = ToProto(refused.sequence, refused.status);
-  }
-  response.set_takes_summaries(true);
-  response.set_max_tensor_bytes(context.max_tensor_bytes);
-  response.set_more(resumed.refusals.size() == kMaxRefusals);
-  return response;
+  ASSIGN_OR_RETURN(auto pending,
+                   context.core.journal.Resume(context.rights->Own(id), request.writer().epoch(),
+                                               request.acknowledged_sequence(), kMaxRefusals));
+  return std::move(pending).Then(
+      [max_bytes = context.max_tensor_bytes](const Journal::Resumed& resumed) {
+        v1::ResumeWriterResponse response;
+        response.set_epoch(resumed.writer.epoch);
+        response.set_durable_sequence(resumed.writer.position);
+        for (const RefusedBatch& refused : resumed.refusals) {
+          *response.add_refusals() = ToProto(refused.sequence, refused.status);
+        }
+        response.set_takes_summaries(true);
+        response.set_max_tensor_bytes(max_bytes);
+        response.set_more(resumed.refusals.size() == kMaxRefusals);
+        return response;
+      });
 }
 
-absl::StatusOr<v1::DeclareResponse> Handle(const RequestContext& context,
-                                           const v1::DeclareRequest& request) {
+absl::StatusOr<AfterCommit<v1::DeclareResponse>> Handle(const RequestContext& context,
+                                                        const v1::DeclareRequest& request) {
   ASSIGN_OR_RETURN(const Settings settings,
                    Annotate(FromProto(request.settings()), TensorLabel(request.name())));
   const auto reuse = request.has_reuse() ? std::optional(request.reuse()) : std::nullopt;
-  const absl::StatusOr<bool> created = context.registry.Declare(request.name(), settings, reuse);
-  RETURN_IF_ERROR(context.WithSuggestions(created.status(), request.name()));
-  v1::DeclareResponse response;
-  response.set_created(*created);
-  return response;
+  auto pending = context.core.editor.Declare(request.name(), settings, reuse);
+  RETURN_IF_ERROR(context.WithSuggestions(pending.status(), request.name()));
+  return std::move(*pending).Then([](bool created) {
+    v1::DeclareResponse response;
+    response.set_created(created);
+    return response;
+  });
 }
 
-absl::StatusOr<v1::MergeResponse> Serve(const RequestContext& context, IncomingMerge merge) {
+absl::StatusOr<AfterCommit<v1::MergeResponse>> Serve(const RequestContext& context,
+                                                     IncomingMerge merge) {
   ASSIGN_OR_RETURN(MergePlan plan, std::move(merge).Finish());
   RETURN_IF_ERROR(Authorize(*context.rights, plan));
   plan.mark.request_id = context.rights->Own(plan.mark.request_id);
-  ASSIGN_OR_RETURN(MergeOutcome outcome, context.registry.Merge(std::move(plan)));
-  v1::MergeResponse response;
-  response.set_merged(outcome.merged);
-  outcome.late_names.resize(std::min<size_t>(outcome.late_names.size(), kMaxPageSize));
-  response.mutable_late_names()->Add(outcome.late_names.begin(), outcome.late_names.end());
-  return response;
+  ASSIGN_OR_RETURN(auto pending, context.core.editor.Merge(std::move(plan)));
+  return std::move(pending).Then([](MergeOutcome outcome) {
+    v1::MergeResponse response;
+    response.set_merged(outcome.merged);
+    outcome.late_names.resize(std::min<size_t>(outcome.late_names.size(), kMaxPageSize));
+    response.mutable_late_names()->Add(outcome.late_names.begin(), outcome.late_names.end());
+    return response;
+  });
 }
 
 absl::StatusOr<v1::GetSettingsResponse> Handle(const RequestContext& context,
                                                const v1::GetSettingsRequest& request) {
   v1::GetSettingsResponse response;
-  const auto reading = context.registry.Read(request.name(), "", /*with_histograms=*/false);
-  if (absl::IsNotFound(reading.status())) return response;
-  RETURN_IF_ERROR(Annotate(reading.status(), TensorLabel(request.name())));
-  *response.mutable_settings() = ToProto(reading->record.settings);
+  Pace pace;
+  const auto record = context.core.queries.ReadRecord(request.name(), "", pace);
+  if (IsNoSuchName(record.status())) return response;
+  RETURN_IF_ERROR(Annotate(record.status(), TensorLabel(request.name())));
+  *response.mutable_settings() = ToProto(record->settings);
   response.mutable_settings()->clear_recipe();
   response.mutable_settings()->clear_description();
   return response;
@@ -107,9 +118,10 @@ absl::StatusOr<v1::GetSettingsResponse> Handle(const RequestContext& context,
 
 absl::StatusOr<v1::Stats> Handle(const RequestContext& context, const v1::GetRequest& request) {
   ASSIGN_OR_RETURN(const auto recipe, Annotate(RecipeIn(request), TensorLabel(request.name())));
-  const auto stats = context.registry.Get(
+  Pace pace = context.NewPace();
+  const auto stats = context.core.queries.Get(
       request.name(),
-      {recipe, request.include_histogram(), request.snapshot(), request.include_trace()});
+      {recipe, request.include_histogram(), request.snapshot(), request.include_trace()}, pace);
   if (!stats.ok()) return context.WithSuggestions(stats.status(), request.name());
   return ToProto(*stats);
 }
@@ -117,10 +129,10 @@ absl::StatusOr<v1::Stats> Handle(const RequestContext& context, const v1::GetReq
 absl::StatusOr<v1::ListResponse> Handle(const RequestContext& context,
                                         const v1::ListRequest& request) {
   ASSIGN_OR_RETURN(const auto recipe, RecipeIn(request));
-  const auto describe = [&](const std::string& name) -> absl::StatusOr<v1::Stats> {
+  const auto describe = [&](const std::string& name, Pace& pace) -> absl::StatusOr<v1::Stats> {
     ASSIGN_OR_RETURN(
         const Stats stats,
-        context.registry.Get(name, {.recipe = recipe, .snapshot = request.snapshot()}));
+        context.core.queries.Get(name, {.recipe = recipe, .snapshot = request.snapshot()}, pace));
     return ToProto(stats);
   };
   v1::ListResponse response;
@@ -132,7 +144,8 @@ absl::StatusOr<v1::ListResponse> Handle(const RequestContext& context,
 
 absl::StatusOr<std::deque<v1::ValueResponse>> Handle(const RequestContext& context,
                                                      const v1::ValueRequest& request) {
-  const absl::StatusOr<Tensor> tensor = context.registry.Value(request.name(), request.snapshot());
+  const absl::StatusOr<Tensor> tensor =
+      context.core.queries.Value(request.name(), request.snapshot());
   RETURN_IF_ERROR(context.WithSuggestions(tensor.status(), request.name()));
   std::deque<v1::ValueResponse> replies(1);
   RETURN_IF_ERROR(PutTensor(tensor->view(), *replies.front().mutable_tensor(), replies));
@@ -141,17 +154,18 @@ absl::StatusOr<std::deque<v1::ValueResponse>> Handle(const RequestContext& conte
 
 absl::StatusOr<v1::DeleteResponse> Handle(const RequestContext& context,
                                           const v1::DeleteRequest& request) {
-  ASSIGN_OR_RETURN(const int64_t count,
-                   context.registry.Delete(request.name(), request.recursive(), *context.rights));
+  const absl::StatusOr<int64_t> count =
+      context.core.scopes.Delete(request.name(), request.recursive(), *context.rights);
+  RETURN_IF_ERROR(context.WithSuggestions(count.status(), request.name()));
   v1::DeleteResponse response;
-  response.set_deleted_count(count);
+  response.set_deleted_count(*count);
   return response;
 }
 
 absl::StatusOr<v1::Snapshot> Handle(const RequestContext& context,
                                     const v1::CreateSnapshotRequest& request) {
   ASSIGN_OR_RETURN(const Snapshot snapshot,
-                   context.registry.CreateSnapshot(request.scope(), request.tag()));
+                   context.core.scopes.CreateSnapshot(request.scope(), request.tag()));
   return ToProto(snapshot);
 }
 
@@ -163,7 +177,7 @@ absl::StatusOr<v1::ListSnapshotsResponse> Handle(const RequestContext& context,
     return InvalidArgument("page_token is not one that this call gave");
   }
   ASSIGN_OR_RETURN(const auto records,
-                   context.registry.ListSnapshots(request.scope(), after_id, size + 1));
+                   context.core.queries.ListSnapshots(request.scope(), after_id, size + 1));
   v1::ListSnapshotsResponse response;
   for (int i = 0; i < size && i < std::ssize(records); ++i)
     *response.add_snapshots() = ToProto(records[i].snapshot);
@@ -174,13 +188,15 @@ absl::StatusOr<v1::ListSnapshotsResponse> Handle(const RequestContext& context,
 
 absl::StatusOr<v1::DeleteSnapshotResponse> Handle(const RequestContext& context,
                                                   const v1::DeleteSnapshotRequest& request) {
-  RETURN_IF_ERROR(context.registry.DeleteSnapshot(request.scope(), request.tag()));
+  RETURN_IF_ERROR(context.core.scopes.DeleteSnapshot(request.scope(), request.tag()));
   return v1::DeleteSnapshotResponse();
 }
 
 absl::StatusOr<v1::RestoreResponse> Handle(const RequestContext& context,
                                            const v1::RestoreRequest& request) {
-  ASSIGN_OR_RETURN(const int64_t count, context.registry.Restore(request.scope(), request.tag()));
+  Pace pace = context.NewPace();
+  ASSIGN_OR_RETURN(const int64_t count,
+                   context.core.scopes.Restore(request.scope(), request.tag(), pace));
   v1::RestoreResponse response;
   response.set_tensor_count(count);
   return response;
@@ -189,11 +205,12 @@ absl::StatusOr<v1::RestoreResponse> Handle(const RequestContext& context,
 absl::StatusOr<v1::CompareResponse> Handle(const RequestContext& context,
                                            const v1::CompareRequest& request) {
   RETURN_IF_ERROR(ValidateTag(request.tag()));
-  RETURN_IF_ERROR(context.registry.ListKeys(request.scope(), "", 0, request.tag())
+  RETURN_IF_ERROR(context.core.queries.ListKeys(request.scope(), "", 0, request.tag())
                       .status());  // That it exists.
-  const auto describe =
-      [&](const std::string& name) -> absl::StatusOr<v1::CompareResponse::Comparison> {
-    ASSIGN_OR_RETURN(const Comparison comparison, context.registry.Compare(name, request.tag()));
+  const auto describe = [&](const std::string& name,
+                            Pace& pace) -> absl::StatusOr<v1::CompareResponse::Comparison> {
+    ASSIGN_OR_RETURN(const Comparison comparison,
+                     context.core.queries.Compare(name, request.tag(), pace));
     v1::CompareResponse::Comparison proto;
     proto.set_name(comparison.name);
     if (comparison.drift) proto.set_drift(*comparison.drift);
@@ -215,7 +232,9 @@ absl::StatusOr<std::deque<v1::ExportResponse>> Handle(const RequestContext& cont
   ASSIGN_OR_RETURN(plan.levels, OptionalEnumOf<Levels>("levels", request.levels()));
   ASSIGN_OR_RETURN(plan.format, EnumOf<ExportFormat>("format", request.format(), std::nullopt));
   ASSIGN_OR_RETURN(plan.recipe, RecipeIn(request));
-  ASSIGN_OR_RETURN(const ExportedFile file, Export(context.registry, plan));
+  Pace pace = context.NewPace();
+  ASSIGN_OR_RETURN(const ExportedFile file,
+                   Export(context.core.queries, plan, context.held_memory, pace));
   std::deque<v1::ExportResponse> replies;
   for (size_t i = 0; i < file.data.size(); i += kChunkBytes)
     replies.emplace_back().set_data(file.data.substr(i, kChunkBytes));

@@ -1,5 +1,5 @@
-// The calls with one request: each validates it, calls the registry and converts
-// the result. They may wait for a commit.
+// The calls with one request: each validates it, calls the core and converts the
+// result.
 #pragma once
 
 #include <deque>
@@ -12,10 +12,10 @@
 
 namespace calibrant {
 
-absl::StatusOr<v1::ResumeWriterResponse> Handle(const RequestContext& context,
-                                                const v1::ResumeWriterRequest& request);
-absl::StatusOr<v1::DeclareResponse> Handle(const RequestContext& context,
-                                           const v1::DeclareRequest& request);
+absl::StatusOr<AfterCommit<v1::ResumeWriterResponse>> Handle(
+    const RequestContext& context, const v1::ResumeWriterRequest& request);
+absl::StatusOr<AfterCommit<v1::DeclareResponse>> Handle(const RequestContext& context,
+                                                        const v1::DeclareRequest& request);
 absl::StatusOr<v1::GetSettingsResponse> Handle(const RequestContext& context,
                                                const v1::GetSettingsRequest& request);
 absl::StatusOr<v1::Stats> Handle(const RequestContext& context, const v1::GetRequest& request);
@@ -46,6 +46,7 @@ auto Serve(const RequestContext& context, const Request& request)
   return Handle(context, request);
 }
 
-absl::StatusOr<v1::MergeResponse> Serve(const RequestContext& context, IncomingMerge merge);
+absl::StatusOr<AfterCommit<v1::MergeResponse>> Serve(const RequestContext& context,
+                                                     IncomingMerge merge);
 
 }  // namespace calibrant

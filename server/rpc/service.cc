@@ -11,6 +11,7 @@
 #include "server/rpc/backup_reactors.h"
 #include "server/rpc/call_reactors.h"
 #include "server/rpc/handlers.h"
+#include "server/rpc/reply.h"
 #include "server/rpc/stream_reactor.h"
 #include "server/rpc/worker_pool.h"
 
@@ -44,8 +45,11 @@ using CallbackMethods =
 using Context = grpc::CallbackServerContext;
 using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
-// These threads mostly wait for commits, and all that wait share one.
-constexpr int kCallThreads = 16;
+// Calls are short, but most wait for the store for some of their time.
+constexpr int kCallThreads = 8;
+
+// Of a declaration whose commit meets another server's.
+constexpr int kMaxDeclareTries = 3;
 
 std::string_view AuthorizationOf(const Context& call) {
   const auto found = call.client_metadata().find("authorization");
@@ -178,6 +182,7 @@ class Service::Methods final : public CallbackMethods {
  private:
   absl::StatusOr<RequestContext> Authenticate(const Context& call) const {
     RequestContext context = context_;
+    context.is_cancelled = [&call] { return call.IsCancelled(); };
     ASSIGN_OR_RETURN(context.rights, tokens_.Authenticate(AuthorizationOf(call)));
     return context;
   }
@@ -196,13 +201,25 @@ class Service::Methods final : public CallbackMethods {
       finish(context.status());
       return reactor;
     }
-    call_workers_.Post([=, timer = std::make_shared<Metrics::Timer>(method)]() mutable {
-      absl::StatusOr<Response> result = Serve(*context, *request);
-      timer.reset();
-      if (result.ok()) *response = std::move(*result);
+    const auto timer = std::make_shared<Metrics::Timer>(method);
+    const int tries = std::is_same_v<Request, v1::DeclareRequest> ? kMaxDeclareTries : 1;
+    Try<Response>(*context, *request, tries, [=](absl::StatusOr<Response> result) {
+      timer->Stop();
+      if (result.ok()) *response = *std::move(result);
       finish(result.status());
     });
     return reactor;
+  }
+
+  // Has a worker serve the request, and again if it is Aborted and has tries left.
+  template <typename Response, typename Request, typename Done>
+  void Try(const RequestContext& context, const Request& request, int tries, const Done& done) {
+    const auto on_result = [=, this, &request](absl::StatusOr<Response> result) {
+      if (!absl::IsAborted(result.status()) || tries == 1) return done(std::move(result));
+      Try<Response>(context, request, tries - 1, done);
+    };
+    call_workers_.Post(
+        [=, this, &request] { Reply(call_workers_, Serve(context, request), on_result); });
   }
 
   // Has `make` start a streaming call, if its caller is known and there is room for it.

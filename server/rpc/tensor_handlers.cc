@@ -7,6 +7,7 @@
 #include "common/protos.h"
 #include "kernels/ops/ops.h"
 #include "kernels/ranges/range.h"
+#include "server/queries/describe.h"
 
 namespace calibrant {
 namespace {
@@ -39,13 +40,15 @@ absl::StatusOr<BatchHeader> HeaderOf(const TensorCall<v1::GradientRequest>& call
 absl::StatusOr<std::deque<v1::GradientResponse>> Gradient(const RequestContext& context,
                                                           TensorCall<v1::GradientRequest>& call) {
   ASSIGN_OR_RETURN(const BatchHeader header, HeaderOf(call));
-  ASSIGN_OR_RETURN(const auto planned, context.registry.Inspect(header));
-  const auto& [plan, reading] = planned;
+  Pace pace = context.NewPace();
+  ASSIGN_OR_RETURN(auto planned, context.core.editor.Inspect(header, pace));
+  auto& [plan, reading] = planned;
   const Tensor& x = call.tensors[0];
   Tensor& gradient = call.tensors[1];
   const Slice slice = {x.dtype, x.data.data(), ElementCount(x.shape), 0, plan.QuantizeLayout()};
-  const Stats stats = StatsOf(
-      reading, plan.recipe, slice.count > 0 ? plan.layout.channels : reading.record.channel_count);
+  const int64_t channels = slice.count > 0 ? plan.layout.channels : reading.record.channel_count;
+  ASSIGN_OR_RETURN(const Stats stats, StatsOf(reading, plan.recipe, channels, pace));
+  pace.GiveUpTurn();
 
   std::deque<v1::GradientResponse> replies(1);
   v1::GradientResponse& first = replies.front();
@@ -180,7 +183,7 @@ absl::StatusOr<std::deque<v1::RunOpResponse>> Serve(const RequestContext& contex
   auto sent = call.tensors.begin();
   for (const v1::Operand& operand : call.request.operands()) {
     absl::StatusOr<Tensor> tensor =
-        operand.has_name() ? context.registry.Value(operand.name()) : std::move(*sent++);
+        operand.has_name() ? context.core.queries.Value(operand.name()) : std::move(*sent++);
     RETURN_IF_ERROR(context.WithSuggestions(tensor.status(), operand.name()));
     operands.push_back(*std::move(tensor));
   }

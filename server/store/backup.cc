@@ -1,12 +1,13 @@
-// The store's backups. A backup is a SQLite store, with a checksum of its rows.
+#include "server/store/backup.h"
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include <array>
-#include <unordered_map>
+#include <optional>
 
+#include "server/store/schema.h"
 #include "server/store/sqlite_connection.h"
-#include "server/store/store.h"
 
 namespace calibrant {
 namespace {
@@ -16,94 +17,96 @@ using Row = SqlConnection::Row;
 using Value = SqlConnection::Value;
 
 struct Table {
-  // A letter for each column of `select`: an integer, text, a blob, or the id of a snapshot or of a
-  // name. A capital marks the row's own id, which `insert` leaves out and returns anew.
+  // A letter for each column: an integer, text, a blob, a commit's number, or the time of a write.
   std::string_view columns;
   const char* select;
   const char* insert;
 };
 
-// Each refers only to those before it.
-constexpr std::array<Table, 9> kTables = {{
-    {"Sttii", "SELECT id, prefix, tag, create_time, tensor_count FROM snapshots ORDER BY id",
-     "INSERT INTO snapshots (prefix, tag, create_time, tensor_count) VALUES (?1, ?2, ?3, ?4) "
-     "RETURNING id"},
-    {"Nstttbiiiii",
-     "SELECT id, snapshot_id, key, name, top_prefix, settings, channel_count, last_step, "
-     "late_count, version, write_time FROM tensors ORDER BY id",
-     "INSERT INTO tensors (snapshot_id, key, name, top_prefix, settings, channel_count, last_step, "
-     "late_count, version, write_time) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) "
-     "RETURNING id"},
-    {"nib", "SELECT tensor_id, step, data FROM summaries ORDER BY 1, 2",
-     "INSERT INTO summaries VALUES (?1, ?2, ?3)"},
-    {"nbb", "SELECT tensor_id, head, data FROM kept_batches ORDER BY 1",
-     "INSERT INTO kept_batches VALUES (?1, ?2, ?3)"},
-    {"stt", "SELECT snapshot_id, prefix, key FROM merge_keys ORDER BY 1, 2, 3",
-     "INSERT INTO merge_keys VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING"},
-    {"ti", "SELECT id, time FROM merge_requests ORDER BY 1",
-     "INSERT INTO merge_requests VALUES (?1, ?2) ON CONFLICT DO NOTHING"},
+// Every version has these.
+constexpr Table kMergeRequests = {
+    "ti", "SELECT id, time FROM merge_requests ORDER BY 1",
+    "INSERT INTO merge_requests VALUES (?1, ?2) ON CONFLICT DO NOTHING"};
+constexpr Table kRefusals = {
+    "tiit", "SELECT writer_id, sequence, code, message FROM refusals ORDER BY 1, 2",
+    "INSERT INTO refusals VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING"};
+constexpr Table kSources = {
+    "ttiiiii",
+    "SELECT top_prefix, labels, labels_hash, batch_count, value_count, non_finite_count, "
+    "last_seen FROM sources ORDER BY 1, 3",
+    "INSERT INTO sources VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"};
+constexpr Table kSnapshots = {
+    "nttii", "SELECT id, prefix, tag, create_time, tensor_count FROM snapshots ORDER BY id",
+    "INSERT INTO snapshots VALUES (?1, ?2, ?3, ?4, ?5)"};
+
+constexpr std::array<Table, 10> kTables = {{
+    {"n", "SELECT number FROM clock", "UPDATE clock SET number = ?1 + 1, replaced = ?1 + 1"},
+    kSnapshots,
+    {"iittnnni", "SELECT * FROM entries ORDER BY 1",
+     "INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)"},
+    {"inniiiiwb", "SELECT * FROM pieces ORDER BY 1, 2, 3, 4",
+     "INSERT INTO pieces VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)"},
+    {"iib", "SELECT * FROM blocks ORDER BY 1, 2", "INSERT INTO blocks VALUES (?1, ?2, ?3)"},
+    {"iittnii", "SELECT * FROM sweeps ORDER BY 1",
+     "INSERT INTO sweeps VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"},
+    kMergeRequests,
     // A writer goes back with the data, so that its client learns if the backup is behind it.
-    {"tiii", "SELECT id, epoch, position, last_seen FROM writers ORDER BY 1",
-     "INSERT INTO writers VALUES (?1, ?2, ?3, ?4) "
-     "ON CONFLICT (id) DO UPDATE SET epoch = writers.epoch + ?2, position = ?3, last_seen = ?4"},
-    {"tiit", "SELECT writer_id, sequence, code, message FROM refusals ORDER BY 1, 2",
-     "INSERT INTO refusals VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING"},
-    {"ttiiiii",
-     "SELECT top_prefix, labels, labels_hash, batch_count, value_count, non_finite_count, "
-     "last_seen FROM sources ORDER BY 1, 3",
-     "INSERT INTO sources VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"},
+    {"tiii", "SELECT id, epoch, position, last_seen FROM positions ORDER BY 1",
+     "INSERT INTO positions VALUES (?1, ?2, ?3, ?4) "
+     "ON CONFLICT (id) DO UPDATE SET epoch = positions.epoch + ?2, position = ?3, last_seen = ?4"},
+    kRefusals,
+    kSources,
 }};
 
-// Copies all tables, inside a transaction on each side.
-class Copier {
- public:
-  explicit Copier(SqlConnection& to) : to_(to) {}
+// Only for their checksum.
+constexpr std::array<Table, 9> kTablesOfVersion1 = {{
+    kSnapshots,
+    {"iitttbiiiii",
+     "SELECT id, snapshot_id, key, name, top_prefix, settings, channel_count, last_step, "
+     "late_count, version, write_time FROM tensors ORDER BY id"},
+    {"iib", "SELECT tensor_id, step, data FROM summaries ORDER BY 1, 2"},
+    {"ibb", "SELECT tensor_id, head, data FROM kept_batches ORDER BY 1"},
+    {"itt", "SELECT snapshot_id, prefix, key FROM merge_keys ORDER BY 1, 2, 3"},
+    kMergeRequests,
+    {"tiii", "SELECT id, epoch, position, last_seen FROM writers ORDER BY 1"},
+    kRefusals,
+    kSources,
+}};
 
-  absl::Status CopyFrom(SqlConnection& from) {
-    for (const Table& table : kTables) {
-      absl::Status status;
-      status.Update(from.Run(table.select, {}, [&](const Row& row) {
-        if (status.ok()) status = Insert(table, row);
-      }));
-      status.Update(to_.Flush());
-      RETURN_IF_ERROR(status);
-    }
-    return absl::OkStatus();
+// How the rows change on their way.
+struct Adjustment {
+  int64_t commits_before = 0;  // So that no commit's number is used twice in the store.
+  std::optional<Time> write_time;
+
+  Value Apply(char letter, const Row& row, int column) const {
+    if (letter == 't') return row.Bytes(column);
+    if (letter == 'b') return AsBlob(row.Bytes(column));
+    if (letter == 'w' && write_time) return Seconds(*write_time);
+    const std::optional<int64_t> value = row.OptionalInt(column);
+    return letter == 'n' && value > 0 && value < kCurrent ? *value + commits_before : value;
   }
-
- private:
-  using NewIds = std::unordered_map<int64_t, int64_t>;
-
-  absl::Status Insert(const Table& table, const Row& row) {
-    std::vector<Value> values;
-    SqlConnection::OnRow note_id;
-    for (int i = 0; i < std::ssize(table.columns); ++i) {
-      const char kind = table.columns[i];
-      NewIds& ids = kind == 'S' || kind == 's' ? snapshots_ : names_;
-      if (kind == 'S' || kind == 'N') {
-        note_id = [&id = ids[row.Int(i)]](const Row& inserted) { id = inserted.Int(0); };
-      } else if (kind == 's' || kind == 'n') {
-        const auto found = ids.find(row.Int(i));
-        if (found == ids.end()) return DataLoss("a row belongs to no name or snapshot");
-        values.emplace_back(found->second);
-      } else if (kind == 'i') {
-        values.emplace_back(row.OptionalInt(i));
-      } else {
-        values.push_back(kind == 't' ? Value(row.Bytes(i)) : Value(AsBlob(row.Bytes(i))));
-      }
-    }
-    return to_.PostSpan(table.insert, values, std::move(note_id));
-  }
-
-  SqlConnection& to_;
-  NewIds snapshots_ = {{kCurrent, kCurrent}};
-  NewIds names_;
 };
 
-// SQLite gives a number's bytes as its decimal digits, and none for NULL.
-absl::StatusOr<int64_t> Checksum(SqliteConnection& file) {
-  uint64_t checksum = 0;
+// Inside a transaction on each side.
+absl::Status CopyTables(SqlConnection& from, SqlConnection& to, const Adjustment& adjustment) {
   for (const Table& table : kTables) {
+    absl::Status status;
+    status.Update(from.Run(table.select, {}, [&](const Row& row) {
+      std::vector<Value> values;
+      for (const char letter : table.columns)
+        values.push_back(adjustment.Apply(letter, row, static_cast<int>(values.size())));
+      if (status.ok()) status = to.PostSpan(table.insert, values, {});
+    }));
+    status.Update(to.Flush());
+    RETURN_IF_ERROR(status);
+  }
+  return absl::OkStatus();
+}
+
+// SQLite gives a number's bytes as its decimal digits, and none for NULL.
+absl::StatusOr<int64_t> Checksum(SqliteConnection& file, std::span<const Table> tables) {
+  uint64_t checksum = 0;
+  for (const Table& table : tables) {
     RETURN_IF_ERROR(file.Run(table.select, {}, [&](const Row& row) {
       for (int i = 0; i < std::ssize(table.columns); ++i) {
         const std::string_view bytes = row.Bytes(i);
@@ -114,49 +117,74 @@ absl::StatusOr<int64_t> Checksum(SqliteConnection& file) {
   return static_cast<int64_t>(checksum);
 }
 
-absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenBackup(const std::string& path) {
+// The file is a temporary one, so it need not survive a crash.
+absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenUnsynced(const std::string& path) {
   ASSIGN_OR_RETURN(auto file, SqliteConnection::Open(path));
-  RETURN_IF_ERROR(file->CheckIsStore());
+  RETURN_IF_ERROR(file->RunScript("PRAGMA synchronous = OFF"));
+  return file;
+}
+
+absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenBackup(const std::string& path) {
+  ASSIGN_OR_RETURN(auto file, OpenUnsynced(path));
+  ASSIGN_OR_RETURN(const int64_t version, file->SchemaVersion());
+  if (version == 0) return InvalidArgument("it is not a Calibrant store");
+  RETURN_IF_ERROR(CheckSchemaVersion(version));
   const absl::StatusOr<int64_t> stated = file->QueryInt("SELECT checksum FROM backup");
-  if (absl::IsUnavailable(stated.status()))
+  if (absl::IsInternal(stated.status()))
     return InvalidArgument("it is a store and not a backup; serve it, and take a backup of that");
   RETURN_IF_ERROR(stated.status());
-  const absl::StatusOr<int64_t> found = Checksum(*file);
+  const absl::StatusOr<int64_t> found =
+      version == 1 ? Checksum(*file, kTablesOfVersion1) : Checksum(*file, kTables);
   if (!found.ok() || *found != *stated)
     return DataLoss("its checksum does not match; it is damaged, or has been changed");
+  RETURN_IF_ERROR(Migrate(*file));
   return file;
 }
 
 }  // namespace
 
-absl::Status Store::WriteBackup(const std::string& path) {
-  ASSIGN_OR_RETURN(const auto source, reader_.Take()->Another());
-  ASSIGN_OR_RETURN(const auto file, SqliteConnection::Open(path));
-  RETURN_IF_ERROR(file->RunScript("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF"));
-  RETURN_IF_ERROR(file->CreateTables());
+absl::Status WriteBackup(Store& store, const std::string& path) {
+  std::unique_ptr<SqlConnection> source;
+  RETURN_IF_ERROR(store.Read([&](SqlConnection& db) -> absl::Status {
+    ASSIGN_OR_RETURN(source, db.Another());
+    return absl::OkStatus();
+  }));
+  ASSIGN_OR_RETURN(const auto file, OpenUnsynced(path));
+  RETURN_IF_ERROR(file->RunScript("PRAGMA journal_mode = MEMORY"));
+  RETURN_IF_ERROR(Migrate(*file));
   return file->InTransaction(Access::kExclusive, [&] {
     RETURN_IF_ERROR(
-        source->InTransaction(Access::kRead, [&] { return Copier(*file).CopyFrom(*source); }));
-    ASSIGN_OR_RETURN(const int64_t checksum, Checksum(*file));
+        source->InTransaction(Access::kRead, [&] { return CopyTables(*source, *file, {}); }));
+    ASSIGN_OR_RETURN(const int64_t checksum, Checksum(*file, kTables));
     RETURN_IF_ERROR(file->RunScript("CREATE TABLE backup (checksum BIGINT NOT NULL)"));
     return file->Run("INSERT INTO backup VALUES (?1)", {checksum});
   });
 }
 
-absl::StatusOr<int64_t> Store::LoadBackup(const std::string& path, Time now) {
+absl::StatusOr<int64_t> LoadBackup(Store& store, const std::string& path, Time now) {
   ASSIGN_OR_RETURN(const auto file, OpenBackup(path));
-  return Exclusively<int64_t>([&](SqlConnection& db) -> absl::StatusOr<int64_t> {
-    ASSIGN_OR_RETURN(const int64_t held, db.CountRows("SELECT 1 FROM tensors LIMIT 1"));
-    if (held > 0) return Conflict("the server's store is not empty");
-    RETURN_IF_ERROR(db.Post("DELETE FROM merge_keys"));
-    RETURN_IF_ERROR(db.Post("DELETE FROM sources"));
-    RETURN_IF_ERROR(Copier(db).CopyFrom(*file));
-    RETURN_IF_ERROR(db.Post("UPDATE tensors SET write_time = ?1", {Seconds(now)}));
-    RETURN_IF_ERROR(
-        db.Post("DELETE FROM refusals WHERE sequence > (SELECT position FROM writers WHERE id = "
-                "writer_id)"));
-    return db.QueryInt("SELECT count(*) FROM tensors WHERE snapshot_id = 0");
-  });
+  int64_t count = 0;
+  RETURN_IF_ERROR(store.WriteExclusively([&](SqlConnection& db) -> absl::Status {
+    ASSIGN_OR_RETURN(
+        const int64_t is_held,
+        db.QueryInt("SELECT 1 WHERE EXISTS (SELECT 1 FROM snapshots) OR EXISTS (SELECT 1 "
+                    "FROM lifetimes WHERE kind = 0 AND born <= ?1 AND died > ?1)",
+                    {kCurrent}));
+    if (is_held != 0) return Conflict("the server's store is not empty");
+    for (const char* unswept : {"DELETE FROM blocks", "DELETE FROM pieces", "DELETE FROM entries",
+                                "DELETE FROM sweeps", "DELETE FROM sources"}) {
+      RETURN_IF_ERROR(db.Post(unswept));
+    }
+    ASSIGN_OR_RETURN(const int64_t commits, db.QueryInt("SELECT number FROM clock"));
+    RETURN_IF_ERROR(CopyTables(*file, db, {commits, now}));
+    ASSIGN_OR_RETURN(count, db.QueryInt("SELECT count(*) FROM lifetimes "
+                                        "WHERE kind = 0 AND born <= ?1 AND died > ?1",
+                                        {kCurrent}));
+    return db.Post(
+        "DELETE FROM refusals WHERE sequence > (SELECT position FROM positions WHERE id = "
+        "writer_id)");
+  }));
+  return count;
 }
 
 }  // namespace calibrant

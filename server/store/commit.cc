@@ -1,141 +1,74 @@
-// The store's group commit.
+#include "server/store/commit.h"
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
-
-#include <map>
-#include <utility>
-
-#include "common/chunks.h"
-#include "common/name.h"
-#include "common/protos.h"
-#include "server/store/store.h"
-#include "server/store/tensor_loader.h"
 
 namespace calibrant {
 namespace {
 
-using Row = SqlConnection::Row;
-using TensorChange = CommitGroup::TensorChange;
+absl::Status CreateEntry(SqlConnection& db, int64_t kind, std::string_view key, int64_t id) {
+  RETURN_IF_ERROR(
+      db.Post("INSERT INTO conflicts SELECT 1 FROM lifetimes "
+              "WHERE kind = ?1 AND key = ?2 AND born <= ?3 AND died > ?3",
+              {kind, key, kCurrent}));
+  return db.Post("INSERT INTO entries SELECT ?1, ?2, ?3, ?4, number, ?5, number, 0 FROM clock",
+                 {id, kind, key, TopPrefixOf(key), kForever});
+}
 
-// Locks the names' rows, and creates those that are missing. Changes that were made on an older
-// version are then made again.
-absl::Status Claim(SqlConnection& db, std::vector<TensorChange>& changes) {
-  struct Found {
-    int64_t id;
-    int64_t version;  // 0 for a row that this has created.
-  };
-  std::vector<Found> found(changes.size());
-  for (size_t i = 0; i < changes.size(); ++i) {
-    const TensorRecord& record = changes[i].record;
-    found[i] = {record.id, record.version};
-    if (record.id != 0 && !db.shared()) continue;
-    const std::string_view key = KeyOf(record.name);
+absl::Status Append(SqlConnection& db, const CommitRows::TensorChange& change, Time now) {
+  if (change.creates) {
+    RETURN_IF_ERROR(CreateEntry(db, kTensorEntry, change.key, change.id));
+  } else if (change.shaped) {
     RETURN_IF_ERROR(
-        db.Post("INSERT INTO tensors (snapshot_id, key, name, top_prefix, settings, channel_count, "
-                "late_count, version, write_time) VALUES (0, ?1, ?2, ?3, '', 0, 0, 0, 0) "
-                "ON CONFLICT (snapshot_id, key) DO UPDATE SET version = tensors.version "
-                "RETURNING id, version",
-                {key, record.name, TopPrefixOf(key)}, [&claimed = found[i]](const Row& row) {
-                  claimed = {row.Int(0), row.Int(1)};
-                }));
+        db.Post("INSERT INTO conflicts SELECT 1 FROM entries WHERE id = ?1 AND shaped != ?2",
+                {change.id, change.shaped}));
+    RETURN_IF_ERROR(db.Post("UPDATE entries SET shaped = (SELECT number FROM clock) WHERE id = ?1",
+                            {change.id}));
   }
-  RETURN_IF_ERROR(db.Flush());
-
-  std::map<size_t, TensorLoader> behind;
-  for (size_t i = 0; i < changes.size(); ++i) {
-    TensorRecord& record = changes[i].record;
-    if (record.id != 0 && record.id != found[i].id)
-      return Aborted("{}: another server has deleted or restored it", TensorLabel(record.name));
-    record.id = found[i].id;
-    if (record.version != found[i].version) behind.try_emplace(i);
-  }
-  for (auto& [i, loader] : behind)
-    RETURN_IF_ERROR(loader.Post(db, kCurrent, KeyOf(changes[i].record.name), {}));
-  RETURN_IF_ERROR(db.Flush());
-  for (auto& [i, loader] : behind) {
-    const std::string label = TensorLabel(changes[i].record.name);
-    ASSIGN_OR_RETURN(std::optional<StoredTensor> stored, Annotate(loader.Finish(), label));
-    const auto redo = std::exchange(changes[i].redo, nullptr);
-    if (!stored || !redo) return Aborted("{}: another server has changed it", label);
-    RETURN_IF_ERROR(Annotate(redo(*std::move(stored), changes[i]), label));
+  for (const auto& [piece, blocks] : change.pieces) {
+    // If the tensor has gone, its id is NULL here, which breaks a constraint.
+    RETURN_IF_ERROR(db.Post(
+        "INSERT INTO pieces VALUES ((SELECT id FROM lifetimes WHERE id = ?1 AND died = ?2), ?2, "
+        "(SELECT number FROM clock), ?3, ?4, ?5, ?6, ?7, ?8)",
+        {change.id, kForever, piece.token, static_cast<int64_t>(piece.kind), piece.block_count,
+         piece.bytes, Seconds(now), AsBlob(piece.head)}));
   }
   return absl::OkStatus();
 }
 
-absl::Status Write(SqlConnection& db, TensorChange& change, Time now) {
-  TensorRecord& record = change.record;
-  RETURN_IF_ERROR(db.Post(
-      "UPDATE tensors SET settings = ?2, channel_count = ?3, last_step = ?4, late_count = ?5, "
-      "version = ?6, write_time = ?7 WHERE id = ?1",
-      {record.id, AsBlob(ToProto(record.settings).SerializeAsString()), record.channel_count,
-       record.last_step, record.late_count, ++record.version, Seconds(now)}));
-  if (change.window.oldest_step > 0) {
+absl::Status Advance(SqlConnection& db, const CommitRows::WriterChange& change) {
+  const auto& [id, epoch, position, last_seen, refusal_count] = change.record;
+  if (change.stored_epoch == 0) {
+    RETURN_IF_ERROR(db.Post("INSERT INTO positions VALUES (?1, ?2, ?3, ?4)",
+                            {id, epoch, position, Seconds(last_seen)}));
+  } else {
     RETURN_IF_ERROR(
-        db.Post("DELETE FROM summaries WHERE tensor_id = ?1 AND step >= 0 AND step < ?2",
-                {record.id, change.window.oldest_step}));
-  }
-  for (const Window::Row& row : change.window.rows) {
+        db.Post("INSERT INTO conflicts SELECT 1 WHERE NOT EXISTS "
+                "(SELECT 1 FROM positions WHERE id = ?1 AND epoch = ?2 AND position = ?3)",
+                {id, change.stored_epoch, change.stored_position}));
     RETURN_IF_ERROR(
-        db.Post("INSERT INTO summaries VALUES (?1, ?2, ?3) "
-                "ON CONFLICT (tensor_id, step) DO UPDATE SET data = ?3",
-                {record.id, row.step, AsBlob(row.data)}));
+        db.Post("UPDATE positions SET epoch = ?2, position = ?3, last_seen = ?4 WHERE id = ?1",
+                {id, epoch, position, Seconds(last_seen)}));
   }
-  if (!change.kept) return absl::OkStatus();
-  const std::string head = TensorHead(change.kept->dtype, change.kept->shape).SerializeAsString();
-  return db.Post(
-      "INSERT INTO kept_batches VALUES (?1, ?2, ?3) "
-      "ON CONFLICT (tensor_id) DO UPDATE SET head = ?2, data = ?3",
-      {record.id, AsBlob(head), change.kept->data});
-}
-
-// Moves the writers on and marks the merges, unless another server has got there first.
-absl::Status Advance(SqlConnection& db, const CommitGroup& group) {
-  int64_t missing = 0;
-  const auto expect_row = [&](const char* sql, SqlConnection::Values parameters) {
-    ++missing;
-    return db.Post(sql, parameters, [&](const Row&) { --missing; });
-  };
-  for (const CommitGroup::WriterChange& change : group.writers) {
-    const auto& [id, epoch, position, last_seen] = change.record;
-    if (change.stored_epoch == 0) {
-      RETURN_IF_ERROR(expect_row(
-          "INSERT INTO writers VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING RETURNING 1",
-          {id, epoch, position, Seconds(last_seen)}));
-      continue;
-    }
-    RETURN_IF_ERROR(expect_row(
-        "UPDATE writers SET epoch = ?2, position = ?3, last_seen = ?4 "
-        "WHERE id = ?1 AND epoch = ?5 AND position = ?6 RETURNING 1",
-        {id, epoch, position, Seconds(last_seen), change.stored_epoch, change.stored_position}));
-  }
-  RETURN_IF_ERROR(db.Flush());
-  if (missing > 0) return Aborted("a writer has moved on through another server");
-
-  for (const MergeMark& mark : group.merges) {
-    if (!mark.key.empty()) {
-      RETURN_IF_ERROR(
-          expect_row("INSERT INTO merge_keys VALUES (0, ?1, ?2) ON CONFLICT DO NOTHING RETURNING 1",
-                     {mark.prefix, mark.key}));
-    }
-    if (mark.request_id.empty()) continue;
-    RETURN_IF_ERROR(
-        expect_row("INSERT INTO merge_requests VALUES (?1, ?2) ON CONFLICT DO NOTHING RETURNING 1",
-                   {mark.request_id, Seconds(group.time)}));
-  }
-  RETURN_IF_ERROR(db.Flush());
-  return missing > 0 ? Aborted("another server has taken the same merge") : absl::OkStatus();
-}
-
-absl::Status WriteRefusals(SqlConnection& db, const CommitGroup::WriterChange& change) {
   for (const auto& [sequence, status] : change.refusals) {
     RETURN_IF_ERROR(db.Post("INSERT INTO refusals VALUES (?1, ?2, ?3, ?4)",
-                            {change.record.id, sequence, status.raw_code(), MessageOf(status)}));
+                            {id, sequence, status.raw_code(), MessageOf(status)}));
   }
+  if (change.acknowledged == 0) return absl::OkStatus();
   return db.Post("DELETE FROM refusals WHERE writer_id = ?1 AND sequence <= ?2",
-                 {change.record.id, change.acknowledged});
+                 {id, change.acknowledged});
 }
 
-absl::Status Write(SqlConnection& db, const SourceRecord& source) {
+absl::Status Remember(SqlConnection& db, const MergeMark& mark, Time now) {
+  if (!mark.key.empty()) {
+    RETURN_IF_ERROR(
+        CreateEntry(db, kMergeKeyEntry, MergeEntryKey(mark.prefix, mark.key), NewToken()));
+  }
+  if (mark.request_id.empty()) return absl::OkStatus();
+  return db.Post("INSERT INTO merge_requests VALUES (?1, ?2)", {mark.request_id, Seconds(now)});
+}
+
+absl::Status AddToTotals(SqlConnection& db, const SourceRecord& source) {
   const auto hash = static_cast<int64_t>(XXH64(source.labels.data(), source.labels.size(), 0));
   const SourceTotals& added = source.totals;
   return db.Post(
@@ -149,28 +82,26 @@ absl::Status Write(SqlConnection& db, const SourceRecord& source) {
        added.non_finite_count, Seconds(added.last_seen), kMaxTotal});
 }
 
-absl::Status Expire(SqlConnection& db, Time now) {
-  RETURN_IF_ERROR(
-      db.Post("DELETE FROM sources WHERE last_seen < ?1", {Seconds(now - kSourceLifetime)}));
-  RETURN_IF_ERROR(
-      db.Post("DELETE FROM writers WHERE last_seen < ?1", {Seconds(now - kWriterLifetime)}));
-  return db.Post("DELETE FROM merge_requests WHERE time < ?1",
-                 {Seconds(now - kMergeRequestLifetime)});
-}
-
 }  // namespace
 
-absl::Status Store::Commit(CommitGroup& group) {
-  const Lane::Turn turn = writer_.Take();
-  SqlConnection& db = turn.db;
-  return db.InTransaction(SqlConnection::Access::kWrite, [&] {
-    RETURN_IF_ERROR(Advance(db, group));
-    RETURN_IF_ERROR(Claim(db, group.tensors));
-    for (TensorChange& change : group.tensors) RETURN_IF_ERROR(Write(db, change, group.time));
-    for (const auto& change : group.writers) RETURN_IF_ERROR(WriteRefusals(db, change));
-    for (const SourceRecord& source : group.sources) RETURN_IF_ERROR(Write(db, source));
-    return group.expire ? Expire(db, group.time) : absl::OkStatus();
-  });
+absl::StatusOr<int64_t> Commit(Store& store, const CommitRows& rows) {
+  const auto stage = [&](SqlConnection& db) {
+    for (const CommitRows::TensorChange& change : rows.tensors) {
+      for (const NewPiece& piece : change.pieces) RETURN_IF_ERROR(InsertBlocks(db, piece));
+    }
+    return absl::OkStatus();
+  };
+  int64_t number = 0;
+  const auto publish = [&](SqlConnection& db) {
+    RETURN_IF_ERROR(TakeCommitNumber(db, number));
+    for (const auto& change : rows.writers) RETURN_IF_ERROR(Advance(db, change));
+    for (const MergeMark& mark : rows.merges) RETURN_IF_ERROR(Remember(db, mark, rows.time));
+    for (const auto& change : rows.tensors) RETURN_IF_ERROR(Append(db, change, rows.time));
+    for (const SourceRecord& source : rows.sources) RETURN_IF_ERROR(AddToTotals(db, source));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(store.Write(Store::Durability::kSynced, stage, publish));
+  return number;
 }
 
 }  // namespace calibrant

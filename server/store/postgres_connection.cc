@@ -1,131 +1,58 @@
 #include "server/store/postgres_connection.h"
 
-#include <endian.h>
 #include <libpq-fe.h>
 
-#include <algorithm>
-#include <array>
-#include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
-#include "server/store/schema.h"
+#include "absl/cleanup/cleanup.h"
+#include "server/store/postgres_session.h"
 
 namespace calibrant {
 namespace {
 
-// Text travels as bytea, which any database's encoding and collation leave alone.
-constexpr Oid kBytea = 17;
-constexpr Oid kBigint = 20;
-constexpr int kBinary = 1;
-
-// Posted statements hold their callbacks and their results until they are flushed.
-constexpr size_t kMaxPosted = 1000;
-
 constexpr const char* kSessionSettings = R"sql(
-  -- A replica that hangs or vanishes must not keep its locks, nor others wait for them unawares.
+  -- A replica that hangs or vanishes must not keep its transaction open for ever.
   SET idle_in_transaction_session_timeout = '30s';
   SET tcp_keepalives_idle = 5;
   SET tcp_keepalives_interval = 5;
   SET tcp_keepalives_count = 3;
   SET tcp_user_timeout = 20000;
-  SET lock_timeout = '45s';
+  SET lock_timeout = {};
   -- Every lookup has an index, and a plan that is made while a table is small is kept.
   SET enable_seqscan = off;
+  SET enable_hashjoin = off;
+  SET enable_mergejoin = off;
+  SET join_collapse_limit = 1;
+  SET plan_cache_mode = force_generic_plan;
   SET jit = off;
+  SET client_min_messages = warning;
   SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off')sql";
 
-using Result = std::unique_ptr<PGresult, decltype(&PQclear)>;
-using Options = std::unique_ptr<PQconninfoOption, decltype(&PQconninfoFree)>;
+// Writers take turns at this lock, whose number is "CLBR". Servers of schema 1 share it to commit.
+constexpr const char* kTakeTurn = "SELECT pg_advisory_xact_lock(1129071186)";
 
-// Null for a URL that cannot be read. libpq's own message would quote it.
-Options Parse(const std::string& url) {
-  return {PQconninfoParse(url.c_str(), nullptr), PQconninfoFree};
-}
+// One statement of a migration or a backup may run through a whole table.
+constexpr std::chrono::hours kLongStatementTimeout(1);
 
-std::string OptionOf(const Options& options, std::string_view keyword) {
+using UrlOptions = std::unique_ptr<PQconninfoOption, decltype(&PQconninfoFree)>;
+
+std::string OptionOf(const UrlOptions& options, std::string_view keyword) {
   for (const PQconninfoOption* each = options.get(); each->keyword != nullptr; ++each) {
     if (each->keyword == keyword && each->val != nullptr) return each->val;
   }
   return "";
 }
 
-absl::Status ErrorOf(const PGresult* result, const PGconn* db) {
-  const auto field = [&](int code) -> std::string_view {
-    const char* text = PQresultErrorField(result, code);
-    return text != nullptr ? text : "";
-  };
-  std::string message(field(PG_DIAG_MESSAGE_PRIMARY));
-  if (message.empty()) message = PQerrorMessage(db);
-  absl::RemoveExtraAsciiWhitespace(&message);
-  std::ranges::replace(message, '\n', ' ');
-  const std::string_view state = field(PG_DIAG_SQLSTATE);
-  if (state == "40001" || state == "40P01") return Aborted("PostgreSQL: {}", message);
-  if (state == "XX001" || state == "XX002") return DataLoss("PostgreSQL: {}", message);
-  return Unavailable("PostgreSQL: {}", message);
-}
-
-class PostgresRow final : public SqlConnection::Row {
- public:
-  PostgresRow(const PGresult* result, int row) : result_(result), row_(row) {}
-
-  std::optional<int64_t> OptionalInt(int column) const override {
-    if (PQgetisnull(result_, row_, column) != 0) return std::nullopt;
-    uint64_t value = 0;
-    for (const char byte : Bytes(column)) value = value << 8 | static_cast<uint8_t>(byte);
-    return static_cast<int64_t>(value);  // Only 64-bit columns hold negative numbers.
-  }
-
-  std::string_view Bytes(int column) const override {
-    return {PQgetvalue(result_, row_, column),
-            static_cast<size_t>(PQgetlength(result_, row_, column))};
-  }
-
- private:
-  const PGresult* result_;
-  int row_;
-};
-
-// A statement's parameters as libpq takes them. It points into the values that it was made from.
-struct Parameters {
-  explicit Parameters(std::span<const SqlConnection::Value> values) {
-    numbers.reserve(values.size());
-    for (const SqlConnection::Value& value : values)
-      std::visit([&](const auto& each) { Add(each); }, value);
-  }
-
-  void Add(std::optional<int64_t> number) {
-    const uint64_t& swapped = numbers.emplace_back(htobe64(number.value_or(0)));
-    Add(kBigint, number ? &swapped : nullptr, sizeof(swapped));
-  }
-  void Add(std::string_view text) { Add(kBytea, text.empty() ? "" : text.data(), text.size()); }
-  void Add(SqlConnection::Blob blob) {
-    Add(std::string_view(reinterpret_cast<const char*>(blob.data()), blob.size()));
-  }
-  void Add(Oid type, const void* pointer, size_t size) {
-    types.push_back(type);
-    pointers.push_back(static_cast<const char*>(pointer));
-    sizes.push_back(static_cast<int>(size));
-    formats.push_back(kBinary);
-  }
-
-  std::vector<uint64_t> numbers;
-  std::vector<Oid> types;
-  std::vector<const char*> pointers;
-  std::vector<int> sizes;
-  std::vector<int> formats;
-};
-
-// Stays in libpq's pipeline mode, but for scripts.
 class PostgresConnection final : public SqlConnection {
  public:
-  explicit PostgresConnection(std::string url) : url_(std::move(url)) {}
+  PostgresConnection(std::string url, std::chrono::milliseconds timeout)
+      : url_(std::move(url)), timeout_(timeout) {}
 
   absl::StatusOr<std::unique_ptr<SqlConnection>> Another() const override {
-    return std::make_unique<PostgresConnection>(url_);
+    return std::make_unique<PostgresConnection>(url_, timeout_);
   }
 
   bool shared() const override { return true; }
@@ -133,141 +60,149 @@ class PostgresConnection final : public SqlConnection {
   absl::StatusOr<std::optional<int64_t>> FreeBytes() override { return std::nullopt; }
 
   absl::Status PostSpan(const char* sql, std::span<const Value> values, OnRow on_row) override {
-    if (posted_.empty() && !in_transaction_) RETURN_IF_ERROR(ConnectIfBroken());
-    if (db_ == nullptr) return Unavailable("PostgreSQL: the connection broke");
-    const Parameters parameters(values);
-    const int count = static_cast<int>(values.size());
-    const auto [statement, is_new] = statements_.try_emplace(sql);
-    if (is_new) {
-      statement->second = std::to_string(statements_.size());
-      const std::string text = absl::StrReplaceAll(sql, {{"?", "$"}});
-      if (PQsendPrepare(db_.get(), statement->second.c_str(), text.c_str(), count,
-                        parameters.types.data()) == 0) {
-        return Break(nullptr);
-      }
-      posted_.emplace_back();
-    }
-    if (PQsendQueryPrepared(db_.get(), statement->second.c_str(), count, parameters.pointers.data(),
-                            parameters.sizes.data(), parameters.formats.data(), kBinary) == 0) {
-      return Break(nullptr);
-    }
-    posted_.push_back(std::move(on_row));
-    return posted_.size() < kMaxPosted ? absl::OkStatus() : Flush();
+    RETURN_IF_ERROR(Connect());
+    if (!script_) return Checked(session_->Post(sql, values, std::move(on_row)));
+    const absl::StatusOr<std::string> statement = session_->Spell(sql, values);
+    if (!statement.ok()) return Checked(statement.status());
+    script_->text += *statement;
+    script_->on_rows.push_back(std::move(on_row));
+    return absl::OkStatus();
   }
 
   absl::Status Flush() override {
-    if (posted_.empty()) return absl::OkStatus();
-    if (PQpipelineSync(db_.get()) == 0) return Break(nullptr);
-    for (const OnRow& on_row : std::exchange(posted_, {})) {
-      if (on_row) PQsetSingleRowMode(db_.get());  // A backup reads whole tables.
-      while (const Result result = NextResult()) {
-        const ExecStatusType status = PQresultStatus(result.get());
-        if (status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK && status != PGRES_SINGLE_TUPLE)
-          return Break(result.get());
-        for (int row = 0; on_row && row < PQntuples(result.get()); ++row)
-          on_row(PostgresRow(result.get(), row));
-      }
-    }
-    const Result sync = NextResult();
-    return PQresultStatus(sync.get()) == PGRES_PIPELINE_SYNC ? absl::OkStatus() : Break(sync.get());
+    return session_ != nullptr ? Checked(session_->Flush()) : absl::OkStatus();
   }
 
-  absl::Status InTransaction(Access access, const std::function<absl::Status()>& body) override {
-    RETURN_IF_ERROR(ConnectIfBroken());
+  absl::Status Write(Durability durability, const Body& stage, const Body& publish) override {
+    return Transact("BEGIN ISOLATION LEVEL READ COMMITTED", [&] {
+      if (durability == Durability::kUnsynced)
+        RETURN_IF_ERROR(Post("SET LOCAL synchronous_commit = off"));
+      RETURN_IF_ERROR(stage());
+      RETURN_IF_ERROR(Flush());
+      script_.emplace();
+      const absl::Cleanup end_script = [&] { script_.reset(); };
+      RETURN_IF_ERROR(Post(kTakeTurn));
+      RETURN_IF_ERROR(publish());
+      const absl::Status status = session_->RunScript(script_->text += "COMMIT", script_->on_rows);
+      return absl::IsAborted(status) ? status : Checked(status);
+    });
+  }
+
+  absl::Status InTransaction(Access access, const Body& body) override {
+    const bool reads = access == Access::kRead;
+    return Transact(reads ? "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+                          : "BEGIN ISOLATION LEVEL READ COMMITTED",
+                    [&] {
+                      session_->set_timeout(kLongStatementTimeout);
+                      // A replica waits for as long as another takes to migrate.
+                      RETURN_IF_ERROR(Post("SET LOCAL lock_timeout = 0"));
+                      if (!reads) RETURN_IF_ERROR(Run(kTakeTurn));
+                      RETURN_IF_ERROR(body());
+                      return Run("COMMIT");
+                    });
+  }
+
+  ColumnTypes column_types() const override {
+    // Summaries hardly compress.
+    return {"BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "BYTEA", "BYTEA",
+            "SET STORAGE EXTERNAL"};
+  }
+
+  absl::Status RunScript(const std::string& sql) override {
+    RETURN_IF_ERROR(Connect());
+    return Checked(session_->RunScript(sql));
+  }
+
+  absl::StatusOr<int64_t> SchemaVersion() override {
+    // Not to_regclass, whose cache may not know of a table that another replica has just made.
+    ASSIGN_OR_RETURN(
+        const int64_t found,
+        QueryInt("SELECT count(*) FROM pg_tables "
+                 "WHERE tablename = 'calibrant' AND schemaname = ANY(current_schemas(false))"));
+    return found == 0 ? 0 : QueryInt("SELECT schema_version FROM calibrant");
+  }
+
+  absl::Status SetSchemaVersion(int64_t version) override {
+    return RunScript(fmt::format(
+        version == 1 ? fmt::runtime("CREATE TABLE calibrant AS SELECT {}::BIGINT AS schema_version")
+                     : fmt::runtime("UPDATE calibrant SET schema_version = {}"),
+        version));
+  }
+
+ private:
+  struct Script {
+    std::string text;
+    std::vector<OnRow> on_rows;
+  };
+
+  // Inside a transaction a broken session stays broken, or later statements would run outside it.
+  absl::Status Connect() {
+    if (session_ != nullptr && (in_transaction_ || !session_->HasEnded())) return absl::OkStatus();
+    if (in_transaction_) return Unavailable("PostgreSQL: the connection broke");
+    session_.reset();
+    ASSIGN_OR_RETURN(session_, PostgresSession::Open(url_, timeout_));
+    // Longer than our own deadline, whose error says more. It ends a session that we have left.
+    const int64_t lock_milliseconds = std::min<int64_t>(2 * timeout_.count(), 1 << 30);
+    return Checked(
+        session_->RunScript(fmt::format(fmt::runtime(kSessionSettings), lock_milliseconds)));
+  }
+
+  // `body` commits.
+  absl::Status Transact(const char* begin, const Body& body) {
+    RETURN_IF_ERROR(Post(begin));
     in_transaction_ = true;
-    absl::Status status = Begin(access);
-    if (status.ok()) status = body();
-    if (status.ok()) status = Run("COMMIT");
-    if (!status.ok() && db_ != nullptr) Run("ROLLBACK").IgnoreError();
+    absl::Status status = body();
+    if (!status.ok() && session_ != nullptr) RunScript("ROLLBACK").IgnoreError();
+    if (session_ != nullptr) session_->set_timeout(timeout_);
     in_transaction_ = false;
     return status;
   }
 
-  absl::Status PrepareTables() {
-    return InTransaction(Access::kExclusive, [&] {
-      ASSIGN_OR_RETURN(const int64_t found, QueryInt("SELECT count(to_regclass('calibrant'))"));
-      if (found == 0) {
-        return RunScript(fmt::format(
-            "{} CREATE TABLE calibrant AS SELECT {}::BIGINT AS schema_version;"
-            "ALTER TABLE summaries ALTER data SET STORAGE EXTERNAL;"  // They hardly compress.
-            "ALTER TABLE kept_batches ALTER data SET STORAGE EXTERNAL",
-            CreateTablesScript(
-                {"BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "BYTEA", "BYTEA"}),
-            kSchemaVersion));
-      }
-      ASSIGN_OR_RETURN(const int64_t version, QueryInt("SELECT schema_version FROM calibrant"));
-      return CheckSchemaVersion(version);
-    });
-  }
-
- private:
-  // The lock's number is "CLBR".
-  absl::Status Begin(Access access) {
-    if (access == Access::kRead) return Post("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
-    RETURN_IF_ERROR(Post("BEGIN ISOLATION LEVEL READ COMMITTED"));
-    // Flushed, so that the statements after it are not even parsed until the lock is held.
-    return Run(access == Access::kWrite ? "SELECT pg_advisory_xact_lock_shared(1129071186)"
-                                        : "SELECT pg_advisory_xact_lock(1129071186)");
-  }
-
-  absl::Status ConnectIfBroken() {
-    // A server that has stopped has left a last message, and then the end of the stream.
-    if (db_ != nullptr && PQconsumeInput(db_.get()) != 0 && PQconsumeInput(db_.get()) != 0)
-      return absl::OkStatus();
-    // The URL comes last, so that it can overrule the others.
-    const std::array<const char*, 9> keywords = {
-        "application_name", "connect_timeout",     "target_session_attrs", "tcp_user_timeout",
-        "keepalives_idle",  "keepalives_interval", "keepalives_count",     "dbname"};
-    const std::array<const char*, 9> values = {"calibrant", "5", "read-write", "20000",
-                                               "5",         "5", "3",          url_.c_str()};
-    statements_.clear();
-    db_.reset(PQconnectdbParams(keywords.data(), values.data(), /*expand_dbname=*/1));
-    if (PQstatus(db_.get()) != CONNECTION_OK) return Break(nullptr);
-    PQsetNoticeProcessor(
-        db_.get(), [](void*, const char*) {}, nullptr);
-    return RunScript(kSessionSettings);
-  }
-
-  absl::Status RunScript(const std::string& sql) {
-    PQexitPipelineMode(db_.get());
-    const Result result(PQexec(db_.get(), sql.c_str()), PQclear);
-    const ExecStatusType status = PQresultStatus(result.get());
-    const bool done = status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK;
-    return done && PQenterPipelineMode(db_.get()) != 0 ? absl::OkStatus() : Break(result.get());
-  }
-
-  Result NextResult() { return {PQgetResult(db_.get()), PQclear}; }
-
-  // No statement fails in the ordinary course, so any error ends the connection. That rolls back,
-  // and leaves no pipeline half read.
-  absl::Status Break(const PGresult* result) {
-    absl::Status status = ErrorOf(result, db_.get());
-    db_.reset();
-    posted_.clear();
+  // An error ends the session. That rolls back, and leaves no pipeline half read.
+  absl::Status Checked(absl::Status status) {
+    if (!status.ok()) session_.reset();
     return status;
   }
 
   const std::string url_;
-  std::unique_ptr<PGconn, decltype(&PQfinish)> db_ = {nullptr, PQfinish};
-  std::map<const char*, std::string> statements_;  // Their names on this connection.
-  std::vector<OnRow> posted_;
+  const std::chrono::milliseconds timeout_;
+  std::unique_ptr<PostgresSession> session_;
+  std::optional<Script> script_;  // While a write's statements are gathered into one message.
   bool in_transaction_ = false;
 };
 
+// A pooler in transaction mode gives a client whichever session is free, and so loses its prepared
+// statements and settings. It shows when two clients meet one session, or one client meets two.
+absl::Status CheckOwnSessions(const std::string& url, std::chrono::milliseconds timeout) {
+  ASSIGN_OR_RETURN(const auto first, PostgresSession::Open(url, timeout));
+  ASSIGN_OR_RETURN(const auto second, PostgresSession::Open(url, timeout));
+  std::vector<int64_t> processes;
+  const std::array<SqlConnection::OnRow, 1> note = {
+      [&](const SqlConnection::Row& row) { processes.push_back(row.Int(0)); }};
+  RETURN_IF_ERROR(first->RunScript("SELECT pg_backend_pid()", note));
+  RETURN_IF_ERROR(second->RunScript("SELECT pg_backend_pid()", note));
+  RETURN_IF_ERROR(first->RunScript("SELECT pg_backend_pid()", note));
+  if (processes[0] != processes[1] && processes[0] == processes[2]) return absl::OkStatus();
+  return InvalidArgument(
+      "it is behind a pooler in transaction mode; connect directly, or set the pooler to session "
+      "mode");
+}
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<SqlConnection>> OpenPostgresStore(const std::string& url) {
+absl::StatusOr<std::unique_ptr<SqlConnection>> ConnectToPostgres(
+    const std::string& url, std::chrono::milliseconds timeout) {
   if (DescribePostgresUrl(url).empty()) {
     return InvalidArgument(
         "the URL cannot be read; in a password, write @ as %40, / as %2F and % as %25");
   }
-  auto connection = std::make_unique<PostgresConnection>(url);
-  RETURN_IF_ERROR(connection->PrepareTables());
-  return connection;
+  RETURN_IF_ERROR(CheckOwnSessions(url, timeout));
+  return std::make_unique<PostgresConnection>(url, timeout);
 }
 
 std::string DescribePostgresUrl(const std::string& url) {
-  const Options options = Parse(url);
+  // libpq's own message for a URL that it cannot read would quote it.
+  const UrlOptions options = {PQconninfoParse(url.c_str(), nullptr), PQconninfoFree};
   if (options == nullptr) return "";
   const std::string port = OptionOf(options, "port");
   std::string text = fmt::format("postgresql://{}{}{}/{}", OptionOf(options, "host"),

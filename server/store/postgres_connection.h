@@ -1,6 +1,7 @@
 // A PostgreSQL database.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 
@@ -8,10 +9,11 @@
 
 namespace calibrant {
 
-// Creates the tables if the database has none of ours, and leaves those of another version
-// untouched. A connection that breaks is made again for the next statement or transaction. No
-// error holds the URL's password.
-absl::StatusOr<std::unique_ptr<SqlConnection>> OpenPostgresStore(const std::string& url);
+// A connection that breaks is made again for the next statement or transaction, and one that is
+// silent for `timeout` is broken. It refuses a pooler that shares sessions between transactions.
+// No error holds the URL's password.
+absl::StatusOr<std::unique_ptr<SqlConnection>> ConnectToPostgres(const std::string& url,
+                                                                 std::chrono::milliseconds timeout);
 
 // The host and the database, without credentials or options. Empty if the URL cannot be read.
 std::string DescribePostgresUrl(const std::string& url);

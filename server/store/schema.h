@@ -1,25 +1,20 @@
-// The store's tables. docs/formats.md describes them.
+// The store's tables, version by version. docs/formats.md describes them.
 #pragma once
 
 #include <cstdint>
-#include <string>
-#include <string_view>
 
 #include "absl/status/status.h"
+#include "server/store/sql_connection.h"
 
 namespace calibrant {
 
-inline constexpr int64_t kSchemaVersion = 1;
+inline constexpr int64_t kSchemaVersion = 2;
 
-// A database's words for what the tables need.
-struct ColumnTypes {
-  std::string_view id;  // A primary key that is never given out twice.
-  std::string_view text;
-  std::string_view blob;
-};
-
-std::string CreateTablesScript(const ColumnTypes& types);
-
+// Unimplemented for a version that a later release has made.
 absl::Status CheckSchemaVersion(int64_t version);
+
+// Brings an empty or an older database to kSchemaVersion, in one transaction. A newer one is left
+// untouched.
+absl::Status Migrate(SqlConnection& db);
 
 }  // namespace calibrant

@@ -18,11 +18,15 @@ namespace calibrant {
 
 // Statements are literals in the SQL that SQLite and PostgreSQL share, with parameters ?1, ?2 and
 // so on. Each is prepared once. Text compares as bytes. Not thread-safe.
+//
+// A fault that may pass is Unavailable, and one that will not is Internal. A broken constraint is
+// Aborted, and damaged data is DataLoss.
 class SqlConnection {
  public:
   using Blob = std::span<const std::byte>;
   using Value = std::variant<std::optional<int64_t>, std::string_view, Blob>;
   using Values = std::initializer_list<Value>;
+  using Body = std::function<absl::Status()>;
 
   // Valid during the call that it is passed to.
   class Row {
@@ -30,6 +34,7 @@ class SqlConnection {
     virtual std::optional<int64_t> OptionalInt(int column) const = 0;
     virtual std::string_view Bytes(int column) const = 0;
     int64_t Int(int column) const { return OptionalInt(column).value_or(0); }
+    std::string Text(int column) const { return std::string(Bytes(column)); }
 
    protected:
     ~Row() = default;
@@ -38,8 +43,20 @@ class SqlConnection {
 
   enum class Access {
     kRead,       // Sees one moment, and holds nobody up.
-    kWrite,      // Beside other writers, with a lock on each row that it changes.
-    kExclusive,  // Beside no other writer.
+    kExclusive,  // Holds every writer up until it ends.
+  };
+
+  enum class Durability {
+    kSynced,    // Survives power loss.
+    kUnsynced,  // May be lost whole, until a later synced write.
+  };
+
+  // A database's words for what the tables need.
+  struct ColumnTypes {
+    std::string_view id;  // A primary key that is never given out twice.
+    std::string_view text;
+    std::string_view blob;
+    std::string_view raw_blob;  // What follows a column's name in ALTER TABLE, or nothing.
   };
 
   virtual ~SqlConnection() = default;
@@ -59,8 +76,23 @@ class SqlConnection {
                                 OnRow on_row) = 0;
   virtual absl::Status Flush() = 0;
 
-  // Commits what `body` does, or rolls all of it back. `body` must leave no `on_row` to be called.
-  virtual absl::Status InTransaction(Access access, const std::function<absl::Status()>& body) = 0;
+  // One transaction in two parts. `stage` may only insert rows that no other writer can want, and
+  // runs beside other writers. `publish` runs alone, and sees all that they have committed.
+  //
+  // `publish` only posts its statements, and cannot wait for their results; it checks a condition
+  // by breaking a constraint. The database gets them and the commit as one message, so it never
+  // holds a lock while it waits for this process, and a frozen replica holds nobody up.
+  virtual absl::Status Write(Durability durability, const Body& stage, const Body& publish) = 0;
+
+  // For backups and migrations, which take long and read as they go. Commits what `body` does, or
+  // rolls all of it back. `body` must leave no `on_row` to be called.
+  virtual absl::Status InTransaction(Access access, const Body& body) = 0;
+
+  // For migrations. The version is 0 in a database that has none of our tables.
+  virtual ColumnTypes column_types() const = 0;
+  virtual absl::Status RunScript(const std::string& sql) = 0;
+  virtual absl::StatusOr<int64_t> SchemaVersion() = 0;
+  virtual absl::Status SetSchemaVersion(int64_t version) = 0;
 
   absl::Status Post(const char* sql, Values parameters = {}, OnRow on_row = {}) {
     return PostSpan(sql, parameters, std::move(on_row));
@@ -76,12 +108,6 @@ class SqlConnection {
     int64_t value = 0;
     RETURN_IF_ERROR(Run(sql, parameters, [&](const Row& row) { value = row.Int(0); }));
     return value;
-  }
-
-  absl::StatusOr<int64_t> CountRows(const char* sql, Values parameters = {}) {
-    int64_t count = 0;
-    RETURN_IF_ERROR(Run(sql, parameters, [&](const Row&) { ++count; }));
-    return count;
   }
 };
 

@@ -53,15 +53,12 @@ absl::StatusOr<std::unique_ptr<SqlConnection>> SqliteConnection::OpenStore(
   const std::string plain_path = std::filesystem::path(".") / path;
   ASSIGN_OR_RETURN(FileLock lock, FileLock::Acquire(plain_path));
   ASSIGN_OR_RETURN(auto db, Open(plain_path));
-  db->lock_ = std::make_shared<FileLock>(std::move(lock));
-  ASSIGN_OR_RETURN(const int64_t application, db->QueryInt("PRAGMA application_id"));
-  ASSIGN_OR_RETURN(const int64_t tables, db->QueryInt("SELECT count(*) FROM sqlite_schema"));
-  const bool blank = application == 0 && tables == 0;
-  if (!blank) RETURN_IF_ERROR(db->CheckIsStore());
+  db->Serve(std::make_shared<FileLock>(std::move(lock)));
+  ASSIGN_OR_RETURN(const int64_t version, db->SchemaVersion());
+  RETURN_IF_ERROR(CheckSchemaVersion(version));
   RETURN_IF_ERROR(db->RunScript(
       "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
       "PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = OFF"));
-  if (blank) RETURN_IF_ERROR(db->CreateTables());
   return db;
 }
 
@@ -70,8 +67,9 @@ absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteConnection::Open(const s
   RETURN_IF_ERROR(connection->Check(sqlite3_open_v2(
       path.c_str(), &connection->db_, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, nullptr)));
   sqlite3_busy_timeout(connection->db_, /*ms=*/5000);
-  // A backup comes from outside, and a view in it could compute without end.
+  // A backup comes from outside, and a view or a trigger in it could compute without end.
   sqlite3_db_config(connection->db_, SQLITE_DBCONFIG_ENABLE_VIEW, 0, nullptr);
+  sqlite3_db_config(connection->db_, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, nullptr);
   sqlite3_db_config(connection->db_, SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0, nullptr);
   return connection;
 }
@@ -85,25 +83,31 @@ absl::Status SqliteConnection::RunScript(const std::string& sql) {
   return Check(sqlite3_exec(db_, sql.c_str(), nullptr, nullptr, nullptr));
 }
 
-absl::Status SqliteConnection::CreateTables() {
-  return InTransaction(Access::kExclusive, [&] {
-    return RunScript(
-        fmt::format("{} PRAGMA application_id = {}; PRAGMA user_version = {}",
-                    CreateTablesScript({"INTEGER PRIMARY KEY AUTOINCREMENT", "TEXT", "BLOB"}),
-                    kApplicationId, kSchemaVersion));
-  });
+SqlConnection::ColumnTypes SqliteConnection::column_types() const {
+  return {"INTEGER PRIMARY KEY AUTOINCREMENT", "TEXT", "BLOB"};
 }
 
-absl::Status SqliteConnection::CheckIsStore() {
+absl::StatusOr<int64_t> SqliteConnection::SchemaVersion() {
   ASSIGN_OR_RETURN(const int64_t application, QueryInt("PRAGMA application_id"));
-  if (application != kApplicationId) return InvalidArgument("it is not a Calibrant store");
-  ASSIGN_OR_RETURN(const int64_t version, QueryInt("PRAGMA user_version"));
-  return CheckSchemaVersion(version);
+  if (application == kApplicationId) return QueryInt("PRAGMA user_version");
+  ASSIGN_OR_RETURN(const int64_t tables, QueryInt("SELECT count(*) FROM sqlite_schema"));
+  if (application == 0 && tables == 0) return 0;
+  return InvalidArgument("it is not a Calibrant store");
+}
+
+absl::Status SqliteConnection::SetSchemaVersion(int64_t version) {
+  return RunScript(
+      fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId, version));
+}
+
+void SqliteConnection::Serve(std::shared_ptr<FileLock> lock) {
+  lock_ = std::move(lock);
+  sqlite3_db_config(db_, SQLITE_DBCONFIG_ENABLE_VIEW, 1, nullptr);
 }
 
 absl::StatusOr<std::unique_ptr<SqlConnection>> SqliteConnection::Another() const {
   ASSIGN_OR_RETURN(auto other, Open(path_));
-  other->lock_ = lock_;
+  other->Serve(lock_);
   return other;
 }
 
@@ -135,9 +139,31 @@ absl::Status SqliteConnection::PostSpan(const char* sql, std::span<const Value> 
   return Check(code);
 }
 
-absl::Status SqliteConnection::InTransaction(Access access,
-                                             const std::function<absl::Status()>& body) {
-  absl::Status status = Run(access == Access::kRead ? "BEGIN" : "BEGIN IMMEDIATE");
+// In WAL mode a later sync covers all earlier commits, and a crash can lose only the last ones.
+absl::Status SqliteConnection::Write(Durability durability, const Body& stage,
+                                     const Body& publish) {
+  RETURN_IF_ERROR(SetDurability(durability));
+  return Transact("BEGIN IMMEDIATE", [&] {
+    RETURN_IF_ERROR(stage());
+    return publish();
+  });
+}
+
+absl::Status SqliteConnection::InTransaction(Access access, const Body& body) {
+  RETURN_IF_ERROR(SetDurability(Durability::kSynced));
+  return Transact(access == Access::kRead ? "BEGIN" : "BEGIN IMMEDIATE", body);
+}
+
+absl::Status SqliteConnection::SetDurability(Durability durability) {
+  if (durability == durability_) return absl::OkStatus();
+  RETURN_IF_ERROR(RunScript(durability == Durability::kSynced ? "PRAGMA synchronous = FULL"
+                                                              : "PRAGMA synchronous = NORMAL"));
+  durability_ = durability;
+  return absl::OkStatus();
+}
+
+absl::Status SqliteConnection::Transact(const char* begin, const Body& body) {
+  absl::Status status = Run(begin);
   if (status.ok()) status = body();
   if (status.ok()) status = Run("COMMIT");
   if (sqlite3_get_autocommit(db_) == 0) status.Update(Run("ROLLBACK"));
@@ -146,9 +172,19 @@ absl::Status SqliteConnection::InTransaction(Access access,
 
 absl::Status SqliteConnection::Check(int code) const {
   if (code == SQLITE_OK || code == SQLITE_DONE) return absl::OkStatus();
-  const bool damaged = code == SQLITE_CORRUPT || code == SQLITE_NOTADB;
-  return {damaged ? absl::StatusCode::kDataLoss : absl::StatusCode::kUnavailable,
-          fmt::format("SQLite: {}", sqlite3_errmsg(db_))};
+  const std::string message = fmt::format("SQLite: {}", sqlite3_errmsg(db_));
+  switch (code) {
+    case SQLITE_CONSTRAINT: return absl::AbortedError(message);
+    case SQLITE_CORRUPT:
+    case SQLITE_NOTADB: return absl::DataLossError(message);
+    case SQLITE_ERROR:
+    case SQLITE_READONLY:
+    case SQLITE_TOOBIG: return absl::InternalError(message);
+    case SQLITE_IOERR:
+      return Unavailable("{}: {}", message,
+                         std::generic_category().message(sqlite3_system_errno(db_)));
+    default: return absl::UnavailableError(message);
+  }
 }
 
 }  // namespace calibrant

@@ -1,5 +1,5 @@
 # libFuzzer targets. Without the fuzz preset they are only there for clang-tidy.
-foreach(target files request summary)
+foreach(target files piece request summary)
   if(CALIBRANT_SANITIZE MATCHES fuzzer)
     add_executable(${target}_fuzzer ${target}_fuzzer.cc)
     target_link_options(${target}_fuzzer PRIVATE -fsanitize=fuzzer)
@@ -8,5 +8,6 @@ foreach(target files request summary)
   endif()
 endforeach()
 target_link_libraries(files_fuzzer PRIVATE calibrant_files)
+target_link_libraries(piece_fuzzer PRIVATE calibrant_core)
 target_link_libraries(request_fuzzer PRIVATE calibrant_core GTest::gtest)
 target_link_libraries(summary_fuzzer PRIVATE calibrant_kernels)

@@ -39,18 +39,20 @@ struct Fixture {
   Fixture() {
     v1::StreamRequest request;
     Require(google::protobuf::TextFormat::ParseFromString(kFirstBatches, &request) &&
-                Session(context, {}).Handle(request).ok() && registry.CreateSnapshot("s", "v").ok(),
+                Session(context, {}).Handle(request).ok() &&
+                core->scopes.CreateSnapshot("s", "v").ok(),
             "the first state is stored");
   }
 
   google::protobuf::LogSilencer quiet;
   ScratchDirectory directory;
   StoreFaults faults;
-  Registry registry{std::make_unique<FaultyStore>(*Store::Open(directory / "db"), faults),
-                    {.commit_delay = std::chrono::hours(1), .limits = {.max_channels = 1024}}};
+  std::unique_ptr<Core> core = *Core::Open(
+      *OpenFaultyStore(directory / "db", faults),
+      {.limits = {.max_channels = 1024}, .journal = {.commit_delay = std::chrono::hours(1)}});
   std::unique_ptr<Backend> backend = NewCpuBackend({.max_threads = 1});
   Quota memory{kMaxTensorBytes};
-  RequestContext context = {registry, *backend, memory, kMaxTensorBytes};
+  RequestContext context = {*core, *backend, memory, kMaxTensorBytes};
 };
 
 void RequireNoFault(const absl::Status& status) {
@@ -122,7 +124,8 @@ void Fuzz(std::span<const uint8_t> input) {
       kCalls[call - 1](fixture.context, bytes);
     }
   }
-  Require(!fixture.registry.Declare("reset", {}).ok(), "the input's changes are dropped");
+  const auto reset = fixture.core->editor.Declare("reset", {});
+  Require(!reset.ok() || !reset->Wait().ok(), "the input's changes are dropped");
 }
 
 }  // namespace

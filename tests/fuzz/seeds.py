@@ -1,9 +1,16 @@
-"""Writes valid inputs for the fuzzers to start from, into the directory given."""
+"""Writes valid inputs for the fuzzers to start from, into a directory.
+
+    seeds.py DIRECTORY SERVER
+"""
 
 import io
 import itertools
+import sqlite3
 import struct
+import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -108,10 +115,40 @@ def requests():
         yield framed(10, ops_pb2.RunOpRequest(op=op, operands=operands))
 
 
+def stored_tensors(program):
+    """For each tensor that a server has stored and folded: its pieces' heads and their blocks."""
+    with tempfile.TemporaryDirectory() as folder:
+        ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+        with subprocess.Popen([program, "--store", f"{folder}/db", *ports], stdout=-1) as server:
+            address = server.stdout.readline().split()[1].removeprefix(b"grpc=").decode()
+            with cb.Client(address) as client:
+                client.declare("last", window=cb.last(2), recipe=cb.Recipe(bits=4), role="input")
+                client.declare("decay", window=cb.decay(0.5), axis=1, histogram="channel")
+                for step in range(34):
+                    for name in ("all", "last", "decay", *["new"] * (step > 31)):
+                        client.observe(name, X)
+                    client.flush()
+            time.sleep(1)
+            server.terminate()
+        db = sqlite3.connect(f"{folder}/db")
+        for (tensor,) in db.execute("SELECT id FROM entries").fetchall():
+            parts = []
+            pieces = "SELECT kind, token, head FROM pieces WHERE tensor_id = ? ORDER BY number"
+            for kind, token, head in db.execute(pieces, [tensor]).fetchall():
+                parts.append((0 if kind == 2 else 1, head[:-8]))
+                blocks = db.execute("SELECT data FROM blocks WHERE token = ? ORDER BY part", [token])
+                parts += [(2, b[:-8]) if b.startswith(b"CLB") else (3, b) for (b,) in blocks]
+            yield parts
+
+
 if __name__ == "__main__":
     unsealed = [summary[:-8] for summary in summaries()]
     unsealed.append(b"CLBD\1" + bytes(4) + b"\1\1" + bytes(4) + bytes(9))
-    for target, seeds in {"files": files(), "request": requests(), "summary": unsealed}.items():
+    tensors = list(stored_tensors(sys.argv[2]))
+    unsealed += [data for parts in tensors for kind, data in parts if kind == 2]
+    pieces = [b"".join(struct.pack("<BH", k, len(data)) + data for k, data in t) for t in tensors]
+    corpus = {"files": files(), "piece": pieces, "request": requests(), "summary": unsealed}
+    for target, seeds in corpus.items():
         folder = Path(sys.argv[1], target)
         folder.mkdir(parents=True, exist_ok=True)
         for i, seed in enumerate(seeds):

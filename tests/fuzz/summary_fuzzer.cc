@@ -27,19 +27,32 @@ void FindRanges(const Summary& summary, uint64_t choice) {
   Require(range->min[0] <= range->max[0], "a range is in order");
 }
 
+// An input is too short for more than one block.
+template <typename T>
+std::string AsBlock(const T& value) {
+  std::string encoded;
+  EncodeBlocks(value, [&](std::string block) {
+    encoded = std::move(block);
+    return absl::OkStatus();
+  }).IgnoreError();
+  return encoded;
+}
+
 void Fuzz(std::string bytes) {
   const uint64_t checksum = XXH64(bytes.data(), bytes.size(), 0);
   bytes.append(reinterpret_cast<const char*>(&checksum), sizeof(checksum));
-  if (const auto digest = DecodeDigest(bytes); digest.ok())
-    Require(DecodeDigest(Encode(*digest)) == digest, "a digest survives its encoding");
+  if (const auto digest = DecodeDigest(bytes); digest.ok() && !digest->channels.empty())
+    Require(DecodeDigest(AsBlock(*digest)) == digest, "a digest survives its encoding");
 
   const auto summary = DecodeSummary(bytes, 1 << 20);
   if (!summary.ok()) return;
   Require(DecodeSummary(Encode(*summary)) == summary, "a summary survives its encoding");
   if (summary->channels.empty() || !summary->IsConsistent()) return;
+  Require(DecodeSummary(AsBlock(*summary)) == summary, "a summary survives the store's encoding");
   Summary twice = *summary;
   twice.Merge(*summary);
-  Require(DecodeSummary(Encode(twice)).ok(), "what a merge stores can be read back");
+  Require(DecodeSummary(AsBlock(twice)) == absl::StatusOr<Summary>(twice),
+          "what a merge stores can be read back");
   FindRanges(twice, checksum);
 }
 

@@ -1,4 +1,4 @@
-// A registry on a real store, and sessions fed with text-format messages.
+// A server's core on a real store, and sessions fed with text-format messages.
 #pragma once
 
 #include <google/protobuf/text_format.h>
@@ -8,7 +8,8 @@
 
 #include "kernels/cpu/cpu_backend.h"
 #include "server/ingest/session.h"
-#include "server/store/store.h"
+#include "server/queries/describe.h"
+#include "tests/server/blocking_core.h"
 #include "tests/support/faulty_store.h"
 #include "tests/support/scratch_directory.h"
 #include "tests/support/stores.h"
@@ -24,7 +25,13 @@ class TestStream {
   absl::Status Send(const std::string& text) {
     v1::StreamRequest request;
     EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &request)) << text;
-    return session_.Handle(request);
+    return Send(request);
+  }
+
+  absl::Status Send(const v1::StreamRequest& request) {
+    RETURN_IF_ERROR(session_.Handle(request));
+    while (session_.has_backlog()) RETURN_IF_ERROR(session_.Continue());
+    return absl::OkStatus();
   }
 
   // Waits until all that was sent is durable, or a commit fails.
@@ -73,18 +80,23 @@ class CoreTest : public testing::Test {
   CoreTest() { Restart(); }
 
   void Restart() {
-    registry_.reset();
-    registry_ = std::make_unique<Registry>(
-        std::make_unique<FaultyStore>(Must(Store::Open(location_)), faults_), options_);
+    core_.reset();
+    core_ = OpenCore();
   }
 
-  TestStream Open() {
-    return TestStream({*registry_, *backend_, memory_, /*max_tensor_bytes=*/4000});
+  std::unique_ptr<BlockingCore> OpenCore() {
+    return std::make_unique<BlockingCore>(Must(OpenFaultyStore(location_, faults_)), options_);
   }
+
+  RequestContext Context(BlockingCore& core) {
+    return {core.parts(), *backend_, memory_, /*max_tensor_bytes=*/4000};
+  }
+
+  TestStream Open() { return TestStream(Context(*core_)); }
 
   // Resumes the writer "w", and opens its stream.
   TestStream OpenAsWriter() {
-    resumed_ = Must(registry_->Resume("w", resumed_.writer.epoch, 0, 100));
+    resumed_ = Must(core_->Resume("w", resumed_.writer.epoch, 0, 100));
     TestStream stream = Open();
     EXPECT_OK(stream.Send(fmt::format("writer {{ id: 'w' epoch: {} }}", resumed_.writer.epoch)));
     return stream;
@@ -104,19 +116,20 @@ class CoreTest : public testing::Test {
     return stream.Replies();
   }
 
-  Stats Get(const std::string& name) { return Must(registry_->Get(name)); }
+  Stats Get(const std::string& name) { return Must(core_->Get(name)); }
 
   ScratchDirectory directory_;
   std::string location_ = directory_ / "store.db";
   StoreFaults faults_;
   std::atomic<Time> now_ = std::chrono::system_clock::now();
   // Commits happen only when asked for, so that tests decide what is in a group.
-  Registry::Options options_ = {.commit_delay = std::chrono::hours(1),
-                                .clock = [this] { return now_.load(); }};
+  Core::Options options_ = {.journal = {.commit_delay = std::chrono::hours(1),
+                                        .check_period = std::chrono::hours(1),
+                                        .clock = [this] { return now_.load(); }}};
   Quota memory_{8000};
   std::unique_ptr<Backend> backend_ = NewCpuBackend();
-  std::unique_ptr<Registry> registry_;
-  Registry::Resumed resumed_;
+  std::unique_ptr<BlockingCore> core_;
+  Journal::Resumed resumed_;
 };
 
 }  // namespace calibrant

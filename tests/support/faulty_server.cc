@@ -21,7 +21,7 @@
 #include <optional>
 
 #include "kernels/cpu/cpu_backend.h"
-#include "server/server.h"
+#include "server/app/server.h"
 #include "server/store/store.h"
 #include "tests/support/cutting_proxy.h"
 #include "tests/support/faulty_backend.h"
@@ -32,13 +32,13 @@ namespace {
 
 absl::Status Serve(const std::string& path, const std::string& address, bool broken) {
   StoreFaults faults;
-  ASSIGN_OR_RETURN(auto store, Store::Open(path));
+  ASSIGN_OR_RETURN(auto store, OpenFaultyStore(path, faults));
   ASSIGN_OR_RETURN(
       const auto server,
-      Server::Start({.listen = address, .http = "127.0.0.1:0"},
-                    std::make_unique<FaultyStore>(std::move(store), faults),
-                    broken ? std::make_unique<FaultyBackend>(FaultyBackend::Fault::kError)
-                           : NewCpuBackend()));
+      Server::Start(
+          {.listen = address, .http = "127.0.0.1:0"}, std::move(store),
+          broken ? std::make_unique<FaultyBackend>(FaultyBackend::Fault::kError) : NewCpuBackend(),
+          Credentials()));
   std::optional<CuttingProxy> proxy;
   std::cout << server->grpc_address() << std::endl;
   for (std::string command; std::cin >> command; std::cout << std::endl) {

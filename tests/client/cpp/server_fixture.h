@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "client/cpp/client.h"
+#include "server/app/server.h"
 #include "server/devices/open.h"
-#include "server/server.h"
 #include "server/store/store.h"
 #include "tests/support/faulty_store.h"
 #include "tests/support/scratch_directory.h"
@@ -25,10 +25,10 @@ class ServerTest : public testing::Test {
   // every test's server on a GPU.
   std::unique_ptr<Server> StartServer(const std::string& store = "store.db",
                                       const char* device = std::getenv("CALIBRANT_TEST_DEVICE")) {
-    auto server = Must(
-        Server::Start({.listen = address_, .http = "127.0.0.1:0"},
-                      std::make_unique<FaultyStore>(Must(Store::Open(directory_ / store)), faults_),
-                      Must(OpenDevice(device != nullptr ? device : "cpu"))));
+    auto server =
+        Must(Server::Start({.listen = address_, .http = "127.0.0.1:0"},
+                           Must(OpenFaultyStore(directory_ / store, faults_)),
+                           Must(OpenDevice(device != nullptr ? device : "cpu")), Credentials()));
     address_ = server->grpc_address();
     return server;
   }

@@ -23,6 +23,16 @@ Summary Sample() {
                    HistogramMode::kChannel);
 }
 
+template <typename T>
+std::vector<std::string> BlocksOf(const T& value) {
+  std::vector<std::string> blocks;
+  EXPECT_OK(EncodeBlocks(value, [&](std::string block) {
+    blocks.push_back(std::move(block));
+    return absl::OkStatus();
+  }));
+  return blocks;
+}
+
 // Worked out from docs/formats.md. Stored data depends on it: never change it.
 TEST(EncodingTest, Version1IsTheseBytes) {
   const std::string bytes = Sealed(
@@ -39,6 +49,46 @@ TEST(EncodingTest, Version1IsTheseBytes) {
   EXPECT_TRUE(Must(DecodeSummary(bytes)) == SummaryOf({1, 3, kNan}));
 }
 
+// Likewise.
+TEST(EncodingTest, Version2IsTheseBytesAndAReaderSkipsSectionsThatItDoesNotKnow) {
+  const std::string body =
+      "CLBS\x02"                              // Magic and version.
+      "\x01\x10\x02"                          // The channels: 16 bytes, and two of them.
+      "\x02\x00\x00\x80\x3F\x00\x00\x40\x40"  // Two values, 1 and 3.
+      "\x03\x03\x00\x00\x00\x40"              // Three equal values, 2.
+      "\x02\x05\x02"                          // The histograms: five bytes, and two of them.
+      "\x00\x00\x00\x00"s;                    // Each follows from its channel.
+  Summary summary = SummaryOf({1, 2, 3, 2}, {2, 1}, HistogramMode::kChannel);
+  summary.channels[1].count = 3;
+  summary.histograms[1].Add(BinOf(2));
+  EXPECT_THAT(BlocksOf(summary), testing::ElementsAre(Sealed(body)));
+  EXPECT_TRUE(Must(DecodeSummary(Sealed(body + "\x09\x02zz"))) == summary);
+  EXPECT_EQ(Must(DecodeCounts(Sealed(body))).count, 5);
+}
+
+TEST(EncodingTest, BlocksOfAnySummaryAreSmallAndJoinToIt) {
+  std::mt19937 random(5);
+  std::normal_distribution<float> normal;
+  for (const int64_t rows : {1, 2, 3}) {
+    for (const auto& [mode, name] : EnumNames<HistogramMode>::kAll) {
+      constexpr int64_t kChannels = 40'000;
+      std::vector<float> values(rows * kChannels);
+      for (float& value : values)
+        value = random() % 50 == 0 ? kNan : random() % 9 == 0 ? 0 : normal(random);
+      const Summary summary = SummaryOf(values, {kChannels, 1}, mode);
+      Summary joined;
+      for (const std::string& block : BlocksOf(summary)) {
+        ASSERT_LT(block.size(), kSummaryBlockBytes + 10'000);
+        const Summary part = Must(DecodeSummary(block));
+        std::ranges::copy(part.channels, std::back_inserter(joined.channels));
+        std::ranges::copy(part.histograms, std::back_inserter(joined.histograms));
+      }
+      ASSERT_TRUE(joined == summary) << rows << " " << name;
+      ASSERT_LE(BytesOf(joined), BytesOf(summary) + 100'000);
+    }
+  }
+}
+
 TEST(EncodingTest, RoundTrips) {
   Summary huge = Sample();
   huge.channels[0].count = INT64_MAX;
@@ -48,7 +98,7 @@ TEST(EncodingTest, RoundTrips) {
   }
   Digest digest;
   digest.Add(Sample(), 0.3, {});
-  EXPECT_TRUE(Must(DecodeDigest(Encode(digest))) == digest);
+  EXPECT_TRUE(Must(DecodeDigest(BlocksOf(digest).at(0))) == digest);
 }
 
 TEST(EncodingTest, AMillionNormalValuesTakeUnderSixKilobytes) {
@@ -68,7 +118,7 @@ TEST(EncodingTest, AnyDamageIsNoticed) {
     EXPECT_EQ(DecodeSummary(bytes.substr(0, i)).status().code(), kDataLoss);
   }
   EXPECT_EQ(DecodeDigest(bytes).status().code(), kDataLoss);
-  EXPECT_TRUE(FailsWith(DecodeSummary(Sealed("CLBS\x02")), kUnimplemented, "version 2"));
+  EXPECT_TRUE(FailsWith(DecodeSummary(Sealed("CLBS\x03")), kUnimplemented, "version 3"));
 }
 
 TEST(EncodingTest, NonsenseUnderAGoodChecksumIsRefusedOrIsASummary) {

@@ -13,9 +13,10 @@ using testing::ElementsAre;
 using testing::Pair;
 
 TEST(WindowTest, ByDefaultHoldsEverything) {
-  Window window;
+  const WindowSpec spec;
+  Window window(spec);
   window.Add(9, SummaryOf({0, 0}));
-  EXPECT_FALSE(window.IsLate(0));
+  EXPECT_FALSE(spec.IsLate(0, window.steps()));
   window.Add(0, SummaryOf({0, 0}));
   window.Add(4, SummaryOf({1, 2}));
   const Digest digest = window.Read(true);
@@ -29,22 +30,25 @@ TEST(WindowTest, LastHoldsTheNewestDistinctStepsInAnyOrderOfArrival) {
   std::mt19937 random(1);
   for (int round = 0; round < 50; ++round) {
     std::ranges::shuffle(steps, random);
-    Window window(WindowSpec::Last(3));
+    const WindowSpec spec = WindowSpec::Last(3);
+    Window window(spec);
     for (const int step : steps) {
-      if (!window.IsLate(step)) window.Add(step, SummaryOf({static_cast<float>(step)}));
+      if (!spec.IsLate(step, window.steps()))
+        window.Add(step, SummaryOf({static_cast<float>(step)}));
     }
     const Digest digest = window.Read(true);
     EXPECT_THAT(BinsOf(digest.TotalHistogram()), ElementsAre(Pair(7, 1), Pair(30, 2), Pair(31, 1)));
     EXPECT_EQ(digest.total.min, 7);
     EXPECT_EQ(digest.total.max, 31);
-    EXPECT_TRUE(window.IsLate(6));
-    EXPECT_FALSE(window.IsLate(7));
+    EXPECT_TRUE(spec.IsLate(6, window.steps()));
+    EXPECT_FALSE(spec.IsLate(7, window.steps()));
   }
 }
 
 TEST(WindowTest, DecayWeighsEachStepByItsAge) {
   constexpr double kDecay = 0.9;
-  Window window(WindowSpec::Decay(kDecay));
+  const WindowSpec spec = WindowSpec::Decay(kDecay);
+  Window window(spec);
   std::map<int, std::vector<float>> batches;
   for (int i = 0; i < 20; ++i) {  // Steps with gaps, of growing size.
     const int step = i + i / 3;
@@ -72,8 +76,8 @@ TEST(WindowTest, DecayWeighsEachStepByItsAge) {
   EXPECT_NEAR(digest.total.mean, sum / weight, 1e-12);
   EXPECT_NEAR(digest.total.variance, squares / weight - std::pow(sum / weight, 2), 1e-10);
   EXPECT_NEAR(BinsOf(digest.TotalHistogram())[2], twos, 1e-12);
-  EXPECT_TRUE(window.IsLate(15));  // Steps 16 to 25 are the newest eight.
-  EXPECT_FALSE(window.IsLate(16));
+  EXPECT_TRUE(spec.IsLate(15, window.steps()));  // Steps 16 to 25 are the newest eight.
+  EXPECT_FALSE(spec.IsLate(16, window.steps()));
 }
 
 TEST(WindowTest, DecayAveragesTheTensorsExtremesNotItsChannels) {
@@ -96,26 +100,37 @@ TEST(WindowTest, AChannelWithOnlyAncientDataKeepsIt) {
   EXPECT_EQ(digest.channels[1].mean, 2);
 }
 
-TEST(WindowTest, ItsChangesRebuildIt) {
+TEST(WindowTest, ExtendingIsAddingTheMergedSummaryAndItsPartsRebuildIt) {
   std::mt19937 random(2);
+  std::normal_distribution<float> normal;
+  const auto some = [&] {
+    return SummaryOf({normal(random), normal(random), normal(random), -1}, {2, 1});
+  };
   for (const WindowSpec spec : {WindowSpec(), WindowSpec::Last(3), WindowSpec::Decay(0.8)}) {
-    Window window(spec);
-    std::map<int64_t, std::string> stored;
+    Window extended(spec);
+    Window rebuilt(spec);
     for (int i = 0; i < 80; ++i) {
       const auto step = static_cast<int64_t>(i / 2 + random() % 6);
-      if (!window.IsLate(step))
-        window.Add(step, SummaryOf({static_cast<float>(random() % 99), -1}, {2, 1}));
-      if (random() % 3 != 0) continue;
-
-      const Window::Changes changes = window.TakeChanges();
-      stored.erase(stored.lower_bound(0), stored.lower_bound(changes.oldest_step));
-      for (const Window::Row& row : changes.rows) stored[row.step] = row.data;
-      ASSERT_LE(stored.size(), Window::kOpenDecaySteps + 1);
-      std::vector<Window::Row> rows;
-      rows.reserve(stored.size());
-      for (const auto& [row_step, data] : stored) rows.push_back({row_step, data});
-      ASSERT_TRUE(Must(Window::FromRows(spec, rows)).Read(true) == window.Read(true));
+      if (spec.IsLate(step, extended.steps())) continue;
+      Summary merged = some();
+      extended.Add(step, merged);
+      for (auto more = random() % 4; more > 0; --more) {
+        const Summary next = some();
+        extended.Extend(next);
+        merged.Merge(next);
+      }
+      rebuilt.Add(step, merged);
+      rebuilt = Window(spec, rebuilt.steps(), rebuilt.tail());
+      ASSERT_TRUE(rebuilt.Read(true) == extended.Read(true));
     }
+  }
+}
+
+TEST(WindowTest, ALongDecayKeepsItsWeightsWhileTheTailIsRescaled) {
+  Window window(WindowSpec::Decay(0.5));
+  for (int step = 0; step < 1500; ++step) {
+    window.Add(step, SummaryOf({1}));
+    ASSERT_NEAR(BinsOf(window.Read(true).histograms[0])[1], 2 - std::pow(0.5, step), 1e-14);
   }
 }
 

@@ -25,7 +25,7 @@ class MergeTest : public CoreTest {
     IncomingMerge merge(/*max_bytes=*/20'000);
     RETURN_IF_ERROR(merge.Add(request));
     ASSIGN_OR_RETURN(MergePlan plan, std::move(merge).Finish());
-    return registry_->Merge(std::move(plan));
+    return core_->Merge(std::move(plan));
   }
 
   absl::StatusOr<MergeOutcome> Merge(const std::string& text) {
@@ -39,16 +39,16 @@ TEST_F(MergeTest, AKeyCountsOnceAmongThreadsAndAcrossRestarts) {
     const MergePlan plan = {{"net/", "k"}, std::nullopt, {{"net/x", {}, SummaryOf({1, 2})}}};
     std::vector<std::jthread> threads(8);
     for (auto& thread : threads)
-      thread = std::jthread([&] { merged += Must(registry_->Merge(plan)).merged ? 1 : 0; });
+      thread = std::jthread([&] { merged += Must(core_->Merge(plan)).merged ? 1 : 0; });
   }
   EXPECT_EQ(merged, 1);
   Restart();
   EXPECT_FALSE(Must(Merge("key: 'k'")).merged);
   EXPECT_EQ(Get("net/x").count, 2);
 
-  ASSERT_OK(registry_->Delete("net/x", false));
+  ASSERT_OK(core_->Delete("net/x", false));
   EXPECT_FALSE(Must(Merge("key: 'k'")).merged);
-  ASSERT_OK(registry_->Delete("net", true));
+  ASSERT_OK(core_->Delete("net", true));
   EXPECT_TRUE(Must(Merge("key: 'k'")).merged);
 }
 
@@ -67,7 +67,7 @@ TEST_F(MergeTest, RequestIdsExpireAndKeysDoNot) {
   ASSERT_OK(Merge("request_id: '1'"));
   ASSERT_OK(Merge("key: 'k'"));
   now_ = now_.load() + std::chrono::hours(2);
-  ASSERT_OK(registry_->Declare("other", {}));
+  core_->ForgetExpiredClients();
   EXPECT_FALSE(Must(Merge("key: 'k'")).merged);
   ASSERT_OK(Merge("request_id: '1'"));
   EXPECT_EQ(Get("net/x").count, 6);
@@ -105,20 +105,20 @@ TEST_F(MergeTest, AWrongMergeChangesNothingAndKeepsItsKeyFree) {
   EXPECT_TRUE(FailsWith(Merge("summaries { name: 'x' }", std::string(20'000, 'x')),
                         kResourceExhausted, "--max-tensor-bytes"));
   // Each binade takes a few bytes on the wire, and a kilobyte in memory.
-  std::vector<float> binades(30);
-  for (int i = 0; i < 30; ++i) binades[i] = static_cast<float>(1 << i);
+  std::vector<float> binades(3000);
+  for (int i = 0; i < 3000; ++i) binades[i] = static_cast<float>(1 << i % 30);
   EXPECT_TRUE(FailsWith(Merge("summaries { name: 'x' }", Encode(SummaryOf(binades))),
                         kResourceExhausted, "would hold more than --max-tensor-bytes"));
-  EXPECT_THAT(Must(registry_->ListKeys("", "", 10)), testing::IsEmpty());
+  EXPECT_THAT(Must(core_->ListKeys("", "", 10)), testing::IsEmpty());
   EXPECT_TRUE(Must(Merge("key: 'k'")).merged);
 }
 
 TEST_F(MergeTest, AMergeLeavesTheKeptBatchAlone) {
-  ASSERT_OK(registry_->Declare("net/x", {.keep_last = true}));
+  ASSERT_OK(core_->Declare("net/x", {.keep_last = true}));
   TestStream stream = Open();
   ASSERT_OK(stream.Send(Batch("net/x", "7")));
   ASSERT_OK(Merge(""));
-  EXPECT_EQ(Must(registry_->Value("net/x")).values<float>()[0], 7);
+  EXPECT_EQ(Must(core_->Value("net/x")).values<float>()[0], 7);
 }
 
 }  // namespace

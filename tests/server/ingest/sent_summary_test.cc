@@ -45,9 +45,9 @@ TEST_F(SentSummaryTest, RefusesWhatNoSuchTensorCouldHaveGiven) {
   };
   for (const auto& [fields, summary_fields, bytes, cause] : cases)
     EXPECT_THAT(RefusalOf(fields, summary_fields, bytes), testing::HasSubstr(cause));
-  EXPECT_TRUE(absl::IsNotFound(registry_->Get("x").status()));
+  EXPECT_TRUE(absl::IsNotFound(core_->Get("x").status()));
   EXPECT_EQ(RefusalOf("", "shape: 2", two), "");
-  EXPECT_EQ(Must(registry_->Get("x")).count, 2);
+  EXPECT_EQ(Must(core_->Get("x")).count, 2);
 }
 
 }  // namespace

@@ -79,7 +79,7 @@ TEST_F(SessionTest, ABadBatchIsNamedAndChangesNothingAndTheStreamGoesOn) {
     EXPECT_TRUE(FailsWith(FromProto(replies.refusals(0)), bad.code, bad.cause));
     EXPECT_EQ(Get("net/good").count, ++good);
   }
-  EXPECT_THAT(Must(registry_->ListKeys("", "", 9)), ElementsAre("net/good"));
+  EXPECT_THAT(Must(core_->ListKeys("", "", 9)), ElementsAre("net/good"));
 }
 
 TEST_F(SessionTest, ABadNameIsShownAsText) {
@@ -94,7 +94,7 @@ TEST_F(SessionTest, ChunksFinishTheMaskAndThenTheTensor) {
       tensor { dtype: DATA_TYPE_UINT8 shape: [3, 2] data: '\1' more: true } })"));
   ASSERT_OK(stream.Send(R"(chunk { data: '\0\1' })"));
   ASSERT_OK(stream.Send(R"(chunk { data: '\2\77\77\3' more: true })"));
-  EXPECT_EQ(registry_->Get("x").status().code(), kNotFound);
+  EXPECT_EQ(core_->Get("x").status().code(), kNotFound);
   ASSERT_OK(stream.Send(R"(chunk { data: '\6' })" + Batch("y", "1")));
   EXPECT_THAT(Get("x").channels.value().mean, ElementsAre(2, 4));
   EXPECT_EQ(Get("x").last_step, 0);
@@ -118,7 +118,7 @@ TEST_F(SessionTest, AChunkedBatchCountsWholeOrNotAtAll) {
   EXPECT_TRUE(FailsWith(cut.End(), kInvalidArgument, "tensor x: the stream ended"));
   OpenAsWriter();
   EXPECT_EQ(resumed_.writer.position, 0);
-  EXPECT_THAT(Must(registry_->ListKeys("", "", 9)), IsEmpty());
+  EXPECT_THAT(Must(core_->ListKeys("", "", 9)), IsEmpty());
 }
 
 TEST_F(SessionTest, BrokenFramingEndsTheStream) {
@@ -149,7 +149,7 @@ TEST_F(SessionTest, AFixedRangeWithoutUpdateNeedsNoName) {
       "bits: 2 } }";
   EXPECT_THAT(Exchange(Batch("x", "1.2, 1.2", fixed)).quantized().values().values(),
               ElementsAre(1, 2));
-  EXPECT_THAT(Must(registry_->ListKeys("", "", 9)), IsEmpty());
+  EXPECT_THAT(Must(core_->ListKeys("", "", 9)), IsEmpty());
 }
 
 TEST_F(SessionTest, QuantizingAStepOfNanIsRefusedBeforeItEmptiesTheWindow) {
@@ -163,17 +163,17 @@ TEST_F(SessionTest, AFailingDeviceEndsTheStreamAndTheBatchCanBeResent) {
   backend_ = std::make_unique<FaultyBackend>(FaultyBackend::Fault::kError);
   EXPECT_TRUE(FailsWith(OpenAsWriter().Send(Batch("x", "1", "sequence: 1")), kUnavailable,
                         "tensor x: the device"));
-  EXPECT_EQ(registry_->Get("x").status().code(), kNotFound);
+  EXPECT_EQ(core_->Get("x").status().code(), kNotFound);
   OpenAsWriter();
   EXPECT_EQ(resumed_.writer.position, 0);
 }
 
 TEST_F(SessionTest, ARecipeThatNoLongerFitsItsNameIsRefused) {
   const Recipe two_ranges = {.method = Method::kFixed, .min = {0, 0}, .max = {1, 1}};
-  ASSERT_OK(registry_->Declare("x", {.axis = 0, .recipe = two_ranges}));
+  ASSERT_OK(core_->Declare("x", {.axis = 0, .recipe = two_ranges}));
   TestStream stream = Open();
   ASSERT_OK(stream.Send("batches { name: 'x' tensor { shape: 0 more: true } quantize {} }"));
-  ASSERT_OK(registry_->Declare("x", {.axis = 0, .recipe = Recipe()}));
+  ASSERT_OK(core_->Declare("x", {.axis = 0, .recipe = Recipe()}));
   Exchange(Batch("x", "1, 2, 3"));
   ASSERT_OK(stream.Send("chunk {}"));
   EXPECT_TRUE(
@@ -190,7 +190,7 @@ TEST_F(SessionTest, ManyLargeAnswersToOneMessageAreMadeAFewAtATime) {
     batch.set_name("x");
     batch.mutable_tensor()->add_shape(0);
   }
-  Session session({*registry_, *backend_, memory_, 4000}, {.quantize_all = true});
+  Session session(Context(*core_), {.quantize_all = true});
   ASSERT_OK(session.Handle(request));
   size_t answers = session.TakeReplies().size();
   EXPECT_LE(answers, 2);  // Each has over half a MiB of statistics.

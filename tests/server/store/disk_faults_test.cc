@@ -8,10 +8,10 @@ namespace {
 
 class DiskFaultsTest : public CoreTest {
  protected:
-  void TearDown() override { registry_.reset(); }
+  void TearDown() override { core_.reset(); }
 
   void Mount(bool ignore_syncs = false) {
-    registry_.reset();
+    core_.reset();
     disk_.emplace(ignore_syncs);
     location_ = directory_ / "faulty.db";
     Restart();
@@ -25,14 +25,18 @@ class DiskFaultsTest : public CoreTest {
   // Sends on from where the writer stands until a commit fails. Returns how far it is durable.
   int64_t WriteUntilItFails(std::mt19937& random) {
     TestStream stream = OpenAsWriter();
-    FaultyDisk::LosePowerAfter(static_cast<int64_t>(random() % 300));
+    FaultyDisk::LosePowerAfter(static_cast<int64_t>(random() % 1500));
     int64_t durable = resumed_.writer.position;
     for (int64_t n = durable + 1; stream.Send(Numbered(n)).ok(); ++n) {
       if (random() % 4 != 0) continue;
       if (!stream.Flush().ok()) break;
       durable = stream.Replies().durable_sequence();
+      if (random() % 2 == 0) core_->Fold(std::to_string(n % 5)).IgnoreError();
+      if (random() % 8 == 0) core_->CreateSnapshot("", "v").IgnoreError();
+      if (random() % 8 == 0) core_->DeleteSnapshot("", "v").IgnoreError();
+      core_->SweepSome().IgnoreError();
     }
-    registry_.reset();
+    core_.reset();
     FaultyDisk::RestorePower(random);
     return durable;
   }
@@ -42,7 +46,7 @@ class DiskFaultsTest : public CoreTest {
       std::map<float, double> counts;
       for (int64_t n = name == 0 ? 5 : name; n <= last; n += 5)
         ++counts[static_cast<float>(n % 200)];
-      const Bins bins = *Must(registry_->Get(std::to_string(name), {.histogram = true})).histogram;
+      const Bins bins = *Must(core_->Get(std::to_string(name), {.histogram = true})).histogram;
       std::map<float, double> found;
       for (size_t i = 0; i < bins.values.size(); ++i) found[bins.values[i]] = bins.counts[i];
       ASSERT_EQ(found, counts);
@@ -73,8 +77,8 @@ TEST_F(DiskFaultsTest, PowerLossDoesTakeWhatWasNotSynced) {
   const int64_t durable = WriteUntilItFails(random);
   ASSERT_GT(durable, 0);
   const auto store = Store::Open(location_);
-  const auto writer = store.ok() ? (*store)->FindWriter("w") : store.status();
-  EXPECT_TRUE(!writer.ok() || !*writer || (*writer)->position < durable);
+  const auto writer = store.ok() ? FindWriter(**store, "w") : store.status();
+  EXPECT_TRUE(!writer.ok() || writer->position < durable);
 }
 
 TEST_F(DiskFaultsTest, AFullDiskFailsCommitsWhileReadsWorkAndTheResendCountsOnce) {
@@ -85,7 +89,7 @@ TEST_F(DiskFaultsTest, AFullDiskFailsCommitsWhileReadsWorkAndTheResendCountsOnce
 
   FaultyDisk::SetFull(true);
   for (int n = 11; n <= 20; ++n) ASSERT_OK(stream.Send(Numbered(n)));
-  EXPECT_EQ(Must(registry_->ListKeys("", "", 9)).size(), 5);
+  EXPECT_EQ(Must(core_->ListKeys("", "", 9)).size(), 5);
   EXPECT_TRUE(FailsWith(stream.Flush(), kUnavailable, "disk is full"));
   ExpectEachCountedOnce(10);
 
@@ -97,20 +101,20 @@ TEST_F(DiskFaultsTest, AFullDiskFailsCommitsWhileReadsWorkAndTheResendCountsOnce
   ExpectEachCountedOnce(20);
 }
 
-TEST_F(DiskFaultsTest, NearAFullDiskWritesAreRefusedWhileReadsAndDeletesWork) {
+TEST_F(DiskFaultsTest, NearAFullDiskWritesMustWaitWhileReadsAndDeletesWork) {
   Exchange(Batch("s/x", "1") + Batch("s/y", "1"));
-  ASSERT_OK(registry_->CreateSnapshot("s", "v"));
+  ASSERT_OK(core_->CreateSnapshot("s", "v"));
   options_.limits.min_free_bytes = int64_t{1} << 60;
   Restart();
   for (const absl::Status& status :
-       {FromProto(Exchange(Batch("s/x", "2")).refusals(0)), registry_->Declare("z", {}).status(),
-        registry_->Merge({}).status(), registry_->CreateSnapshot("s", "w").status()}) {
-    EXPECT_TRUE(FailsWith(status, kResourceExhausted, "--min-free-bytes"));
+       {Open().Send(Batch("s/x", "2")), core_->Declare("z", {}).status(), core_->Merge({}).status(),
+        core_->CreateSnapshot("s", "w").status(), core_->parts().journal.health().status()}) {
+    EXPECT_TRUE(FailsWith(status, kUnavailable, "--min-free-bytes"));
   }
   EXPECT_EQ(Exchange(Batch("s/x", "2", "quantize { update: false }")).quantized().stats().count(),
             1);
-  EXPECT_OK(registry_->DeleteSnapshot("s", "v"));
-  EXPECT_EQ(Must(registry_->Delete("s/y", false)), 1);
+  EXPECT_OK(core_->DeleteSnapshot("s", "v"));
+  EXPECT_EQ(Must(core_->Delete("s/y", false)), 1);
   EXPECT_EQ(Get("s/x").count, 1);
 }
 

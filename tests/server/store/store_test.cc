@@ -3,6 +3,12 @@
 #include <fstream>
 #include <sstream>
 
+#include "server/store/backup.h"
+#include "server/store/commit.h"
+#include "server/store/scope_rows.h"
+#include "server/store/snapshot_rows.h"
+#include "server/store/sweep_rows.h"
+#include "server/store/tensor_rows.h"
 #include "tests/support/scratch_directory.h"
 #include "tests/support/stores.h"
 
@@ -10,11 +16,9 @@ namespace calibrant {
 namespace {
 
 using testing::ElementsAre;
-using testing::Field;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Not;
-using testing::UnorderedElementsAre;
 
 std::string ContentsOf(const std::string& path) {
   return (std::ostringstream() << std::ifstream(path).rdbuf()).str();
@@ -40,24 +44,51 @@ class StoreTest : public testing::TestWithParam<std::string> {
     store_ = Must(Store::Open(location_));
   }
 
-  absl::Status Commit(CommitGroup group) { return store_->Commit(group); }
+  absl::Status Commit(const CommitRows& rows) { return calibrant::Commit(*store_, rows).status(); }
 
-  void AddNames(const std::vector<std::string>& names, Time time = {}) {
-    CommitGroup group = {.time = time};
-    for (const std::string& name : names) group.tensors.push_back({{0, name}, {{{0, "row"}}}});
-    ASSERT_OK(Commit(group));
+  static NewPiece PieceOf(const std::vector<std::string>& blocks,
+                          PieceKind kind = PieceKind::kDelta) {
+    NewPiece piece = {{kind, NewToken(), "head"}};
+    for (const std::string& block : blocks) piece.AddBlock(block);
+    return piece;
   }
 
-  StoredTensor Load(std::string_view key, int64_t snapshot = kCurrent) {
-    return Must(store_->LoadTensor(snapshot, key)).value();
+  static CommitRows::TensorChange Creating(const std::string& key) {
+    return {key, NewToken(), /*creates=*/true, 0, {PieceOf({"row"})}};
   }
 
-  std::vector<std::string> Keys() { return Must(store_->ListKeys(kCurrent, "", "", 9)); }
+  void AddNames(const std::vector<std::string>& keys, Time time = {}) {
+    CommitRows rows = {.time = time};
+    for (const std::string& key : keys) rows.tensors.push_back(Creating(key));
+    ASSERT_OK(Commit(rows));
+  }
+
+  StoredTensor Load(std::string_view key) {
+    return Must(FindTensor(*store_, kCurrent, key)).value();
+  }
+
+  std::vector<std::string> Blocks(const std::vector<Piece>& pieces) {
+    std::vector<std::string> blocks;
+    const BlockSource next = BlocksOf(*store_, pieces);
+    for (auto block = next(); block.ok(); block = next()) blocks.push_back(*block);
+    return blocks;
+  }
+
+  std::vector<std::string> Keys(int64_t snapshot = kCurrent) {
+    return Must(ListKeys(*store_, snapshot, "", "", 9));
+  }
+
+  int64_t Restore(int64_t snapshot, std::string_view prefix) {
+    Restoration restoration(*store_, snapshot, prefix, [&] { return now_; });
+    const int64_t count = Must(restoration.Stage(absl::OkStatus));
+    EXPECT_OK(restoration.Publish());
+    return count;
+  }
 
   std::string Backup() {
     std::string path = directory_ / fmt::format("backup{}", ++count_);
     std::ofstream(path) << "";
-    EXPECT_OK(store_->WriteBackup(path));
+    EXPECT_OK(WriteBackup(*store_, path));
     return path;
   }
 
@@ -70,41 +101,32 @@ class StoreTest : public testing::TestWithParam<std::string> {
 
 INSTANTIATE_FOR_EVERY_STORE(StoreTest);
 
-TEST_P(StoreTest, KeepsAllOfAName) {
-  const Settings settings = {.axis = -1,
-                             .window = WindowSpec::Decay(0.9),
-                             .histogram = HistogramMode::kChannel,
-                             .valid_range = ValidRange{-1, 2},
-                             .keep_last = true,
-                             .recipe = Recipe{.bits = 4}};
-  const Tensor kept = {DType::kUint8, {1, 2}, {std::byte{0}, std::byte{9}}};
-  ASSERT_OK(Commit({.tensors = {{{0, "a'b/\\c?1:0", settings, 2, 41, 3},
-                                 {{{-1, "tail"}, {5, {"\0x", 2}}}},
-                                 std::make_shared<Tensor>(kept)}}}));
+TEST_P(StoreTest, KeepsAnyBytesOfATensorInOrder) {
+  const std::string key = "a'b/\\c?1";
+  const std::string odd("\0'\xFF\\x", 5);
+  CommitRows::TensorChange change = Creating(key);
+  change.pieces = {PieceOf({odd, "", std::string(3 << 20, 'x')}),
+                   PieceOf({"kept"}, PieceKind::kKept)};
+  change.pieces[0].piece.head = odd;
+  ASSERT_OK(Commit({.tensors = {change}}));
+  ASSERT_OK(Commit({.tensors = {{key, change.id, false, std::nullopt, {PieceOf({"next"})}}}}));
   Reopen();
 
-  const auto [record, rows] = Load("a'b/\\c?1");
-  EXPECT_EQ(std::tie(record.name, record.channel_count, record.late_count, record.version),
-            std::tuple("a'b/\\c?1:0", 2, 3, 1));
-  EXPECT_EQ(record.last_step, 41);
-  EXPECT_TRUE(record.settings == settings);
-  EXPECT_THAT(rows, UnorderedElementsAre(Field(&Window::Row::data, "tail"),
-                                         Field(&Window::Row::data, std::string("\0x", 2))));
-  EXPECT_EQ(Must(store_->LoadKept(record.id)).value().data, kept.data);
-  EXPECT_THAT(Must(store_->LoadTensor(kCurrent, "a'b/\\c?1", record)).value().rows, IsEmpty());
-
-  ASSERT_OK(Commit({.tensors = {{record, {.rows = {{6, "new"}}, .oldest_step = 6}}}}));
-  EXPECT_THAT(Must(store_->LoadTensor(kCurrent, "a'b/\\c?1", record)).value().rows,
-              UnorderedElementsAre(Field(&Window::Row::step, -1), Field(&Window::Row::step, 6)));
+  const StoredTensor stored = Load(key);
+  EXPECT_EQ(stored.pieces.at(0).head, odd);
+  EXPECT_EQ(stored.number(), stored.shaped + 1);
+  EXPECT_TRUE(Blocks(stored.pieces) ==
+              std::vector<std::string>({odd, "", std::string(3 << 20, 'x'), "next"}));
+  EXPECT_THAT(Blocks(stored.kept), ElementsAre("kept"));
 }
 
 TEST_P(StoreTest, ListsAndDeletesByPrefixNotByPattern) {
   AddNames({"run1", "run1/a", "run1/é", "run10/x", "run_/y", "Run1/z"});
-  EXPECT_THAT(Must(store_->ListKeys(kCurrent, "run1/", "", 9)), ElementsAre("run1/a", "run1/é"));
-  EXPECT_THAT(Must(store_->ListKeys(kCurrent, "", "run1/a", 2)), ElementsAre("run1/é", "run10/x"));
-  EXPECT_EQ(Must(store_->Delete("run_", "run_/")), 1);
-  EXPECT_EQ(store_->Delete("run10", "").status().code(), kNotFound);
-  EXPECT_EQ(Must(store_->Delete("run1", "run1/")), 3);
+  EXPECT_THAT(Must(ListKeys(*store_, kCurrent, "run1/", "", 9)), ElementsAre("run1/a", "run1/é"));
+  EXPECT_THAT(Must(ListKeys(*store_, kCurrent, "", "run1/a", 2)), ElementsAre("run1/é", "run10/x"));
+  EXPECT_EQ(Must(DeleteTensors(*store_, "run_", "run_/")), 1);
+  EXPECT_EQ(DeleteTensors(*store_, "run10", "").status().code(), kNotFound);
+  EXPECT_EQ(Must(DeleteTensors(*store_, "run1", "run1/")), 3);
   EXPECT_THAT(Keys(), ElementsAre("Run1/z", "run10/x"));
 }
 
@@ -112,96 +134,129 @@ TEST_P(StoreTest, CommitsThousandsOfNamesAtOnce) {
   std::vector<std::string> names(3000);
   for (size_t i = 0; i < names.size(); ++i) names[i] = fmt::format("s/{:04}", i);
   AddNames(names);
-  EXPECT_EQ(Must(store_->ListKeys(kCurrent, "s/", "", Store::kNoLimit)), names);
-  EXPECT_EQ(Must(store_->CreateSnapshot("s/", "v", {})).snapshot.tensor_count, 3000);
+  EXPECT_EQ(Must(ListKeys(*store_, kCurrent, "s/", "", kNoLimit)), names);
+  EXPECT_EQ(Must(InsertSnapshot(*store_, "s/", "v", {})).snapshot.tensor_count, 3000);
 }
 
-TEST_P(StoreTest, NeverGivesAnIdAgain) {
-  AddNames({"a", "b"});
-  const int64_t id = Load("b").record.id;
-  ASSERT_EQ(Must(store_->Delete("b", "")), 1);
-  Reopen();
-  AddNames({"b"});
-  EXPECT_GT(Load("b").record.id, id);
+TEST_P(StoreTest, TakesNoPieceForATensorThatIsNotAsExpected) {
+  AddNames({"a"});
+  const StoredTensor a = Load("a");
+  const auto append = [&](std::optional<int64_t> shaped) {
+    return Commit({.tensors = {{"a", a.id, false, shaped, {PieceOf({"more"})}}}}).code();
+  };
+  EXPECT_EQ(Commit({.tensors = {Creating("a")}}).code(), kAborted);
+  EXPECT_EQ(append(a.shaped), absl::StatusCode::kOk);
+  EXPECT_EQ(append(a.shaped), kAborted);
+  ASSERT_EQ(Must(DeleteTensors(*store_, "a", "")), 1);
+  AddNames({"a"});
+  EXPECT_EQ(append(std::nullopt), kAborted);
+  EXPECT_THAT(Blocks(Load("a").pieces), ElementsAre("row"));
+}
+
+TEST_P(StoreTest, ARestoreFailsIfItsSnapshotOrItsStagedRowsHaveGone) {
+  AddNames({"s/a"});
+  const int64_t id = Must(InsertSnapshot(*store_, "s/", "v", {})).id;
+  AddNames({"s/b"});
+  for (const bool is_given_up : {true, false}) {
+    Restoration restoration(*store_, id, "s/", [&] { return now_; });
+    ASSERT_OK(restoration.Stage(absl::OkStatus));
+    if (!is_given_up) ASSERT_OK(RemoveSnapshot(*store_, "s/", "v"));
+    while (Must(SweepSome(*store_, now_ + std::chrono::hours(is_given_up ? 1 : 0)))) {
+    }
+    EXPECT_EQ(restoration.Publish().code(), kAborted);
+    EXPECT_THAT(Keys(), ElementsAre("s/a", "s/b"));
+  }
+}
+
+TEST_P(StoreTest, ForgetsTheLeastRecentlySeenWritersAndSourcesPastTheirLimits) {
+  for (int i = 0; i < 5; ++i) {
+    const Time seen = now_ + std::chrono::seconds(i);
+    ASSERT_OK(Commit({.writers = {{.record = {std::to_string(i), 1, 0, seen}}},
+                      .sources = {{"s/", std::to_string(i), {1, 1, 0, seen}}}}));
+  }
+  ASSERT_OK(ForgetExcessClients(*store_, /*max_writers=*/3, /*max_sources=*/1));
+  EXPECT_EQ(Must(FindWriter(*store_, "1")).epoch, 0);
+  EXPECT_EQ(Must(FindWriter(*store_, "2")).epoch, 1);
+  EXPECT_THAT(Must(ListSources(*store_, 9)),
+              ElementsAre(testing::Field(&SourceRecord::labels, "4")));
 }
 
 TEST_P(StoreTest, AStaleEpochOrPositionFailsTheWholeGroup) {
   ASSERT_OK(Commit({.writers = {{.record = {"w", 2, 7}}}}));
   for (const auto& [epoch, position] : {std::pair(0, 0), std::pair(1, 7), std::pair(2, 6)}) {
-    EXPECT_TRUE(
-        FailsWith(Commit({.tensors = {{{0, "a"}}}, .writers = {{{"w", 3, 9}, epoch, position}}}),
-                  kAborted, "writer"));
+    EXPECT_EQ(
+        Commit({.tensors = {Creating("a")}, .writers = {{{"w", 3, 9}, epoch, position}}}).code(),
+        kAborted);
   }
   EXPECT_THAT(Keys(), IsEmpty());
-  EXPECT_EQ(Must(store_->FindWriter("w")).value().position, 7);
+  EXPECT_EQ(Must(FindWriter(*store_, "w")).position, 7);
   EXPECT_OK(Commit({.writers = {{{"w", 3, 9}, 2, 7}}}));
 }
 
 TEST_P(StoreTest, TakesAMergeKeyOrRequestOnce) {
   ASSERT_OK(Commit({.merges = {{"s/", "key", "request"}}}));
-  EXPECT_EQ(Must(store_->FindMerge({"s/", "key", "request"})), MergeRepeat::kRequest);
-  EXPECT_EQ(Must(store_->FindMerge({"s/", "key", "other"})), MergeRepeat::kKey);
-  EXPECT_EQ(Must(store_->FindMerge({"t/", "key", ""})), MergeRepeat::kNone);
+  EXPECT_EQ(Must(FindMerge(*store_, {"s/", "key", "request"})), MergeRepeat::kRequest);
+  EXPECT_EQ(Must(FindMerge(*store_, {"s/", "key", "other"})), MergeRepeat::kKey);
+  EXPECT_EQ(Must(FindMerge(*store_, {"t/", "key", ""})), MergeRepeat::kNone);
   EXPECT_EQ(Commit({.merges = {{"s/", "key", "other"}}}).code(), kAborted);
   EXPECT_EQ(Commit({.merges = {{"s/", "", "request"}}}).code(), kAborted);
 }
 
 TEST_P(StoreTest, ASourcesTotalsAddUpAndCannotOverflow) {
   for (int i = 0; i < 9; ++i) ASSERT_OK(Commit({.sources = {{"s/", "{}", {1, kMaxTotal, 2}}}}));
-  const SourceTotals totals = Must(store_->AllSources()).at(0).totals;
+  const SourceTotals totals = Must(ListSources(*store_, 9)).at(0).totals;
   EXPECT_EQ(std::tie(totals.batch_count, totals.value_count, totals.non_finite_count),
             std::tuple(9, kMaxTotal, 18));
 }
 
 TEST_P(StoreTest, ASnapshotCoversTheScopesInsideItAndGoesWithItsScope) {
   AddNames({"é/a", "é/b/c", "f"});
-  const int64_t id = Must(store_->CreateSnapshot("é/", "v", {})).id;
-  EXPECT_EQ(Must(store_->FindSnapshot("é/b/c", "v")), id);
-  EXPECT_EQ(Must(store_->FindSnapshot("f", "v")), std::nullopt);
-  EXPECT_TRUE(FailsWith(store_->CreateSnapshot("", "v", {}), kAlreadyExists, "scope 'é'"));
+  const int64_t id = Must(InsertSnapshot(*store_, "é/", "v", {})).id;
+  EXPECT_EQ(Must(FindSnapshot(*store_, "é/b/c", "v")), id);
+  EXPECT_EQ(FindSnapshot(*store_, "f", "v").status().code(), kNotFound);
+  EXPECT_TRUE(FailsWith(InsertSnapshot(*store_, "", "v", {}), kAlreadyExists, "scope 'é'"));
   AddNames({"é/b/newer"});
-  EXPECT_EQ(Must(store_->Restore(id, "é/b/", {})), 1);
+  EXPECT_EQ(Restore(id, "é/b/"), 1);
   EXPECT_THAT(Keys(), ElementsAre("f", "é/a", "é/b/c"));
-  EXPECT_THAT(Load("é/b/c").rows, ElementsAre(Field(&Window::Row::data, "row")));
-  ASSERT_OK(store_->Delete("é", "é/"));
-  EXPECT_EQ(Must(store_->CountSnapshots()), 0);
-  EXPECT_THAT(Must(store_->ListKeys(id, "", "", 9)), IsEmpty());
+  EXPECT_THAT(Blocks(Load("é/b/c").pieces), ElementsAre("row"));
+  ASSERT_OK(DeleteTensors(*store_, "é", "é/"));
+  EXPECT_EQ(Must(CountSnapshots(*store_)), 0);
+  EXPECT_THAT(Keys(id), IsEmpty());
 }
 
 TEST_P(StoreTest, AScopeIsIdleOnlyIfAllItsNamesAre) {
   const Time start = std::chrono::system_clock::now();
   AddNames({"busy/old", "idle/a", "idle/b/c", "unscoped"}, start);
   AddNames({"busy/new"}, start + std::chrono::hours(2));
-  EXPECT_THAT(Must(store_->DeleteScopesIdleSince(start + std::chrono::hours(1))),
-              ElementsAre("idle/"));
+  EXPECT_THAT(Must(ListIdleScopes(*store_, start + std::chrono::hours(1))), ElementsAre("idle/"));
+  for (const char* prefix : {"busy/", "idle/"})
+    ASSERT_OK(DeleteScopeIfIdle(*store_, prefix, start + std::chrono::hours(1)));
   EXPECT_THAT(Keys(), ElementsAre("busy/new", "busy/old", "unscoped"));
 }
 
 TEST_P(StoreTest, ABackupHoldsEveryTable) {
   AddNames({"deleted", "s/a"});
-  ASSERT_OK(store_->Delete("deleted", ""));
-  const Tensor kept = {DType::kUint8, {1}, {std::byte{9}}};
-  ASSERT_OK(Commit({.tensors = {{{0, "s/kept"}, {}, std::make_shared<Tensor>(kept)}},
+  ASSERT_OK(DeleteTensors(*store_, "deleted", ""));
+  ASSERT_OK(Commit({.tensors = {Creating("s/b")},
                     .writers = {{.record = {"w", 2, 7}, .refusals = {{6, NotFound("no")}}}},
                     .merges = {{"s/", "key", "request"}}}));
-  ASSERT_OK(store_->CreateSnapshot("s/", "v", {}));
+  ASSERT_OK(InsertSnapshot(*store_, "s/", "v", {}));
   const std::string backup = Backup();
-  EXPECT_TRUE(FailsWith(store_->LoadBackup(backup, now_), kAlreadyExists, "not empty"));
+  EXPECT_TRUE(FailsWith(LoadBackup(*store_, backup, now_), kAlreadyExists, "not empty"));
 
   StartAnew();
   ASSERT_OK(Commit({.writers = {{.record = {"w", 5, 9}, .refusals = {{8, NotFound("later")}}}}}));
-  EXPECT_EQ(Must(store_->LoadBackup(backup, now_)), 2);
-  EXPECT_THAT(Must(store_->DeleteScopesIdleSince(now_ - std::chrono::hours(1))), IsEmpty());
-  EXPECT_THAT(Must(store_->ListRefusals("w", 7, 9)), IsEmpty());
-  EXPECT_EQ(Must(store_->FindWriter("w")).value().position, 7);
-  EXPECT_EQ(Must(store_->ListRefusals("w", 0, 9)).at(0).status, NotFound("no"));
-  EXPECT_EQ(Must(store_->FindMerge({"", "", "request"})), MergeRepeat::kRequest);
+  EXPECT_EQ(Must(LoadBackup(*store_, backup, now_)), 2);
+  EXPECT_THAT(Must(ListIdleScopes(*store_, now_ - std::chrono::hours(1))), IsEmpty());
+  EXPECT_THAT(Must(ListRefusals(*store_, "w", 7, 9)), IsEmpty());
+  EXPECT_EQ(Must(FindWriter(*store_, "w")).position, 7);
+  EXPECT_EQ(Must(ListRefusals(*store_, "w", 0, 9)).at(0).status, NotFound("no"));
+  EXPECT_EQ(Must(FindMerge(*store_, {"", "", "request"})), MergeRepeat::kRequest);
   for (int pass = 0; pass < 2; ++pass) {
-    EXPECT_THAT(Load("s/a").rows, ElementsAre(Field(&Window::Row::data, "row")));
-    EXPECT_EQ(Load("s/a").record.last_step, std::nullopt);
-    EXPECT_EQ(Must(store_->LoadKept(Load("s/kept").record.id)).value().data, kept.data);
-    EXPECT_EQ(Must(store_->FindMerge({"s/", "key"})), MergeRepeat::kKey);
-    ASSERT_OK(store_->Restore(Must(store_->FindSnapshot("s/", "v")).value(), "s/", {}));
+    EXPECT_THAT(Keys(), ElementsAre("s/a", "s/b"));
+    EXPECT_THAT(Blocks(Load("s/a").pieces), ElementsAre("row"));
+    EXPECT_EQ(Must(FindMerge(*store_, {"s/", "key"})), MergeRepeat::kKey);
+    ASSERT_EQ(Restore(Must(FindSnapshot(*store_, "s/", "v")), "s/"), 2);
   }
 }
 
@@ -213,11 +268,11 @@ TEST_P(StoreTest, ABackupThatIsDamagedOrNewerLoadsNothing) {
   const auto load = [&](const std::string& bytes, const std::string& sql = "") {
     std::ofstream(backup) << bytes;
     if (!sql.empty()) RunSql(backup, sql);
-    return store_->LoadBackup(backup, now_);
+    return LoadBackup(*store_, backup, now_);
   };
-  EXPECT_TRUE(FailsWith(load(good, "UPDATE tensors SET name = 's/b'"), kDataLoss, "checksum"));
-  EXPECT_TRUE(FailsWith(load(good, "DELETE FROM summaries"), kDataLoss, "checksum"));
-  EXPECT_TRUE(FailsWith(load(good, "PRAGMA user_version = 2"), kUnimplemented, "version 2"));
+  EXPECT_TRUE(FailsWith(load(good, "UPDATE entries SET key = 's/b'"), kDataLoss, "checksum"));
+  EXPECT_TRUE(FailsWith(load(good, "DELETE FROM blocks"), kDataLoss, "checksum"));
+  EXPECT_TRUE(FailsWith(load(good, "PRAGMA user_version = 3"), kUnimplemented, "version 3"));
   EXPECT_TRUE(FailsWith(load(good, "DROP TABLE backup"), kInvalidArgument, "not a backup"));
   EXPECT_TRUE(FailsWith(load(""), kInvalidArgument, "not a Calibrant store"));
   EXPECT_EQ(load(good.substr(0, good.size() / 2)).status().code(), kDataLoss);
@@ -231,11 +286,11 @@ TEST_P(StoreTest, ANewerVersionIsLeftUntouched) {
   const std::string set_version = GetParam() == "Postgres"
                                       ? "UPDATE calibrant SET schema_version = "
                                       : "PRAGMA user_version = ";
-  RunSql(location_, set_version + "2");
+  RunSql(location_, set_version + "3");
   const std::string before = ContentsOf(location_);
-  EXPECT_TRUE(FailsWith(Store::Open(location_), kUnimplemented, "schema version 2"));
+  EXPECT_TRUE(FailsWith(Store::Open(location_), kUnimplemented, "schema version 3"));
   EXPECT_TRUE(ContentsOf(location_) == before);
-  RunSql(location_, set_version + "1");
+  RunSql(location_, set_version + "2");
   Reopen();
   EXPECT_THAT(Keys(), ElementsAre("a"));
 }

@@ -1,0 +1,52 @@
+// The server's state and its rules, put together without a network.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+
+#include "server/queries/queries.h"
+#include "server/scopes/scopes.h"
+#include "server/tensors/editor.h"
+
+namespace calibrant {
+
+// It only owns the parts, each of which uses only those before it. Destroying it commits what is
+// left. Its one thread is the journal's; Upkeep does the work that can wait.
+struct Core {
+  struct Options {
+    Limits limits;
+    MemoryBudget memory;
+    int slow_cores = 1;        // For searches, exports and large reads.
+    Journal::Options journal;  // Its limits and its memory are taken from the above.
+  };
+
+  static absl::StatusOr<std::unique_ptr<Core>> Open(std::unique_ptr<Store> store, Options options) {
+    options.journal.limits = options.limits;
+    options.journal.max_bytes = options.memory.journal_bytes();
+    std::unique_ptr<Core> core(new Core(std::move(store), std::move(options)));
+    RETURN_IF_ERROR(core->tensor_count.Recount());
+    return core;
+  }
+
+  const Options options;
+  const std::unique_ptr<Store> store;
+  SlowLane slow_lane{options.slow_cores, options.memory.read_bytes()};
+  TensorCache cache{*store, options.memory.cache_bytes()};
+  Fences fences;
+  MergeClaims merge_claims;
+  Journal journal{*store, options.journal};  // Its groups hold tensors and claims.
+  TensorCount tensor_count{*store, journal, options.limits};
+  Editor editor{{*store, journal, cache, fences, merge_claims, tensor_count},
+                options.limits,
+                options.journal.clock};
+  Queries queries{*store, journal, cache};
+  Scopes scopes{
+      {*store, journal, cache, fences, tensor_count}, options.limits, options.journal.clock};
+
+ private:
+  Core(std::unique_ptr<Store> store, Options options)
+      : options(std::move(options)), store(std::move(store)) {}
+};
+
+}  // namespace calibrant

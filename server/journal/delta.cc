@@ -1,0 +1,32 @@
+#include "server/journal/delta.h"
+
+namespace calibrant {
+namespace {
+
+// A delta costs a read about as much as this many more bytes would.
+constexpr int64_t kDeltaOverheadBytes = 1 << 10;
+
+// Small tensors are left alone until they have this many deltas, or bytes in them.
+constexpr int64_t kFewDeltas = 32;
+constexpr int64_t kFewDeltaBytes = 1 << 20;
+
+}  // namespace
+
+void Anchor::Adopt(const StoredTensor& stored) {
+  id = stored.id;
+  shaped = stored.shaped;
+  base_bytes = delta_bytes = delta_count = 0;
+  for (const Piece& piece : stored.pieces) {
+    (piece.kind == PieceKind::kBase ? base_bytes : delta_bytes) += piece.bytes;
+    delta_count += piece.kind == PieceKind::kDelta ? 1 : 0;
+  }
+  for (const Piece& piece : stored.kept) delta_bytes += piece.bytes;
+}
+
+// A base is rewritten only for deltas of its own size, so folds at most double the bytes written.
+bool Anchor::IsDueForFold() const {
+  return delta_count > 1 && (delta_count >= kFewDeltas || delta_bytes >= kFewDeltaBytes) &&
+         delta_bytes + delta_count * kDeltaOverheadBytes >= base_bytes;
+}
+
+}  // namespace calibrant

@@ -1,0 +1,56 @@
+// One tensor's share of a commit.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/state/outline.h"
+#include "server/store/tensor_rows.h"
+
+namespace calibrant {
+
+// Which row of the store a tensor in memory stands for. While the tensor has a delta that awaits
+// its commit only the committer changes this, and otherwise only the tensor does.
+struct Anchor {
+  explicit Anchor(std::string key) : key(std::move(key)) {}
+
+  // Takes in what a read of the store has found.
+  void Adopt(const StoredTensor& stored);
+
+  // Whether reading the deltas costs enough, beside the base, to be worth a new base.
+  bool IsDueForFold() const;
+
+  const std::string key;
+  std::atomic<int64_t> id = 0;  // 0 until a commit has created it.
+
+  // The stored tensor's `shaped`, as long as the one in memory knows of all that that covers.
+  std::atomic<int64_t> shaped = 0;
+
+  // Roughly: other replicas' deltas count only from the last read.
+  std::atomic<int64_t> base_bytes = 0;
+  std::atomic<int64_t> delta_bytes = 0;
+  std::atomic<int64_t> delta_count = 0;
+  std::atomic<bool> awaits_fold = false;
+};
+
+// It grows while its commit is open, under both its tensor's lock and the journal's.
+struct Delta {
+  std::shared_ptr<Anchor> anchor;
+  std::shared_ptr<void> tensor;  // Keeps it in the cache.
+
+  // Set if the tensor did not exist, to what it was before its first edit.
+  std::optional<Outline> birth;
+  bool must_be_new = false;
+
+  // Set if an edit has limited which batches the tensor takes, by creating it or by settling its
+  // channels or its role. Only such an edit can disagree with another replica's.
+  std::optional<TensorRecord> shape;
+
+  std::vector<std::shared_ptr<const Edit>> edits;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,133 @@
+// Gathers changes into groups, and makes each group durable in one commit.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "server/journal/group.h"
+#include "server/journal/store_health.h"
+#include "server/limits/memory_budget.h"
+
+namespace calibrant {
+
+// One thread commits a group while the next is open, so a batch's edit and its writer's position
+// are always stored together. If a commit fails, the open group fails too, since its changes were
+// made on top. Tensors and writers notice that by themselves, and read the store again.
+//
+// Its lock is the only one that all tensors share, and is held only to append. Thread-safe.
+class Journal {
+ public:
+  struct Options {
+    // The longest that a change waits for others, when nobody waits for it.
+    std::chrono::milliseconds commit_delay{200};
+    // How often the store is checked while no batch is committed.
+    std::chrono::milliseconds check_period{1000};
+    int64_t max_bytes = MemoryBudget().journal_bytes();
+    Limits limits;
+    std::function<Time()> clock = std::chrono::system_clock::now;
+    // Told of each commit, on the committing thread.
+    std::function<void(const absl::Status&, std::chrono::duration<double>)> on_commit;
+  };
+
+  struct Resumed {
+    WriterRecord writer;
+    std::vector<RefusedBatch> refusals;
+  };
+
+  // Holds the journal's lock. All that is added through one of these is committed together.
+  class Append {
+   public:
+    explicit Append(Journal& journal) : journal_(journal), lock_(journal.mu_) {}
+
+    // The commit that it joins.
+    const std::shared_ptr<PendingCommit>& commit() { return journal_.OpenGroup().commit; }
+
+    // Moves the writer, if there is one, past a batch that IsRepeat has found to be new. An error
+    // ends the stream, and must come before anything else is added.
+    absl::Status Advance(const Position& position, const absl::Status& verdict);
+
+    void Add(std::shared_ptr<Delta> delta);
+    void Add(MergeMark mark);
+    void Hold(std::shared_ptr<void> object);
+    void CountBytes(int64_t bytes);
+
+    // Whether so much awaits a commit that the caller should send no more until it is over.
+    bool congested() const;
+
+   private:
+    friend class Journal;
+
+    void Join(const std::shared_ptr<Writer>& writer);
+
+    Journal& journal_;
+    std::unique_lock<std::mutex> lock_;
+  };
+
+  Journal(Store& store, Options options);
+
+  // Commits what is left.
+  ~Journal();
+
+  const StoreHealth& health() const { return health_; }
+
+  // The one object for this id. It is read from the store when it is first needed.
+  std::shared_ptr<Writer> OpenWriter(const std::string& id);
+
+  // Whether the batch has been seen before. An error ends the stream.
+  absl::StatusOr<bool> IsRepeat(const Position& position);
+
+  // Raises the writer's epoch, and gives its refusals after the position `acknowledged`.
+  absl::StatusOr<AfterCommit<Resumed>> Resume(const std::string& writer_id, int64_t last_epoch,
+                                              int64_t acknowledged, int max_refusals);
+
+  // For a batch that adds nothing, being a repeat or having no writer: the commit after which its
+  // stream may acknowledge it. An error ends the stream.
+  absl::StatusOr<std::shared_ptr<PendingCommit>> CommitCovering(const Position& position);
+
+  // Has the open group committed as soon as possible.
+  void CommitNow();
+
+  // Waits until every change so far is stored or lost.
+  void Flush();
+
+  // The tensors whose deltas have grown enough for a fold, since the last call.
+  std::vector<std::shared_ptr<Anchor>> TakeDueFolds();
+
+ private:
+  // These need `mu_`. Those that are given the lock release it meanwhile.
+  Group& OpenGroup();
+  std::shared_ptr<PendingCommit> Latest();  // Of the newest change, or one that is over.
+  absl::Status Load(Writer& writer, bool even_if_known, std::unique_lock<std::mutex>& lock);
+  void CommitOpenGroup(std::unique_lock<std::mutex>& lock);
+
+  void CommitLoop();
+
+  Store& store_;
+  const Options options_;
+  StoreHealth health_;
+
+  std::mutex mu_;
+  std::condition_variable wake_committer_;
+  std::optional<Group> open_ ABSL_GUARDED_BY(mu_);
+  std::shared_ptr<PendingCommit> latest_ ABSL_GUARDED_BY(mu_);
+  int64_t writing_bytes_ ABSL_GUARDED_BY(mu_) = 0;
+  bool commits_now_ ABSL_GUARDED_BY(mu_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mu_) = false;
+  std::map<std::string, std::weak_ptr<Writer>> writers_ ABSL_GUARDED_BY(mu_);
+  size_t writers_to_prune_at_ ABSL_GUARDED_BY(mu_) = 0;
+  std::vector<std::shared_ptr<Anchor>> due_folds_ ABSL_GUARDED_BY(mu_);
+
+  std::thread committer_;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,132 @@
+#include "server/queries/queries.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "server/queries/describe.h"
+
+namespace calibrant {
+namespace {
+
+// A miss is compared with this many names at most, to bound its cost.
+constexpr int kMaxSuggestionCandidates = 2000;
+
+}  // namespace
+
+absl::StatusOr<LiveTensor::Access> Queries::Open(const std::string& name,
+                                                 const std::string& snapshot, bool with_contents,
+                                                 Pace& pace) {
+  RETURN_IF_ERROR(pace.Check());
+  RETURN_IF_ERROR(ValidateName(name));
+  const std::string_view key = KeyOf(name);
+  ASSIGN_OR_RETURN(const int64_t id, FindSnapshot(store_, key, snapshot));
+  ASSIGN_OR_RETURN(LiveTensor::Access tensor,
+                   cache_.Get(id, key)->Open({FreshNow(), with_contents}, pace));
+  if (tensor->outline() != nullptr) return tensor;
+  return id == kCurrent ? NoSuchName() : NotFound("it is not in snapshot {}", Printable(snapshot));
+}
+
+absl::StatusOr<TensorRecord> Queries::ReadRecord(const std::string& name,
+                                                 const std::string& snapshot, Pace& pace) {
+  ASSIGN_OR_RETURN(const auto tensor, Open(name, snapshot, /*with_contents=*/false, pace));
+  return *tensor->record();
+}
+
+absl::StatusOr<Reading> Queries::Read(const std::string& name, const std::string& snapshot,
+                                      ReadOptions options, Pace& pace) {
+  const absl::Cleanup trim = [&] { cache_.Trim(); };
+  ASSIGN_OR_RETURN(const auto tensor, Open(name, snapshot, /*with_contents=*/true, pace));
+  Reading reading = tensor->Read(options);
+  reading.memory = tensor.memory();
+  return reading;
+}
+
+absl::StatusOr<Stats> Queries::Get(const std::string& name, const GetOptions& options, Pace& pace) {
+  const std::string label = TensorLabel(name);
+  ASSIGN_OR_RETURN(Reading reading,
+                   Annotate(Read(name, options.snapshot, {true, options.trace}, pace), label));
+  return Annotate(Describe(reading, options.recipe, options.histogram, pace), label);
+}
+
+absl::StatusOr<Comparison> Queries::Compare(const std::string& name, const std::string& tag,
+                                            Pace& pace) {
+  const auto read = [&](const std::string& snapshot) -> absl::StatusOr<Reading> {
+    ASSIGN_OR_RETURN(Reading reading, Read(name, snapshot, {.histograms = true}, pace));
+    RETURN_IF_ERROR(PoolChannels(reading, pace));
+    return reading;
+  };
+  const std::string label = TensorLabel(name);
+  ASSIGN_OR_RETURN(const Reading now, Annotate(read(""), label));
+  const absl::StatusOr<Reading> then = read(tag);
+  if (absl::IsNotFound(then.status())) return Comparison{now.record.name};  // It is newer.
+  RETURN_IF_ERROR(Annotate(then.status(), label));
+  return Comparison{now.record.name, DriftOf(now, *then)};
+}
+
+absl::StatusOr<Tensor> Queries::Value(const std::string& name, const std::string& snapshot) {
+  const std::string label = TensorLabel(name);
+  journal_.Flush();  // Kept batches are read from the store.
+  Pace pace;
+  ASSIGN_OR_RETURN(const TensorRecord record, Annotate(ReadRecord(name, snapshot, pace), label));
+  if (!record.settings.keep_last)
+    return NoData("{}: it keeps no batch; declare the name with keep_last", label);
+  ASSIGN_OR_RETURN(const int64_t id, Annotate(FindSnapshot(store_, KeyOf(name), snapshot), label));
+  ASSIGN_OR_RETURN(std::optional<Tensor> kept,
+                   Annotate(cache_.loader().LoadKept(id, KeyOf(name)), label));
+  if (!kept) return NoData("{}: it has had no batch yet", label);
+  if (kept->data.empty()) {
+    return NoData("{}: its newest batch, of shape {}, was over the {} MiB that keep_last keeps",
+                  label, ToString(kept->shape), kMaxKeptBytes >> 20);
+  }
+  return *std::move(kept);
+}
+
+absl::StatusOr<std::vector<std::string>> Queries::ListKeys(const std::string& scope,
+                                                           const std::string& after, int limit,
+                                                           const std::string& snapshot,
+                                                           const Rights& rights) {
+  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(scope));
+  journal_.Flush();
+  ASSIGN_OR_RETURN(const int64_t id,
+                   Annotate(FindSnapshot(store_, prefix, snapshot), "scope " + Printable(scope)));
+  std::vector<std::string> keys;
+  for (const std::string& readable : rights.ReadableIn(prefix)) {
+    const int left = limit - static_cast<int>(keys.size());
+    ASSIGN_OR_RETURN(auto more, calibrant::ListKeys(store_, id, readable, after, left));
+    std::ranges::move(more, std::back_inserter(keys));
+  }
+  return keys;
+}
+
+absl::StatusOr<std::vector<SnapshotRecord>> Queries::ListSnapshots(const std::string& scope,
+                                                                   int64_t after_id, int limit) {
+  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(scope));
+  return calibrant::ListSnapshots(store_, prefix, after_id, limit);
+}
+
+absl::Status Queries::WithSuggestions(const absl::Status& status, const std::string& name,
+                                      const Rights& rights) {
+  if (!IsNoSuchName(status)) return status;
+  const auto inside = calibrant::ListKeys(store_, kCurrent, JoinName(name, ""), "", 1);
+  if (inside.ok() && !inside->empty() && rights.CanRead(inside->front())) {
+    return NotFound("{}; it is a scope, which holds {}", MessageOf(status), inside->front());
+  }
+  // Look in the name's own scope first, and then ever further out.
+  for (std::string_view prefix = name; !prefix.empty();) {
+    prefix.remove_suffix(1);
+    prefix = ScopePrefixOf(prefix);
+    if (!rights.CanRead(prefix)) break;
+    const auto keys = calibrant::ListKeys(store_, kCurrent, prefix, "", kMaxSuggestionCandidates);
+    if (!keys.ok()) break;
+    if (const auto nearest = NearestNames(KeyOf(name), *keys); !nearest.empty()) {
+      return NotFound("{}; did you mean {}?", MessageOf(status), fmt::join(nearest, " or "));
+    }
+    if (keys->size() == kMaxSuggestionCandidates) break;
+  }
+  return status;
+}
+
+}  // namespace calibrant

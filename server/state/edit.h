@@ -1,0 +1,57 @@
+// What one batch, merge or declaration does to one tensor.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "common/description.h"
+#include "common/trace.h"
+#include "kernels/ranges/recipe.h"
+#include "kernels/summary/summary.h"
+#include "kernels/tensor/tensor.h"
+
+namespace calibrant {
+
+// Who is sending, and when it arrives.
+struct Arrival {
+  std::shared_ptr<const Labels> labels;  // Null for none.
+  Time time;
+};
+
+// A tensor's state is its edits, applied in the order of their commits.
+struct Edit {
+  // Sets `summary`, and the two fields that describe it.
+  void SetSummary(Summary values) {
+    total = values.Total();
+    channel_count = std::ssize(values.channels);
+    if (HasValues()) summary = std::move(values);
+  }
+
+  // An edit without values is no step, and settles no channel count.
+  bool HasValues() const { return total.total() > 0; }
+
+  // Roughly, in memory.
+  int64_t Bytes() const {
+    return int64_t{sizeof(Edit)} + BytesOf(summary) + std::ssize(description.module) +
+           std::ssize(description.graph_name) + (kept ? std::ssize(kept->data) : 0);
+  }
+
+  std::optional<Recipe> recipe;  // The tensor's new default.
+  Description description;       // What it adds to the tensor's.
+  std::optional<int64_t> step;   // Default the next.
+  Arrival arrival;
+
+  Moments total;  // Of all channels.
+  int64_t channel_count = 0;
+  Summary summary;  // May be left out, if an earlier edit's holds it.
+
+  // It adds to the step of the edit before it, in the same commit. The two are stored as one.
+  bool continues = false;
+
+  // For keep_last: the batch, without its data if it is too large, and the piece that will hold it.
+  std::shared_ptr<const Tensor> kept;
+  int64_t kept_token = 0;
+};
+
+}  // namespace calibrant

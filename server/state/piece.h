@@ -1,0 +1,61 @@
+// The unit in which a tensor's state is stored.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "common/trace.h"
+
+namespace calibrant {
+
+// The numbers are stored.
+enum class PieceKind {
+  kDelta = 1,       // The edits of one commit.
+  kBase = 2,        // All that the commits up to one have come to.
+  kKept = 3,        // A batch, for keep_last.
+  kUnfinished = 4,  // A base whose blocks are still being written.
+};
+
+// A piece never changes. It is a small head, and blocks of about a mebibyte at most that hold its
+// summaries. A tensor's state is one base, or none, and the deltas after it.
+struct Piece {
+  PieceKind kind = PieceKind::kDelta;
+  int64_t token = 0;  // Names its blocks, which the pieces of a restored tensor share.
+  std::string head;
+  int64_t block_count = 0;
+  int64_t bytes = 0;   // Of the head and the blocks.
+  int64_t number = 0;  // The last commit that it holds. Set by the store, like `time`.
+  Time time;
+};
+
+// A piece on its way to the store.
+struct NewPiece {
+  void AddBlock(std::string block) {
+    ++piece.block_count;
+    piece.bytes += std::ssize(block);
+    blocks.push_back(std::move(block));
+  }
+
+  void SetHead(std::string head) {
+    piece.bytes += std::ssize(head);
+    piece.head = std::move(head);
+  }
+
+  Piece piece;
+  std::vector<std::string> blocks;  // The last of its blocks: those that are not stored yet.
+};
+
+// A number for a piece or a row that no server has used. Each process counts up from a random one,
+// so replicas need not agree, and an index grows at one place. Migrations use those under 2^48.
+inline int64_t NewToken() {
+  static std::atomic<int64_t> next = [] {
+    std::random_device random;
+    return std::uniform_int_distribution<int64_t>(int64_t{1} << 48, int64_t{1} << 62)(random);
+  }();
+  return next++;
+}
+
+}  // namespace calibrant

@@ -1,0 +1,120 @@
+// Turns batches, merges and declarations into edits.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "server/tensors/fences.h"
+#include "server/tensors/merge.h"
+#include "server/tensors/merge_claims.h"
+#include "server/tensors/tensor_cache.h"
+#include "server/tensors/tensor_count.h"
+
+namespace calibrant {
+
+// A batch that may be gathered.
+struct Admission {
+  BatchPlan plan;
+  std::shared_ptr<LiveTensor> tensor;
+  std::shared_ptr<Anchor> anchor;  // Null if the tensor did not exist.
+};
+
+// What a batch's values came to.
+struct Observation {
+  Summary summary;
+  std::shared_ptr<const Tensor> kept;  // For keep_last. Without its data if it is too large.
+};
+
+// What an accepted batch did.
+struct Effect {
+  bool late = false;
+  std::optional<Reading> reading;  // For a batch to quantize, taken with its observation.
+};
+
+struct Receipt {
+  absl::StatusOr<Effect> effect;          // Or why the batch was refused.
+  std::shared_ptr<PendingCommit> commit;  // After which that is final.
+  bool congested = false;  // Memory is short: commit now, and send no more until that is over.
+};
+
+// It checks a change under its tensor's lock, appends it to the journal, and applies it in memory.
+// An error changes nothing, and names the tensor but for those of Admit and Inspect. With a shared
+// store, nothing is refused before a second look at what the store has now. Thread-safe.
+class Editor {
+ public:
+  struct Parts {
+    Store& store;
+    Journal& journal;
+    TensorCache& cache;
+    Fences& fences;
+    MergeClaims& claims;
+    TensorCount& count;
+  };
+
+  Editor(const Parts& parts, const Limits& limits, std::function<Time()> clock)
+      : parts_(parts), limits_(limits), clock_(std::move(clock)) {}
+
+  // A batch is admitted by its header, and then applied or refused once its values are gathered.
+  // Only Apply changes its tensor, so one that is cut short or turns out wrong leaves no trace. An
+  // error of Apply or Refuse is not a refusal: the stream must end.
+  absl::StatusOr<Admission> Admit(const BatchHeader& header, Pace& pace);
+  absl::StatusOr<Receipt> Apply(const Position& position, const BatchHeader& header,
+                                const Admission& admission, std::optional<Observation> observation,
+                                Pace& pace);
+  absl::StatusOr<Receipt> Refuse(const Position& position, const absl::Status& reason);
+
+  // The plan and the reading for a batch that is not observed.
+  absl::StatusOr<std::pair<BatchPlan, Reading>> Inspect(const BatchHeader& header, Pace& pace);
+
+  // The result is whether the tensor was created.
+  absl::StatusOr<AfterCommit<bool>> Declare(const std::string& name, const Settings& settings,
+                                            std::optional<bool> reuse = std::nullopt);
+
+  // Adds all the parts, or none.
+  absl::StatusOr<AfterCommit<MergeOutcome>> Merge(MergePlan plan);
+
+ private:
+  // A locked tensor, and the settings that it has or will be created with.
+  struct Target {
+    LiveTensor::Access tensor;
+    Settings settings;
+  };
+
+  // Opens the tensor and runs `check` on it, which gives its settings.
+  template <typename Check>
+  absl::StatusOr<Target> OpenChecked(LiveTensor& tensor, LiveTensor::Needs needs, Pace& pace,
+                                     const Check& check);
+
+  absl::StatusOr<Admission> AdmitAsOf(const BatchHeader& header, Freshness freshness, Pace& pace);
+  absl::StatusOr<Target> Recheck(const BatchHeader& header, const Admission& admission,
+                                 const Edit* edit, Freshness freshness, Pace& pace);
+  absl::StatusOr<std::vector<Target>> OpenTargets(const MergePlan& plan);
+  absl::Status CheckRoom(const Outline* outline, const Settings& settings,
+                         std::optional<int64_t> step, const Counts& added, int64_t channel_count);
+  LiveTensor::Change Prepare(const Target& target, const std::string& name, Edit edit,
+                             Time created);
+  Time NextCreateTimes(int64_t count);
+
+  const Parts parts_;
+  const Limits limits_;
+  const std::function<Time()> clock_;
+  std::mutex times_mu_;
+  Time last_created_ ABSL_GUARDED_BY(times_mu_);
+};
+
+template <typename Check>
+absl::StatusOr<Editor::Target> Editor::OpenChecked(LiveTensor& tensor, LiveTensor::Needs needs,
+                                                   Pace& pace, const Check& check) {
+  for (bool is_last = !parts_.store.shared();; is_last = true, needs.freshness = FreshNow()) {
+    ASSIGN_OR_RETURN(LiveTensor::Access access, tensor.Open(needs, pace));
+    absl::StatusOr<Settings> settings = check(access);
+    if (settings.ok()) return Target{std::move(access), *std::move(settings)};
+    if (is_last || IsServersFault(settings.status())) return settings.status();
+  }
+}
+
+}  // namespace calibrant

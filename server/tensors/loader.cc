@@ -1,0 +1,73 @@
+#include "server/tensors/loader.h"
+
+#include <algorithm>
+
+namespace calibrant {
+namespace {
+
+// No transaction keeps a tensor's pieces while they are read, so a fold may replace them first.
+// That makes `read` Aborted, and it is given the new ones. If they are the same, a block is
+// missing.
+template <typename T, typename Read>
+absl::StatusOr<std::optional<T>> ReadPieces(Store& store, int64_t snapshot, std::string_view key,
+                                            const Read& read) {
+  for (int64_t last_token = 0;;) {
+    ASSIGN_OR_RETURN(std::optional<StoredTensor> stored, FindTensor(store, snapshot, key));
+    if (!stored) return std::nullopt;
+    if (stored->pieces.empty()) return DataLoss("its stored pieces are missing");
+    const int64_t token = stored->pieces.front().token;
+    absl::StatusOr<std::optional<T>> result = read(*std::move(stored));
+    if (!absl::IsAborted(result.status())) return result;
+    if (std::exchange(last_token, token) == token)
+      return DataLoss("a stored block of it is missing");
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<LoadedTensor>> Loader::Load(int64_t snapshot, std::string_view key,
+                                                         Wanted wanted, Pace& pace) const {
+  Pace::Memory memory;
+  const auto read = [&](StoredTensor stored) -> absl::StatusOr<std::optional<LoadedTensor>> {
+    ASSIGN_OR_RETURN(Outline outline, DecodeOutline(stored.pieces));
+    if (wanted == Wanted::kContents && memory == nullptr) {
+      ASSIGN_OR_RETURN(memory, pace.Reserve(outline.WindowBytes()));
+    }
+    LoadedTensor tensor = {std::move(stored), std::move(outline), nullptr, memory};
+    if (wanted != Wanted::kOutline) RETURN_IF_ERROR(LoadContents(tensor, pace));
+    return tensor;
+  };
+  return ReadPieces<LoadedTensor>(store_, snapshot, key, read);
+}
+
+absl::Status Loader::LoadContents(LoadedTensor& tensor, Pace& pace) const {
+  // Twice what a batch may make of it, so that a store from a larger server can still be read.
+  const int64_t max_bytes = 2 * memory_.capacity();
+  Quota::Lease expected(memory_);
+  expected.Resize(std::min(tensor.outline.WindowBytes(), max_bytes));
+  make_room_();
+  const BlockSource blocks = BlocksOf(store_, tensor.stored.pieces);
+  const auto paced_blocks = [&]() -> absl::StatusOr<std::string> {
+    RETURN_IF_ERROR(pace.Check());
+    return blocks();
+  };
+  ASSIGN_OR_RETURN(Contents contents,
+                   DecodeContents(tensor.stored.pieces, paced_blocks, max_bytes));
+  expected.Resize(0);
+  tensor.contents = std::make_shared<LeasedContents>(std::move(contents), memory_);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<Tensor>> Loader::LoadKept(int64_t snapshot,
+                                                       std::string_view key) const {
+  const auto read = [&](const StoredTensor& stored) -> absl::StatusOr<std::optional<Tensor>> {
+    ASSIGN_OR_RETURN(const Outline outline, DecodeOutline(stored.pieces));
+    if (outline.kept_token() == 0) return std::nullopt;
+    const auto kept = std::ranges::find(stored.kept, outline.kept_token(), &Piece::token);
+    if (kept == stored.kept.end()) return DataLoss("its kept batch is missing");
+    return DecodeKept(*kept, BlocksOf(store_, {&*kept, 1}));
+  };
+  return ReadPieces<Tensor>(store_, snapshot, key, read);
+}
+
+}  // namespace calibrant

@@ -1,0 +1,65 @@
+// Brings a tensor from the store into memory.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "server/limits/pace.h"
+#include "server/store/tensor_rows.h"
+
+namespace calibrant {
+
+// They count against the cache's memory for as long as anyone holds them, in the cache or not.
+struct LeasedContents {
+  LeasedContents(Contents contents, Quota& memory) : contents(std::move(contents)), lease(memory) {
+    Measure();
+  }
+  void Measure() { lease.Resize(contents.Bytes()); }
+
+  Contents contents;
+  Quota::Lease lease;
+};
+
+struct LoadedTensor {
+  StoredTensor stored;
+  Outline outline;
+  std::shared_ptr<LeasedContents> contents;  // Null unless they were asked for.
+  Pace::Memory memory;                       // What the load has reserved in the slow lane.
+};
+
+// Thread-safe.
+class Loader {
+ public:
+  enum class Wanted {
+    kOutline,
+    kContents,          // It first waits for memory, if they are large.
+    kReservedContents,  // The caller has already.
+  };
+
+  // `make_room` is called to bring `memory` back within its capacity.
+  Loader(Store& store, Quota& memory, std::function<void()> make_room)
+      : store_(store), memory_(memory), make_room_(std::move(make_room)) {}
+
+  Store& store() const { return store_; }
+  Quota& memory() const { return memory_; }
+
+  // None if there is no such tensor. Errors do not name it.
+  absl::StatusOr<std::optional<LoadedTensor>> Load(int64_t snapshot, std::string_view key,
+                                                   Wanted wanted, Pace& pace) const;
+
+  // The batch that the tensor keeps, or none.
+  absl::StatusOr<std::optional<Tensor>> LoadKept(int64_t snapshot, std::string_view key) const;
+
+ private:
+  absl::Status LoadContents(LoadedTensor& tensor, Pace& pace) const;
+
+  Store& store_;
+  Quota& memory_;
+  std::function<void()> make_room_;
+};
+
+}  // namespace calibrant
