@@ -6,6 +6,15 @@ option(CALIBRANT_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 include(cmake/Toolchain.cmake)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+# Libraries that the system lacks, such as a current gRPC. They are installed with the programs.
+set(CALIBRANT_BUNDLED_LIBRARIES "" CACHE PATH "The directory that they come from, if any")
+if(CALIBRANT_BUNDLED_LIBRARIES)
+  # It also has the newer C++ runtime that they need. Unlike a RUNPATH, an RPATH holds for the
+  # system's libraries too, so that all share that one runtime.
+  link_directories(${CALIBRANT_BUNDLED_LIBRARIES})
+  add_link_options(LINKER:--disable-new-dtags)
+endif()
+
 find_package(absl REQUIRED)
 find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)

@@ -6,15 +6,18 @@ ARG CUDA_VERSION=13.0.1
 FROM nvidia/cuda:${CUDA_VERSION}-devel-ubuntu24.04 AS build-cuda
 # The server links no CUDA library, so the smallest variant will do.
 FROM nvidia/cuda:${CUDA_VERSION}-base-ubuntu24.04 AS runtime-cuda
+FROM mambaorg/micromamba:2.3.3 AS micromamba
 FROM debian:12-slim AS build-cpu
 FROM debian:12-slim AS runtime-cpu
 
 # hadolint ignore=DL3006
 FROM build-${BASE} AS build
+# The image faces the network, so it has a current gRPC and not the distribution's.
+COPY --from=micromamba /bin/micromamba /usr/local/bin/micromamba
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/root/.cache/ccache \
-    package=$(scripts/deb) && mv "$package" /calibrant.deb
+    package=$(scripts/deb --current-grpc) && mv "$package" /calibrant.deb
 
 # hadolint ignore=DL3006
 FROM runtime-${BASE}

@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import subprocess
-import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
-from serving import BUILD, Server
+from serving import Server
 
 import calibrant as cb
 
@@ -37,16 +36,7 @@ def row(work: str, ours: str, beside: str, ratio: float, target: str, is_met: bo
 
 
 class WatchedServer(Server):
-    """Takes any flags, such as another --store, and shows what it has done."""
-
-    def __init__(self, *flags: str) -> None:
-        self._store = tempfile.TemporaryDirectory(dir=BUILD)
-        command = [str(BUILD / "bin/calibrant-server"), f"--store={self._store.name}/db"]
-        command += ["--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--log-level=warn"]
-        command += ["--device=cpu", *flags]
-        self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        assert self._process.stdout
-        self.address, self.http, _ = re.findall(r"=(\S+)", self._process.stdout.readline())
+    """Shows what it has done."""
 
     def send_signal(self, number: int) -> None:
         self._process.send_signal(number)

@@ -16,13 +16,14 @@ def peak_bytes(process: int | str = "self") -> int:
 
 
 class Server:
-    def __init__(self) -> None:
+    def __init__(self, *more_flags: str) -> None:
+        """A later flag, such as another --store, overrules an earlier one."""
         # Beside the build, since /tmp may be memory, where durability is free.
         self._store = tempfile.TemporaryDirectory(dir=BUILD)
         flags = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--log-level", "warn"]
         flags += ["--device", "cpu"]  # A GPU's rows are measured apart.
         command = [str(BUILD / "bin/calibrant-server"), *flags, f"--store={self._store.name}/db"]
-        self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        self._process = subprocess.Popen([*command, *more_flags], stdout=subprocess.PIPE, text=True)
         assert self._process.stdout
         self.address: str
         self.http: str

@@ -3,7 +3,14 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-install(TARGETS calibrant calibrant-server COMPONENT programs)
+if(CALIBRANT_BUNDLED_LIBRARIES)
+  set_target_properties(calibrant calibrant-server PROPERTIES INSTALL_RPATH $ORIGIN/../lib/calibrant)
+  install(TARGETS calibrant calibrant-server RUNTIME_DEPENDENCY_SET bundled COMPONENT programs)
+  install(RUNTIME_DEPENDENCY_SET bundled DESTINATION lib/calibrant COMPONENT programs
+          POST_INCLUDE_REGEXES ^${CALIBRANT_BUNDLED_LIBRARIES}/ POST_EXCLUDE_REGEXES .)
+else()
+  install(TARGETS calibrant calibrant-server COMPONENT programs)
+endif()
 install(TARGETS calibrant_client calibrant_common calibrant_cpu calibrant_cuda calibrant_grpc
                 calibrant_protos calibrant_types
         EXPORT CalibrantTargets)

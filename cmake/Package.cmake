@@ -20,7 +20,6 @@ set(CPACK_PACKAGE_DESCRIPTION "\
 Calibrant keeps statistics of the tensors that workers stream to it, and
 answers with quantization ranges and fake-quantized tensors. This package
 holds the server and the command.")
-set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/deb)
 set(CPACK_INSTALL_CMAKE_PROJECTS
     ${PROJECT_BINARY_DIR} ${PROJECT_NAME} programs /
     ${PROJECT_BINARY_DIR} ${PROJECT_NAME} service /)

@@ -78,6 +78,16 @@ need_programs() {
   done
 }
 
+# Installs conda-forge's gRPC, with the Protobuf and the Abseil that it is built on.
+need_current_grpc() {
+  local prefix=$root/build/grpc-prefix
+  [[ -x $prefix/bin/grpc_cpp_plugin ]] && return
+  command -v micromamba >/dev/null || die "a current gRPC comes from conda-forge; install micromamba"
+  need_packages ca-certificates
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
+    'libgrpc>=1.83' zlib >&2
+}
+
 # Builds the Python SDK, and installs it into each of the named environments.
 need_sdk() {
   local wheel environment

@@ -126,7 +126,7 @@ double GrowthOf(const v1::Op& op, int64_t rank, int64_t element_bytes) {
 // Such as "op top_k of tensor net/a".
 std::string LabelOf(const v1::RunOpRequest& request) {
   const auto* kind = v1::Op::descriptor()->FindFieldByNumber(request.op().kind_case());
-  std::string label = kind == nullptr ? "op" : "op " + kind->name();
+  std::string label = kind == nullptr ? "op" : "op " + std::string(kind->name());
   if (!request.operands().empty() && request.operands(0).has_name())
     label += " of " + TensorLabel(request.operands(0).name());
   return label;

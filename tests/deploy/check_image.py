@@ -67,6 +67,11 @@ def build(work: Path, package: Path | None) -> Image:
     stages = read_stages((REPOSITORY / "Dockerfile").read_text(), {"BASE": "cpu"})
     copy_context(REPOSITORY, work / "context")
     builder = Builder(stages, work / "context", pull, caches={})
+    # This machine's own program stands for the image that it is copied from.
+    (work / "micromamba/bin").mkdir(parents=True)
+    if program := shutil.which("micromamba"):
+        shutil.copy(program, work / "micromamba/bin")
+    builder.built["micromamba"] = Image(work / "micromamba")
     if package:
         (work / "given").mkdir()
         shutil.copy(package, work / "given/calibrant.deb")

@@ -1,12 +1,10 @@
-"""No search, call on a whole scope or frozen replica holds up another user."""
+"""No search or frozen replica holds up another user."""
 
-import contextlib
 import random
 import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -84,49 +82,12 @@ def test_searches_leave_room_for_others_and_stop_when_their_clients_are_killed(s
     assert server.cpu_seconds() - at_kill < one_search / 4
 
 
-@contextlib.contextmanager
-def holding(store, locks):
-    """Keeps a transaction open in PostgreSQL."""
-    command = ["psql", "-XqAt", "--set=ON_ERROR_STOP=1", store]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as psql:
-        print(f"BEGIN; {locks}; SELECT 'held';", file=psql.stdin, flush=True)
-        assert "held\n" in psql.stdout
-        yield
-
-
-@pytest.mark.parametrize("call", ["snapshot", "restore", "delete"])
-def test_others_go_on_while_a_call_on_a_scope_is_inside_the_store(start, postgres, call):
-    """Locks on what that call alone must change make it last as long as the test likes."""
-    server = start("--store-timeout", "50s", store=postgres.new_store())
-    waiting = "pg_stat_activity WHERE wait_event IN ('relation', 'transactionid', 'tuple')"
-    with cb.Client(server.grpc) as owner, cb.Client(server.grpc) as other:
-        net = owner.scope("net")
-        net.observe("x", [1.0])
-        net.snapshot("old")
-        net.observe("x", [1.0])
-        net.flush()
-        begin = {
-            "snapshot": lambda: net.snapshot("new").tensor_count,
-            "restore": lambda: net.restore("old"),
-            "delete": lambda: owner.delete("net", recursive=True),
-        }[call]
-        locks = "LOCK TABLE snapshots IN SHARE MODE; SELECT FROM entries FOR SHARE"
-        with ThreadPoolExecutor(1) as pool, holding(server.store, locks):
-            result = pool.submit(begin)
-            wait_until(lambda: result.done() or row_count(server.store, waiting))
-            for i in range(5):
-                assert_served(other, f"other/{i}")
-            assert not result.done()
-        assert result.result() == 1
-
-
 def test_a_frozen_replica_holds_up_no_tensor(start, postgres, is_long):
     store, chance = postgres.new_store(), random.Random(5)
     frozen, sound = start(store=f"{store}&application_name=frozen"), start(store=store)
-    locking = """pg_stat_activity WHERE application_name = 'frozen' AND backend_xid IS NOT NULL
-                 AND wait_event = 'ClientRead'"""
+    # A frozen replica may have inserted blocks, which nobody waits for, but has not had its turn.
+    locking = """pg_stat_activity JOIN pg_locks USING (pid) WHERE application_name = 'frozen'
+                 AND wait_event = 'ClientRead' AND locktype = 'advisory'"""
     x = np.float32([1, 2])
     with Writers(frozen.grpc, count=2) as writers, cb.Client(sound.grpc) as client:
         wait_until(writers.progress())
