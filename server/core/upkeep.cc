@@ -55,7 +55,7 @@ void Upkeep::Repeat(const char* what, std::chrono::milliseconds period, Chore ch
   threads_.push_back(RunPeriodically(
       period, [what, chore = std::move(chore), failing = false](const auto& stop) mutable {
         const absl::Status status = chore(stop);
-        if (!std::exchange(failing, !status.ok()) && failing && !IsServersFault(status))
+        if (!std::exchange(failing, !status.ok()) && failing && !IsPassing(status))
           spdlog::warn("{} has failed, and will be tried again: {}", what, MessageOf(status));
       }));
 }

@@ -49,7 +49,7 @@ std::jthread KeepSurveying(Surveyor& surveyor, SlowLane& lane, std::function<dou
     do {
       const nanoseconds start = ThreadTime();
       const absl::Status status = surveyor.Update(std::chrono::system_clock::now(), pause, pace);
-      if (!std::exchange(failing, !status.ok()) && failing && !IsServersFault(status))
+      if (!std::exchange(failing, !status.ok()) && failing && !IsPassing(status))
         spdlog::warn("the dashboard cannot survey the store: {}", MessageOf(status));
       work = ThreadTime() - start;
     } while (Rest(stop, std::clamp(work * kRestWhenBusy, kLeastRest, kLongestRest)));

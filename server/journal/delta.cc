@@ -23,7 +23,8 @@ void Anchor::Adopt(const StoredTensor& stored) {
   for (const Piece& piece : stored.kept) delta_bytes += piece.bytes;
 }
 
-// A base is rewritten only for deltas of its own size, so folds at most double the bytes written.
+// A base is rewritten only for deltas that cost a read as much as it does, so the work of folding
+// follows that of the changes.
 bool Anchor::IsDueForFold() const {
   return delta_count > 1 && (delta_count >= kFewDeltas || delta_bytes >= kFewDeltaBytes) &&
          delta_bytes + delta_count * kDeltaOverheadBytes >= base_bytes;

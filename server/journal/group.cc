@@ -54,7 +54,8 @@ absl::StatusOr<int64_t> CommitAndCatchUp(Store& store, const Group& group, Commi
       RETURN_IF_ERROR(Annotate(moved.status(), TensorLabel(rows.tensors[i].key)));
       has_caught_up = has_caught_up || *moved;
     }
-    if (!has_caught_up) return Aborted("a writer or a merge has moved on through another server");
+    if (!has_caught_up)
+      return Aborted("the store already has one of its merges, or a writer further on");
   }
 }
 

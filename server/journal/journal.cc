@@ -206,6 +206,7 @@ void Journal::CommitOpenGroup(std::unique_lock<std::mutex>& lock) {
   const absl::StatusOr<int64_t> number =
       CommitGroup(store_, *group, std::move(writers), options_.clock());
   health_.EndCommit(number.status(), !group->deltas.empty());
+  if (absl::IsAborted(number.status())) last_conflict_ = std::chrono::steady_clock::now();
   if (options_.on_commit)
     options_.on_commit(number.status(), std::chrono::steady_clock::now() - start);
   std::vector<std::shared_ptr<Anchor>> due;

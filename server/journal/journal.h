@@ -1,6 +1,7 @@
 // Gathers changes into groups, and makes each group durable in one commit.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -24,7 +25,7 @@ namespace calibrant {
 // are always stored together. If a commit fails, the open group fails too, since its changes were
 // made on top. Tensors and writers notice that by themselves, and read the store again.
 //
-// Its lock is the only one that all tensors share, and is held only to append. Thread-safe.
+// Its lock is held only to append. Thread-safe.
 class Journal {
  public:
   struct Options {
@@ -80,6 +81,9 @@ class Journal {
 
   const StoreHealth& health() const { return health_; }
 
+  // When a commit last met another server's change. Any tensor from before then may be stale too.
+  std::chrono::steady_clock::time_point last_conflict() const { return last_conflict_; }
+
   // The one object for this id. It is read from the store when it is first needed.
   std::shared_ptr<Writer> OpenWriter(const std::string& id);
 
@@ -115,6 +119,7 @@ class Journal {
   Store& store_;
   const Options options_;
   StoreHealth health_;
+  std::atomic<std::chrono::steady_clock::time_point> last_conflict_{};
 
   std::mutex mu_;
   std::condition_variable wake_committer_;

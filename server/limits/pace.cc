@@ -27,9 +27,12 @@ Pace::~Pace() {
   if (is_in_lane_) --lane_->call_count_;
 }
 
+absl::Status Pace::CheckClient() const {
+  return lane_ != nullptr && is_cancelled_() ? ClientHasGone() : absl::OkStatus();
+}
+
 absl::Status Pace::Check() {
-  if (lane_ == nullptr) return absl::OkStatus();
-  if (is_cancelled_()) return ClientHasGone();
+  RETURN_IF_ERROR(CheckClient());
   if (!takes_turns_) return absl::OkStatus();
   const Clock::time_point now = Clock::now();
   if (!runs_until_) runs_until_ = now + kFreeTime;

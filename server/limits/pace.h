@@ -55,6 +55,9 @@ class Pace {
   // the work must stop: its client has gone, or too many calls are waiting.
   absl::Status Check();
 
+  // The same without waiting, for work under a lock.
+  absl::Status CheckClient() const;
+
   // To be called before a wait for anything else, which a call with a turn could be waiting for.
   void GiveUpTurn() { turn_.reset(); }
 

@@ -72,22 +72,23 @@ void AddSummary(Edits edits, NewPiece& delta) {
   }).IgnoreError();
 }
 
-// Which batch is the newest depends on the steps that other replicas commit first. It is the last
-// without a step of its own, or else the last of those after it that have the highest step.
+// Which batch is the newest depends on the steps that other replicas commit first, so this leaves
+// out only those that a later one is sure to replace.
 std::vector<const Edit*> KeptCandidates(Edits edits) {
-  const Edit* stepless = nullptr;
-  const Edit* highest = nullptr;
+  std::vector<const Edit*> candidates;
+  std::optional<int64_t> step_to_reach;  // A batch that reaches it replaces the last candidate.
   for (const auto& edit : edits) {
-    if (!edit->kept || !edit->HasValues()) continue;
-    if (!edit->step) {
-      stepless = edit.get();
-      highest = nullptr;
-    } else if (highest == nullptr || edit->step >= highest->step) {
-      highest = edit.get();
+    if (!edit->HasValues()) continue;
+    if (!edit->kept) {  // A merge, which may move the last step on.
+      step_to_reach.reset();
+      continue;
     }
+    if (edit->step && edit->step < step_to_reach) continue;
+    if (edit->step && step_to_reach) candidates.pop_back();
+    if (!edit->step) candidates.clear();
+    candidates.push_back(edit.get());
+    step_to_reach = edit->step;
   }
-  std::vector candidates = {stepless, highest};
-  std::erase(candidates, nullptr);
   return candidates;
 }
 

@@ -17,7 +17,8 @@ using Row = SqlConnection::Row;
 using Value = SqlConnection::Value;
 
 struct Table {
-  // A letter for each column: an integer, text, a blob, a commit's number, or the time of a write.
+  // A letter for each column: an integer, text, a blob, an entry's id, a commit's number, or the
+  // time of a write.
   std::string_view columns;
   const char* select;
   const char* insert;
@@ -42,9 +43,9 @@ constexpr Table kSnapshots = {
 constexpr std::array<Table, 10> kTables = {{
     {"n", "SELECT number FROM clock", "UPDATE clock SET number = ?1 + 1, replaced = ?1 + 1"},
     kSnapshots,
-    {"iittnnni", "SELECT * FROM entries ORDER BY 1",
+    {"eittnnni", "SELECT * FROM entries ORDER BY 1",
      "INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)"},
-    {"inniiiiwb", "SELECT * FROM pieces ORDER BY 1, 2, 3, 4",
+    {"enniiiiwb", "SELECT * FROM pieces ORDER BY 1, 2, 3, 4",
      "INSERT INTO pieces VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)"},
     {"iib", "SELECT * FROM blocks ORDER BY 1, 2", "INSERT INTO blocks VALUES (?1, ?2, ?3)"},
     {"iittnii", "SELECT * FROM sweeps ORDER BY 1",
@@ -76,11 +77,15 @@ constexpr std::array<Table, 9> kTablesOfVersion1 = {{
 // How the rows change on their way.
 struct Adjustment {
   int64_t commits_before = 0;  // So that no commit's number is used twice in the store.
+  // Makes the ids new. The same tensor may just have been deleted here, and a sweep or another
+  // replica's cache must not take the loaded one for that.
+  int64_t id_mask = 0;
   std::optional<Time> write_time;
 
   Value Apply(char letter, const Row& row, int column) const {
     if (letter == 't') return row.Bytes(column);
     if (letter == 'b') return AsBlob(row.Bytes(column));
+    if (letter == 'e') return row.Int(column) ^ id_mask;
     if (letter == 'w' && write_time) return Seconds(*write_time);
     const std::optional<int64_t> value = row.OptionalInt(column);
     return letter == 'n' && value > 0 && value < kCurrent ? *value + commits_before : value;
@@ -176,7 +181,7 @@ absl::StatusOr<int64_t> LoadBackup(Store& store, const std::string& path, Time n
       RETURN_IF_ERROR(db.Post(unswept));
     }
     ASSIGN_OR_RETURN(const int64_t commits, db.QueryInt("SELECT number FROM clock"));
-    RETURN_IF_ERROR(CopyTables(*file, db, {commits, now}));
+    RETURN_IF_ERROR(CopyTables(*file, db, {commits, NewToken(), now}));
     ASSIGN_OR_RETURN(count, db.QueryInt("SELECT count(*) FROM lifetimes "
                                         "WHERE kind = 0 AND born <= ?1 AND died > ?1",
                                         {kCurrent}));

@@ -46,6 +46,38 @@ std::string OptionOf(const UrlOptions& options, std::string_view keyword) {
   return "";
 }
 
+// The statements that a write runs in its turn, as one message.
+//
+// The database answers each statement of a message, and stops if the answers fill the socket of a
+// frozen replica. So statements without a result go in bundles, which have one short answer each.
+class Script {
+ public:
+  // `statement` has no dollar sign.
+  void Add(const std::string& statement, SqlConnection::OnRow on_row) {
+    if (on_row || bundle_.size() >= kBundleBytes) EndBundle();
+    (on_row ? text_ : bundle_) += statement;
+    if (on_row) on_rows_.push_back(std::move(on_row));
+  }
+
+  absl::Status Commit(PostgresSession& session) && {
+    EndBundle();
+    return session.RunScript(text_ += "COMMIT", on_rows_);
+  }
+
+ private:
+  static constexpr size_t kBundleBytes = 32 << 10;  // An error quotes its whole bundle.
+
+  void EndBundle() {
+    if (bundle_.empty()) return;
+    text_ += fmt::format("DO $do$BEGIN EXECUTE $sql${}$sql$; END$do$;", std::exchange(bundle_, {}));
+    on_rows_.emplace_back();
+  }
+
+  std::string text_;
+  std::string bundle_;
+  std::vector<SqlConnection::OnRow> on_rows_;
+};
+
 class PostgresConnection final : public SqlConnection {
  public:
   PostgresConnection(std::string url, std::chrono::milliseconds timeout)
@@ -64,8 +96,7 @@ class PostgresConnection final : public SqlConnection {
     if (!script_) return Checked(session_->Post(sql, values, std::move(on_row)));
     const absl::StatusOr<std::string> statement = session_->Spell(sql, values);
     if (!statement.ok()) return Checked(statement.status());
-    script_->text += *statement;
-    script_->on_rows.push_back(std::move(on_row));
+    script_->Add(*statement, std::move(on_row));
     return absl::OkStatus();
   }
 
@@ -83,7 +114,7 @@ class PostgresConnection final : public SqlConnection {
       const absl::Cleanup end_script = [&] { script_.reset(); };
       RETURN_IF_ERROR(Post(kTakeTurn));
       RETURN_IF_ERROR(publish());
-      const absl::Status status = session_->RunScript(script_->text += "COMMIT", script_->on_rows);
+      const absl::Status status = std::move(*script_).Commit(*session_);
       return absl::IsAborted(status) ? status : Checked(status);
     });
   }
@@ -130,11 +161,6 @@ class PostgresConnection final : public SqlConnection {
   }
 
  private:
-  struct Script {
-    std::string text;
-    std::vector<OnRow> on_rows;
-  };
-
   // Inside a transaction a broken session stays broken, or later statements would run outside it.
   absl::Status Connect() {
     if (session_ != nullptr && (in_transaction_ || !session_->HasEnded())) return absl::OkStatus();

@@ -71,10 +71,14 @@ class Store {
   ConnectionPool readers_;
 };
 
+// Whether an error may pass by itself.
+inline bool IsPassing(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsAborted(status) || absl::IsCancelled(status);
+}
+
 // Whether an error says nothing of the request that met it, which may work if it is sent again.
 inline bool IsServersFault(const absl::Status& status) {
-  return absl::IsUnavailable(status) || absl::IsAborted(status) || absl::IsInternal(status) ||
-         absl::IsCancelled(status);
+  return IsPassing(status) || absl::IsInternal(status);
 }
 
 }  // namespace calibrant

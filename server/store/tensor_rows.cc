@@ -83,8 +83,8 @@ absl::StatusOr<std::optional<StoredTensor>> FindTensor(Store& store, int64_t sna
       "FROM lifetimes AS e CROSS JOIN pieces AS p "
       "WHERE e.kind = 0 AND e.key = ?1 AND e.born <= ?2 AND e.died > ?2 "
       "  AND p.tensor_id = e.id AND p.number <= ?2 AND p.retired > ?2 "
-      "  AND (?2 = ?4 OR EXISTS (SELECT 1 FROM snapshots WHERE id = ?2))",  // Or it may be half
-                                                                            // swept.
+      // A snapshot that has just been deleted may be half swept.
+      "  AND (?2 = ?4 OR EXISTS (SELECT 1 FROM snapshots WHERE id = ?2))",
       {key, snapshot, with_heads ? 1 : 0, kCurrent}, add));
   if (tensor) std::ranges::sort(tensor->pieces, {}, &Piece::number);
   return tensor;
@@ -126,7 +126,9 @@ absl::StatusOr<std::vector<TensorVersion>> ListVersions(Store& store, std::strin
                                                         int limit) {
   return ReadVersions(
       store,
-      "SELECT key, id, (SELECT max(number) FROM pieces WHERE tensor_id = e.id AND retired > ?3) "
+      // Without the + 0, PostgreSQL may walk the index of all pieces' numbers for each tensor.
+      "SELECT key, id, (SELECT max(number + 0) FROM pieces WHERE tensor_id = e.id AND retired > "
+      "?3) "
       "FROM lifetimes AS e WHERE kind = 0 AND key > ?1 AND born <= ?3 AND died > ?3 "
       "ORDER BY key LIMIT ?2",
       {after, limit, kCurrent});

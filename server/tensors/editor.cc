@@ -55,6 +55,7 @@ absl::StatusOr<Admission> Editor::AdmitAsOf(const BatchHeader& header, Freshness
       return NotFound("it is not in snapshot {}", Printable(header.snapshot));
     ASSIGN_OR_RETURN(admission.plan, PlanBatch(header, tensor->record(), limits_));
     admission.anchor = tensor->anchor();
+    if (header.quantize) admission.read_bytes = tensor->BytesToRead();
     if (header.observe) {
       // Counts that could overflow are checked once they are known.
       const Counts at_most = {std::min(ElementCount(header.shape), kMaxSummaryValues)};
@@ -70,7 +71,7 @@ absl::StatusOr<Admission> Editor::AdmitAsOf(const BatchHeader& header, Freshness
 // The tensor may have changed since the batch was admitted. `edit` is null if it only reads.
 absl::StatusOr<Editor::Target> Editor::Recheck(const BatchHeader& header,
                                                const Admission& admission, const Edit* edit,
-                                               Freshness freshness, Pace& pace) {
+                                               LiveTensor::Needs needs, Pace& pace) {
   // A short batch was admitted without a look at a shared store, and so may have been sent after
   // the change that it meets. It is not to blame, and is sent again.
   const auto overtaken = [&](const absl::Status& refusal) {
@@ -102,7 +103,9 @@ absl::StatusOr<Editor::Target> Editor::Recheck(const BatchHeader& header,
   const std::shared_ptr<LiveTensor>& admitted = admission.tensor;
   const std::shared_ptr<LiveTensor> tensor =
       admitted->has_gone() ? parts_.cache.Get(admitted->snapshot(), admitted->key()) : admitted;
-  return OpenChecked(*tensor, {freshness, header.quantize, edit != nullptr}, pace, check);
+  needs.contents = header.quantize;
+  needs.will_edit = edit != nullptr;
+  return OpenChecked(*tensor, std::move(needs), pace, check);
 }
 
 absl::StatusOr<Receipt> Editor::Apply(const Position& position, const BatchHeader& header,
@@ -114,12 +117,15 @@ absl::StatusOr<Receipt> Editor::Apply(const Position& position, const BatchHeade
   std::optional<Edit> edit;
   if (observation && !is_repeat) edit = EditOf(header, *std::move(observation), clock_());
 
+  // Before the pass, so that a delete of its scope does not wait for somebody's search too.
+  ASSIGN_OR_RETURN(const Pace::Memory memory, pace.Reserve(admission.read_bytes));
   Receipt receipt = {Effect()};
   {
     std::optional<Fences::Pass> pass;
     if (edit) pass.emplace(parts_.fences, Region::Key(KeyOf(header.name)));
     const absl::StatusOr<Target> target =
-        Recheck(header, admission, edit ? &*edit : nullptr, FreshEnoughFor(header), pace);
+        Recheck(header, admission, edit ? &*edit : nullptr,
+                {.freshness = FreshEnoughFor(header), .reserved = memory}, pace);
     if (!target.ok()) return Refuse(position, Annotate(target.status(), TensorLabel(header.name)));
     const LiveTensor::Access& tensor = target->tensor;
     std::optional<LiveTensor::Change> change;
@@ -159,7 +165,7 @@ absl::StatusOr<std::pair<BatchPlan, Reading>> Editor::Inspect(const BatchHeader&
                                                               Pace& pace) {
   const Freshness now = FreshNow();
   ASSIGN_OR_RETURN(Admission admission, AdmitAsOf(header, now, pace));
-  ASSIGN_OR_RETURN(const Target target, Recheck(header, admission, nullptr, now, pace));
+  ASSIGN_OR_RETURN(const Target target, Recheck(header, admission, nullptr, {now}, pace));
   Reading reading = ReadingFor(target.tensor, header.name, target.settings, admission.plan.recipe);
   return std::pair(std::move(admission.plan), std::move(reading));
 }

@@ -1,6 +1,7 @@
 // Turns batches, merges and declarations into edits.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -21,6 +22,7 @@ struct Admission {
   BatchPlan plan;
   std::shared_ptr<LiveTensor> tensor;
   std::shared_ptr<Anchor> anchor;  // Null if the tensor did not exist.
+  int64_t read_bytes = 0;          // What quantizing it is likely to reserve.
 };
 
 // What a batch's values came to.
@@ -91,7 +93,7 @@ class Editor {
 
   absl::StatusOr<Admission> AdmitAsOf(const BatchHeader& header, Freshness freshness, Pace& pace);
   absl::StatusOr<Target> Recheck(const BatchHeader& header, const Admission& admission,
-                                 const Edit* edit, Freshness freshness, Pace& pace);
+                                 const Edit* edit, LiveTensor::Needs needs, Pace& pace);
   absl::StatusOr<std::vector<Target>> OpenTargets(const MergePlan& plan);
   absl::Status CheckRoom(const Outline* outline, const Settings& settings,
                          std::optional<int64_t> step, const Counts& added, int64_t channel_count);
@@ -109,6 +111,7 @@ class Editor {
 template <typename Check>
 absl::StatusOr<Editor::Target> Editor::OpenChecked(LiveTensor& tensor, LiveTensor::Needs needs,
                                                    Pace& pace, const Check& check) {
+  needs.freshness = std::max(needs.freshness, parts_.journal.last_conflict());
   for (bool is_last = !parts_.store.shared();; is_last = true, needs.freshness = FreshNow()) {
     ASSIGN_OR_RETURN(LiveTensor::Access access, tensor.Open(needs, pace));
     absl::StatusOr<Settings> settings = check(access);

@@ -6,11 +6,26 @@
 #include "server/tensors/editor.h"
 
 namespace calibrant {
+namespace {
+
+// Every fence that covers the merge's key or one of its tensors overlaps this prefix.
+std::string_view InnermostScopeOf(const MergePlan& plan) {
+  if (plan.parts.empty()) return plan.mark.prefix;
+  std::string_view prefix = ScopePrefixOf(plan.parts[0].name);
+  for (const MergePart& part : plan.parts) {
+    while (!part.name.starts_with(prefix))
+      prefix = ScopePrefixOf(prefix.substr(0, prefix.size() - 1));
+  }
+  return prefix;
+}
+
+}  // namespace
 
 absl::StatusOr<AfterCommit<MergeOutcome>> Editor::Merge(MergePlan plan) {
   Journal& journal = parts_.journal;
   const std::shared_ptr<void> claim = parts_.claims.Claim(plan.mark);
-  const Fences::Pass pass(parts_.fences, Region::Scope(plan.mark.prefix));
+  const std::string prefix(InnermostScopeOf(plan));
+  const Fences::Pass pass(parts_.fences, Region::Scope(prefix));
   const auto conclude = [&](std::shared_ptr<PendingCommit> commit, const MergeOutcome& outcome) {
     journal.CommitNow();
     return AfterCommit<MergeOutcome>{std::move(commit), [outcome] { return outcome; }};
@@ -66,9 +81,10 @@ absl::StatusOr<AfterCommit<MergeOutcome>> Editor::Merge(MergePlan plan) {
 absl::StatusOr<std::vector<Editor::Target>> Editor::OpenTargets(const MergePlan& plan) {
   const std::vector<MergePart>& parts = plan.parts;
   Pace pace;
-  const Freshness freshness = FreshEnoughToAppend();
+  const Freshness freshness = std::max(FreshEnoughToAppend(), parts_.journal.last_conflict());
 
-  // Each is first loaded on its own, so that no SQL runs under another's lock.
+  // Each is first loaded on its own, so that only a refusal's second look at the store can
+  // run under another's lock.
   std::vector<std::shared_ptr<LiveTensor>> tensors;
   for (const MergePart& part : parts) {
     tensors.push_back(parts_.cache.Get(kCurrent, KeyOf(part.name)));

@@ -57,8 +57,8 @@ LiveTensor::LiveTensor(const Loader& loader, int64_t snapshot, std::string key)
 }
 
 absl::StatusOr<LiveTensor::Access> LiveTensor::Open(const Needs& needs, Pace& pace) {
-  Pace::Memory memory;
-  for (bool has_reserved = false;; has_reserved = true) {
+  Pace::Memory memory = needs.reserved;
+  for (bool has_reserved = memory != nullptr;; has_reserved = true) {
     int64_t bytes = 0;
     {
       Access access(shared_from_this(), pace, memory);

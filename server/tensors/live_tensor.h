@@ -25,6 +25,7 @@ class LiveTensor : public std::enable_shared_from_this<LiveTensor> {
     Freshness freshness;
     bool contents = false;
     bool will_edit = false;
+    Pace::Memory reserved;  // For the contents, if the caller has already waited for that.
   };
 
   // Holds the tensor's lock, which every method needs unless it says otherwise.
@@ -76,6 +77,9 @@ class LiveTensor : public std::enable_shared_from_this<LiveTensor> {
 
   const TensorRecord* record() const { return outline_ ? &outline_->record() : nullptr; }
 
+  // What a read of its contents should reserve.
+  int64_t BytesToRead() const;
+
   // An edit takes three calls, so that the journal's lock is held for the second alone. `birth` is
   // what to create, if there is no such tensor.
   Change Prepare(Edit edit, std::optional<Outline> birth) const;
@@ -106,7 +110,6 @@ class LiveTensor : public std::enable_shared_from_this<LiveTensor> {
   absl::Status Verify(Pace& pace);
   absl::Status Load(bool with_contents, Pace& pace);
   bool AwaitWriting(Pace& pace);
-  int64_t BytesToRead() const;
   void Measure();
 
   const Loader& loader_;

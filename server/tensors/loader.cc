@@ -48,7 +48,7 @@ absl::Status Loader::LoadContents(LoadedTensor& tensor, Pace& pace) const {
   make_room_();
   const BlockSource blocks = BlocksOf(store_, tensor.stored.pieces);
   const auto paced_blocks = [&]() -> absl::StatusOr<std::string> {
-    RETURN_IF_ERROR(pace.Check());
+    RETURN_IF_ERROR(pace.CheckClient());
     return blocks();
   };
   ASSIGN_OR_RETURN(Contents contents,

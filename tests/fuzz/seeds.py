@@ -1,6 +1,6 @@
 """Writes valid inputs for the fuzzers to start from, into a directory.
 
-    seeds.py DIRECTORY SERVER
+seeds.py DIRECTORY SERVER
 """
 
 import io
@@ -136,7 +136,9 @@ def stored_tensors(program):
             pieces = "SELECT kind, token, head FROM pieces WHERE tensor_id = ? ORDER BY number"
             for kind, token, head in db.execute(pieces, [tensor]).fetchall():
                 parts.append((0 if kind == 2 else 1, head[:-8]))
-                blocks = db.execute("SELECT data FROM blocks WHERE token = ? ORDER BY part", [token])
+                blocks = db.execute(
+                    "SELECT data FROM blocks WHERE token = ? ORDER BY part", [token]
+                )
                 parts += [(2, b[:-8]) if b.startswith(b"CLB") else (3, b) for (b,) in blocks]
             yield parts
 

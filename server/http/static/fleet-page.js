@@ -39,6 +39,8 @@ export function render(fleet, query) {
         `${format.counted(fleet.scope_count, "scope")}, `,
         `surveyed ${format.ago(fleet.survey_time, fleet.time)}`),
       searchBox(query.q ?? "")),
+    fleet.survey_is_partial &&
+      note("Some tensors are left out, since the survey's share of --max-memory-bytes is full."),
     fleet.found && resultsCard(fleet.found, query.q),
     problemsCard(fleet.problems, fleet.problem_count, fleet.time, query),
     scopesCard(fleet, offsetOf(query.offset)),

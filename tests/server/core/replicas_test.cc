@@ -1,4 +1,5 @@
 // Two cores on one PostgreSQL, with commits only where a test asks for them.
+#include <fstream>
 #include <random>
 
 #include "common/protos.h"
@@ -150,6 +151,31 @@ TEST_F(ReplicasTest, ACachedNameNeitherRevivesDeletedDataNorRefusesForIt) {
   EXPECT_EQ(stream.Flush().code(), kAborted);
   Exchange(Batch("y", "7"));
   EXPECT_EQ(Get("y").mean, 7);
+}
+
+TEST_F(ReplicasTest, OneConflictMakesAReplicaLookAtAllItsTensorsAgain) {
+  Exchange(Batch("s/a", "1") + Batch("s/b", "1"));
+  ASSERT_OK(other_->Delete("s", true));
+  TestStream stream = Open();
+  ASSERT_OK(stream.Send(Batch("s/a", "2")));
+  EXPECT_EQ(stream.Flush().code(), kAborted);
+  Exchange(Batch("s/b", "2"));
+  EXPECT_EQ(Get("s/b").mean, 2);
+}
+
+TEST_F(ReplicasTest, ALoadedTensorIsNotTakenForTheDeletedOneThatItWasBackedUpFrom) {
+  Exchange(Batch("s/x", "1"));
+  EXPECT_EQ(Get("s/x").count, 1);
+  const std::string backup = directory_ / "backup";
+  std::ofstream(backup) << "";
+  ASSERT_OK(other_->parts().scopes.WriteBackup(backup));
+  Exchange(Batch("s/x", "100"));
+  ASSERT_OK(other_->Delete("s", true));
+  std::vector<Garbage> garbage;
+  ASSERT_OK(ListGarbage(core_->store(), KeyRange::Under(""), 0, garbage));
+  ASSERT_OK(other_->parts().scopes.LoadBackup(backup));
+  ASSERT_OK(DeleteGarbage(core_->store(), garbage));  // A sweep that the load has overtaken.
+  EXPECT_EQ(Get("s/x").mean, 1);
 }
 
 TEST_F(ReplicasTest, OnlyOneOfTwoMakesANameAnewOrTakesAMergeKey) {

@@ -119,6 +119,11 @@ TEST_F(MergeTest, AMergeLeavesTheKeptBatchAlone) {
   ASSERT_OK(stream.Send(Batch("net/x", "7")));
   ASSERT_OK(Merge(""));
   EXPECT_EQ(Must(core_->Value("net/x")).values<float>()[0], 7);
+
+  ASSERT_OK(stream.Send(Batch("net/x", "8", "step: 5")));
+  const auto ahead = core_->parts().editor.Merge({{"net/"}, 20, {{"net/x", {}, SummaryOf({1})}}});
+  ASSERT_OK(stream.Send(Batch("net/x", "9", "step: 10")));
+  EXPECT_EQ(Must(core_->Value("net/x")).values<float>()[0], 8);
 }
 
 }  // namespace
