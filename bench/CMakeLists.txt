@@ -9,10 +9,10 @@ add_executable(ranges_bench ranges_bench.cc)
 target_link_libraries(ranges_bench PRIVATE calibrant_kernels benchmark::benchmark)
 
 add_executable(idle_server idle_server.cc)
-target_link_libraries(idle_server PRIVATE calibrant_types absl::synchronization PkgConfig::grpcpp)
+target_link_libraries(idle_server PRIVATE calibrant_types absl::synchronization ${CALIBRANT_GRPC_LIBRARY})
 
 add_executable(wire_bench wire_bench.cc)
-target_link_libraries(wire_bench PRIVATE calibrant_client calibrant_common PkgConfig::grpcpp)
+target_link_libraries(wire_bench PRIVATE calibrant_client calibrant_common ${CALIBRANT_GRPC_LIBRARY})
 
 add_executable(load load.cc)
 target_link_libraries(load PRIVATE calibrant_client)

@@ -1,5 +1,12 @@
 find_package(Protobuf REQUIRED)
-pkg_check_modules(grpcpp REQUIRED IMPORTED_TARGET GLOBAL grpc++)
+if(CALIBRANT_BUNDLED_LIBRARIES)
+  # pkg-config takes minutes over the dependencies of a current Abseil.
+  find_package(gRPC CONFIG REQUIRED GLOBAL)
+  set(CALIBRANT_GRPC_LIBRARY gRPC::grpc++ CACHE INTERNAL "")
+else()
+  pkg_check_modules(grpcpp REQUIRED IMPORTED_TARGET GLOBAL grpc++)
+  set(CALIBRANT_GRPC_LIBRARY PkgConfig::grpcpp CACHE INTERNAL "")
+endif()
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
 set(protos backup calibrant ops recipe scope stats stream tensor trace)
@@ -37,7 +44,7 @@ target_link_libraries(calibrant_protos PUBLIC protobuf::libprotobuf)
 add_dependencies(calibrant_protos calibrant_generated)
 
 add_library(calibrant_grpc ${service}.cc)
-target_link_libraries(calibrant_grpc PUBLIC calibrant_protos PkgConfig::grpcpp)
+target_link_libraries(calibrant_grpc PUBLIC calibrant_protos ${CALIBRANT_GRPC_LIBRARY})
 
 # What only the server's store holds.
 add_library(calibrant_store_protos ${piece}.cc ${piece}.h)

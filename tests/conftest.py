@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import textwrap
 import time
 import urllib.request
 import uuid
+import weakref
 from pathlib import Path
 
 import ml_dtypes
@@ -80,6 +82,15 @@ def refusal_to_start(build, store, *flags, env=None):
     return process.returncode, log
 
 
+def reserved_address(owner):
+    """A free port that no other socket gets while `owner` lives, also while no server has it."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    weakref.finalize(owner, holder.close)
+    return f"127.0.0.1:{holder.getsockname()[1]}"
+
+
 class Server:
     def __init__(self, build, store, *flags, **options):
         self.build, self.store = build, store
@@ -89,7 +100,7 @@ class Server:
         """`log` names a file for what the server logs."""
         with open(log, "a") if log else contextlib.nullcontext() as stderr:
             self.process = subprocess.Popen(
-                server_command(self.build, self.store, *flags),
+                server_command(self.build, self.store, "--listen", reserved_address(self), *flags),
                 stdout=subprocess.PIPE,
                 stderr=stderr,
                 text=True,
@@ -169,7 +180,7 @@ class FaultyServer:
 
     def __init__(self, build, store, *flags):
         self.program, self.store, self.flags = build / "tests/faulty_server", store, flags
-        self.address = "127.0.0.1:0"
+        self.address = reserved_address(self)
         self.start()
 
     def start(self, store=None):

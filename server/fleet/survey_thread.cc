@@ -37,9 +37,14 @@ std::jthread KeepSurveying(Surveyor& surveyor, SlowLane& lane, std::function<dou
     const auto pause = [&] {
       const nanoseconds work = ThreadTime() - rested_at;
       if (work < kWorkBetweenRests) return !stop.stop_requested();
-      const double now = activity();
-      const bool busy = std::exchange(last_activity, now) != now;
-      const bool goes_on = Rest(stop, busy ? work * kRestWhenBusy : work);
+      // A long rest, as after one large tensor, ends early once the server has fallen idle.
+      bool goes_on = Rest(stop, work);
+      for (nanoseconds left = work * (kRestWhenBusy - 1); goes_on && left > 0s;
+           left -= kLeastRest) {
+        const double now = activity();
+        if (std::exchange(last_activity, now) == now) break;
+        goes_on = Rest(stop, std::min(left, kLeastRest));
+      }
       rested_at = ThreadTime();
       return goes_on;
     };

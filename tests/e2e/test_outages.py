@@ -103,6 +103,7 @@ def file_size_limit(server, size):
     """As `ulimit -f` sets it."""
     soft, hard = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (size, hard))
+    failure_of_a_write(server)  # An idle server does not try its own disk.
     yield
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (soft, hard))
 
