@@ -1,5 +1,7 @@
 #include "server/journal/delta.h"
 
+#include <utility>
+
 namespace calibrant {
 namespace {
 
@@ -10,7 +12,27 @@ constexpr int64_t kDeltaOverheadBytes = 1 << 10;
 constexpr int64_t kFewDeltas = 32;
 constexpr int64_t kFewDeltaBytes = 1 << 20;
 
+// Merging so much takes some microseconds of the journal's lock.
+constexpr int64_t kMaxPooledBytes = 64 << 10;
+
 }  // namespace
+
+int64_t Delta::Add(const std::shared_ptr<Edit>& edit, int64_t bytes) {
+  const bool is_small = bytes <= kMaxPooledBytes;
+  if (!edit->continues || !is_small || pool == nullptr) {
+    pool = !edit->continues && is_small ? &edit->summary : nullptr;
+    edits.push_back(edit);
+    return bytes;
+  }
+  Summary values = std::exchange(edit->summary, {});
+  edits.push_back(std::make_shared<Edit>(*edit));
+  const int64_t before = BytesOf(*pool);
+  pool->Merge(values);
+  edit->summary = std::move(values);
+  const int64_t after = BytesOf(*pool);
+  if (after > kMaxPooledBytes) pool = nullptr;
+  return edits.back()->Bytes() + after - before;
+}
 
 void Anchor::Adopt(const StoredTensor& stored) {
   id = stored.id;

@@ -39,6 +39,11 @@ struct Anchor {
 
 // It grows while its commit is open, under both its tensor's lock and the journal's.
 struct Delta {
+  // Adds an edit that takes `bytes` of memory, and returns how much the delta has grown. A small
+  // summary that continues a step is merged at once, while it is in the processor's cache, and its
+  // edit is kept without it. A large one is left to the committer, which holds no lock.
+  int64_t Add(const std::shared_ptr<Edit>& edit, int64_t bytes);
+
   std::shared_ptr<Anchor> anchor;
   std::shared_ptr<void> tensor;  // Keeps it in the cache.
 
@@ -51,6 +56,7 @@ struct Delta {
   std::optional<TensorRecord> shape;
 
   std::vector<std::shared_ptr<const Edit>> edits;
+  Summary* pool = nullptr;  // An edit's summary, if it is small and holds those of all after it.
 };
 
 }  // namespace calibrant

@@ -28,7 +28,8 @@ class Contents {
   // `step` is where the tensor's outline has placed the edit.
   void Apply(const Edit& edit, std::optional<int64_t> step) {
     const bool has_summary = step && !edit.summary.channels.empty();
-    const bool extends = std::exchange(can_extend_, has_summary) && edit.continues;
+    const bool extends = can_extend_ && edit.continues;
+    can_extend_ = has_summary || extends;
     if (step) tracer_.Add(edit.arrival, *step, edit.total);
     if (has_summary) extends ? window_.Extend(edit.summary) : window_.Add(*step, edit.summary);
   }

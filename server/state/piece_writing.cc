@@ -63,6 +63,7 @@ void PutEdit(const Edit& edit, const Edit* before, store::Edit& proto) {
 void AddSummary(Edits edits, NewPiece& delta) {
   std::optional<Summary> merged;
   for (size_t i = 1; i < edits.size() && edits[i]->continues; ++i) {
+    if (edits[i]->summary.channels.empty()) continue;  // The first holds it already.
     if (!merged) (merged = edits[0]->summary.EmptyLike())->Merge(edits[0]->summary);
     merged->Merge(edits[i]->summary);
   }

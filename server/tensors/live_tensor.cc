@@ -122,8 +122,8 @@ void LiveTensor::Append(Change& change, Journal::Append& append) {
     append.Add(delta);
   }
   if (change.shape) delta->shape = std::move(change.shape);
-  delta->edits.push_back(change.edit);
-  append.CountBytes(change.bytes + (is_open ? 0 : kOverheadBytes + int64_t{sizeof(Delta)}));
+  const int64_t bytes = delta->Add(change.edit, change.bytes);
+  append.CountBytes(bytes + (is_open ? 0 : kOverheadBytes + int64_t{sizeof(Delta)}));
 }
 
 Outline::Placement LiveTensor::Apply(const Change& change, bool keep_contents) {

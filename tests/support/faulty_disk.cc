@@ -15,7 +15,7 @@
 namespace calibrant {
 namespace {
 
-constexpr int64_t kForever = std::numeric_limits<int64_t>::max();
+constexpr int64_t kWithoutEnd = std::numeric_limits<int64_t>::max();
 
 struct Write {
   size_t offset;
@@ -41,7 +41,7 @@ struct Handle {
 struct Disk {
   bool ignore_syncs = false;
   bool full = false;
-  int64_t operations_left = kForever;
+  int64_t operations_left = kWithoutEnd;
   std::map<std::string, File> files;
   std::map<sqlite3_file*, Handle> handles;
 
@@ -129,7 +129,7 @@ void FaultyDisk::LosePowerAfter(int64_t operations) {
 
 void FaultyDisk::RestorePower(std::mt19937& random) {
   const std::lock_guard lock(mu);
-  disk.operations_left = kForever;
+  disk.operations_left = kWithoutEnd;
   const unsigned percent_kept = random() % 2 == 0 ? 0 : 90;
   for (auto& [path, file] : disk.files) {
     for (Write& write : std::exchange(file.unsynced, {})) {

@@ -54,6 +54,38 @@ class WorkTest : public CoreTest, public testing::WithParamInterface<std::string
 
 INSTANTIATE_FOR_EVERY_STORE(WorkTest);
 
+// Moments round differently in another order, and a step's summaries are merged in three places: in
+// the tensor, in its delta while they are small, and by the committer.
+TEST_P(WorkTest, BatchesOfOneCommitGiveTheSameBitsBeforeItAndFromTheStore) {
+  std::normal_distribution<float> normal(1000, 1);
+  std::map<std::string, std::string> answers;
+  for (const int channels : {1, 3, 100, 2000}) {
+    const std::string name = std::to_string(channels);
+    TestStream stream = Open();
+    for (int i = 0; i < 40; ++i) {
+      const auto rows = static_cast<int64_t>(1 + random_() % 9);
+      v1::StreamRequest request;
+      v1::Batch& batch = *request.add_batches();
+      batch.set_name(name);
+      *batch.mutable_settings() =
+          ToProto(Settings{.axis = 1, .histogram = HistogramMode::kChannel});
+      *batch.mutable_tensor() = TensorHead(DType::kFloat32, {rows, channels});
+      for (int64_t j = 0; j < rows * channels; ++j)
+        batch.mutable_tensor()->add_values(normal(random_));
+      ASSERT_OK(stream.Send(request));
+      if (i == 10) {
+        ASSERT_OK(stream.Flush());
+      }
+      if (i == 20) Get(name);  // Which loads the tensor, and applies its open delta.
+    }
+    answers[name] = Answer(name);
+    ASSERT_OK(stream.Flush());
+    ASSERT_EQ(Get(name).last_step, 39);
+  }
+  Restart();
+  for (const auto& [name, answer] : answers) EXPECT_TRUE(Answer(name) == answer) << name;
+}
+
 TEST_P(WorkTest, OpenStreamsReadNothingForTheirCommits) {
   std::vector<TestStream> streams;
   streams.reserve(40);
