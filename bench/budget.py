@@ -48,10 +48,14 @@ def many_tensors(server: WatchedServer, client: cb.Client) -> str:
         scope.observe(f"wide/{next(names)}", x, settings=BY_CHANNEL)
         scope.flush()
     scope.snapshot("v")
-    scope.export("tensorrt", cb.Recipe("minmax"))
+    remark = f"with a store of {size / MIB:,.0f} MiB"
+    try:
+        scope.export("tensorrt", cb.Recipe("minmax"))
+    except cb.ResourceExhausted:
+        remark += ", the export refused"
     scope.restore("v")
     client.delete("load", recursive=True)
-    return f"with a store of {size / MIB:,.0f} MiB"
+    return remark
 
 
 def snapshot_at_each_step(server: WatchedServer, client: cb.Client) -> None:
