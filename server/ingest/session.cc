@@ -82,7 +82,7 @@ absl::Status Session::Poll() {
 
 absl::Status Session::Advance() {
   if (batch_->complete()) return Submit();
-  const absl::Status fault = has_refused_ ? absl::OkStatus() : batch_->fault();
+  absl::Status fault = has_refused_ ? absl::OkStatus() : batch_->fault();
   if (IsServersFault(fault)) return fault;
   // A plain client need not send the rest of it in vain. A writer's refusal waits for the last
   // chunk, as the SDKs of release 041b711 expect.

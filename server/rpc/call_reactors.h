@@ -214,7 +214,7 @@ class MergeReactor final : public CallReactor<grpc::ServerReadReactor<v1::MergeR
     Reply(workers(), Serve(context(), std::move(merge_)),
           [this, timer](absl::StatusOr<v1::MergeResponse> response) {
             timer->Stop();
-            if (response.ok()) response_ = *std::move(response);
+            if (response.ok()) response_ = std::move(*response);
             End(response.status());
           });
   }

@@ -205,7 +205,7 @@ class Service::Methods final : public CallbackMethods {
     const int tries = std::is_same_v<Request, v1::DeclareRequest> ? kMaxDeclareTries : 1;
     Try<Response>(*context, *request, tries, [=](absl::StatusOr<Response> result) {
       timer->Stop();
-      if (result.ok()) *response = *std::move(result);
+      if (result.ok()) *response = std::move(*result);
       finish(result.status());
     });
     return reactor;

@@ -12,7 +12,7 @@ namespace {
 
 using Edits = std::span<const std::shared_ptr<const Edit>>;
 
-int64_t Nanoseconds(Time time) { return std::chrono::nanoseconds(time.time_since_epoch()).count(); }
+int64_t Nanoseconds(Time time) { return time.time_since_epoch() / std::chrono::nanoseconds(1); }
 
 void PutCounts(const Counts& counts, store::Counts& proto) {
   proto.set_count(counts.count);

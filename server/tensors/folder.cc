@@ -56,7 +56,7 @@ absl::StatusOr<int> FoldTensors(const Loader& loader,
       continue;
     }
     absl::StatusOr<std::optional<Fold>> fold = EncodeFold(loader, *anchor, pace);
-    if (fold.ok() && *fold) bytes += UnstoredBytes(folds.emplace_back(**std::move(fold)));
+    if (fold.ok() && *fold) bytes += UnstoredBytes(folds.emplace_back(std::move(**fold)));
     if (!fold.ok() && !absl::IsAborted(fold.status()))
       status.Update(Annotate(fold.status(), TensorLabel(anchor->key)));
 

@@ -17,7 +17,7 @@ enum PartKind { kBaseHead, kDeltaHead, kSummaryBlock, kTraceBlock, kPartKindCoun
 
 BlockSource SourceOf(std::deque<std::string>& blocks) {
   return [&blocks]() -> absl::StatusOr<std::string> {
-    if (blocks.empty()) return DataLoss("too few blocks");
+    if (blocks.empty()) return absl::DataLossError("too few blocks");
     std::string block = std::move(blocks.front());
     blocks.pop_front();
     return block;

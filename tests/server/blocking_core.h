@@ -42,7 +42,7 @@ class BlockingCore {
   }
 
   absl::StatusOr<int64_t> Delete(const std::string& name, bool recursive) {
-    const absl::StatusOr<int64_t> count = core_->scopes.Delete(name, recursive);
+    absl::StatusOr<int64_t> count = core_->scopes.Delete(name, recursive);
     RETURN_IF_ERROR(core_->queries.WithSuggestions(count.status(), name, Rights::All()));
     return count;
   }

@@ -50,7 +50,7 @@ class FaultyConnection final : public SqlConnection {
   }
 
   absl::Status Write(Durability durability, const Body& stage, const Body& publish) override {
-    write_.emplace();
+    write_ = RunningWrite();
     bool is_commit = false;
     const absl::Status status = db_->Write(durability, stage, [&] {
       RETURN_IF_ERROR(publish());
