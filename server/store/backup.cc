@@ -5,6 +5,7 @@
 
 #include <array>
 #include <optional>
+#include <random>
 
 #include "server/store/schema.h"
 #include "server/store/sqlite_connection.h"
@@ -91,6 +92,12 @@ struct Adjustment {
     return letter == 'n' && value > 0 && value < kCurrent ? *value + commits_before : value;
   }
 };
+
+// Not a token: small ids would then land on the tokens that this process gives out next.
+int64_t NewIdMask() {
+  std::random_device random;
+  return std::uniform_int_distribution<int64_t>(1, kForever - 1)(random);
+}
 
 // Inside a transaction on each side.
 absl::Status CopyTables(SqlConnection& from, SqlConnection& to, const Adjustment& adjustment) {
@@ -181,7 +188,7 @@ absl::StatusOr<int64_t> LoadBackup(Store& store, const std::string& path, Time n
       RETURN_IF_ERROR(db.Post(unswept));
     }
     ASSIGN_OR_RETURN(const int64_t commits, db.QueryInt("SELECT number FROM clock"));
-    RETURN_IF_ERROR(CopyTables(*file, db, {commits, NewToken(), now}));
+    RETURN_IF_ERROR(CopyTables(*file, db, {commits, NewIdMask(), now}));
     ASSIGN_OR_RETURN(count, db.QueryInt("SELECT count(*) FROM lifetimes "
                                         "WHERE kind = 0 AND born <= ?1 AND died > ?1",
                                         {kCurrent}));

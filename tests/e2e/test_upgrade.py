@@ -71,6 +71,16 @@ def test_kept_batches_merge_keys_and_snapshots_go_on_working(upgraded):
         assert net.get("last").settings.window == cb.last(3)
 
 
+def test_new_tensors_take_no_old_ones_id(upgraded):
+    with cb.Client(upgraded.grpc) as client:
+        for i in range(100):
+            client.observe(f"new/{i}", [1.0])
+        assert [stats.count for stats in client.scope("new").list()] == [1] * 100
+        assert client.delete("new", recursive=True) == 100
+    assert upgraded.metric("calibrant_commit_failures_total") == 0
+    assert_answers_as_released(upgraded)
+
+
 def add_copies(store, count):
     """Copies the scope net to copies/1/net, copies/2/net and so on, in a store of version 1."""
     is_postgres = str(store).startswith("postgresql://")
