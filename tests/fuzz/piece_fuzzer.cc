@@ -4,6 +4,7 @@
 
 #include <deque>
 
+#include "common/protos.h"
 #include "server/state/piece_reading.h"
 #include "server/state/piece_writing.h"
 #include "tests/fuzz/require.h"
@@ -24,6 +25,11 @@ BlockSource SourceOf(std::deque<std::string>& blocks) {
   };
 }
 
+// A recipe's `k` or `percentile` is stored only if its method uses it.
+std::string StoredSettings(const Outline& outline) {
+  return ToProto(outline.record().settings).SerializeAsString();
+}
+
 // Whatever can be read can be folded, and reads the same afterwards.
 void Fold(const Outline& outline, const Contents& contents) {
   std::deque<std::string> blocks;
@@ -34,9 +40,9 @@ void Fold(const Outline& outline, const Contents& contents) {
   const std::vector<Piece> base = {{PieceKind::kBase, 0, EncodeBaseHead(outline, *layout)}};
   const auto folded = DecodeOutline(base);
   if (!folded.ok()) return;  // Edits may give settings that no server would have accepted.
-  Require(folded->counts() == outline.counts() &&
-              folded->record().settings == outline.record().settings,
-          "an outline survives a fold");
+  Require(
+      folded->counts() == outline.counts() && StoredSettings(*folded) == StoredSettings(outline),
+      "an outline survives a fold");
   const auto again = DecodeContents(base, SourceOf(blocks), kAnySize);
   Require(!again.ok() || again->window().steps() == contents.window().steps(),
           "summaries survive a fold");
