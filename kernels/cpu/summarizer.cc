@@ -243,6 +243,7 @@ class Summarizer {
     if (uint32_t* table = TableFor(channel)) {
       simd_.count(x, count, table);
     } else if (Histogram* histogram = summary_.HistogramOf(channel)) {
+      histogram->ReserveListed(std::min<size_t>(count, Histogram::kMaxListed));
       for (int64_t i = 0; i < count; ++i) histogram->Add(BinOf(x[i]));
     }
   }

@@ -37,12 +37,10 @@ struct Core {
   MergeClaims merge_claims;
   Journal journal{*store, options.journal};  // Its groups hold tensors and claims.
   TensorCount tensor_count{*store, journal, options.limits};
-  Editor editor{{*store, journal, cache, fences, merge_claims, tensor_count},
-                options.limits,
-                options.journal.clock};
+  const TensorParts parts = {*store, journal, cache, fences, merge_claims, tensor_count};
+  Editor editor{parts, options.limits, options.journal.clock};
   Queries queries{*store, journal, cache};
-  Scopes scopes{
-      {*store, journal, cache, fences, tensor_count}, options.limits, options.journal.clock};
+  Scopes scopes{parts, options.limits, options.journal.clock};
 
  private:
   Core(std::unique_ptr<Store> store, Options options)

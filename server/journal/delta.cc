@@ -17,21 +17,20 @@ constexpr int64_t kMaxPooledBytes = 64 << 10;
 
 }  // namespace
 
-int64_t Delta::Add(const std::shared_ptr<Edit>& edit, int64_t bytes) {
+int64_t Delta::Add(const std::shared_ptr<Edit>& edit, int64_t bytes,
+                   std::optional<Summary>& pooled) {
+  edits.push_back(edit);
   const bool is_small = bytes <= kMaxPooledBytes;
   if (!edit->continues || !is_small || pool == nullptr) {
     pool = !edit->continues && is_small ? &edit->summary : nullptr;
-    edits.push_back(edit);
     return bytes;
   }
-  Summary values = std::exchange(edit->summary, {});
-  edits.push_back(std::make_shared<Edit>(*edit));
+  pooled = std::exchange(edit->summary, {});
   const int64_t before = BytesOf(*pool);
-  pool->Merge(values);
-  edit->summary = std::move(values);
+  pool->Merge(*pooled);
   const int64_t after = BytesOf(*pool);
   if (after > kMaxPooledBytes) pool = nullptr;
-  return edits.back()->Bytes() + after - before;
+  return edit->Bytes() + after - before;
 }
 
 void Anchor::Adopt(const StoredTensor& stored) {

@@ -40,9 +40,10 @@ struct Anchor {
 // It grows while its commit is open, under both its tensor's lock and the journal's.
 struct Delta {
   // Adds an edit that takes `bytes` of memory, and returns how much the delta has grown. A small
-  // summary that continues a step is merged at once, while it is in the processor's cache, and its
-  // edit is kept without it. A large one is left to the committer, which holds no lock.
-  int64_t Add(const std::shared_ptr<Edit>& edit, int64_t bytes);
+  // summary that continues a step is merged at once, while it is in the processor's cache, and is
+  // then moved from its edit to `pooled`. A large one is left to the committer, which holds no
+  // lock.
+  int64_t Add(const std::shared_ptr<Edit>& edit, int64_t bytes, std::optional<Summary>& pooled);
 
   std::shared_ptr<Anchor> anchor;
   std::shared_ptr<void> tensor;  // Keeps it in the cache.

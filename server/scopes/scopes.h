@@ -8,9 +8,7 @@
 
 #include "common/snapshot.h"
 #include "server/access/rights.h"
-#include "server/tensors/fences.h"
-#include "server/tensors/tensor_cache.h"
-#include "server/tensors/tensor_count.h"
+#include "server/tensors/tensor_parts.h"
 
 namespace calibrant {
 
@@ -18,15 +16,7 @@ namespace calibrant {
 // holds up edits to its own tensors for two commits, and nobody else's. Thread-safe.
 class Scopes {
  public:
-  struct Parts {
-    Store& store;
-    Journal& journal;
-    TensorCache& cache;
-    Fences& fences;
-    TensorCount& count;
-  };
-
-  Scopes(const Parts& parts, const Limits& limits, std::function<Time()> clock)
+  Scopes(const TensorParts& parts, const Limits& limits, std::function<Time()> clock)
       : parts_(parts), limits_(limits), clock_(std::move(clock)) {}
 
   // Returns how many tensors there were. A recursive delete spares a tensor of the scope's own name
@@ -54,7 +44,7 @@ class Scopes {
   template <typename Write>
   auto Replace(const std::vector<Region>& regions, const Write& write);
 
-  const Parts parts_;
+  const TensorParts parts_;
   const Limits limits_;
   const std::function<Time()> clock_;
 };

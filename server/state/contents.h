@@ -25,13 +25,13 @@ class Contents {
   const Tracer& tracer() const { return tracer_; }
   int64_t Bytes() const { return window_.Bytes() + tracer_.Bytes(); }
 
-  // `step` is where the tensor's outline has placed the edit.
-  void Apply(const Edit& edit, std::optional<int64_t> step) {
-    const bool has_summary = step && !edit.summary.channels.empty();
+  // `summary` is the edit's, and `step` is where the tensor's outline has placed it.
+  void Apply(const Edit& edit, const Summary& summary, std::optional<int64_t> step) {
+    const bool has_summary = step && !summary.channels.empty();
     const bool extends = can_extend_ && edit.continues;
     can_extend_ = has_summary || extends;
     if (step) tracer_.Add(edit.arrival, *step, edit.total);
-    if (has_summary) extends ? window_.Extend(edit.summary) : window_.Add(*step, edit.summary);
+    if (has_summary) extends ? window_.Extend(summary) : window_.Add(*step, summary);
   }
 
  private:

@@ -48,13 +48,16 @@ struct NewPiece {
   std::vector<std::string> blocks;  // The last of its blocks: those that are not stored yet.
 };
 
+// From `least` to `greatest`, and different in each process.
+inline int64_t RandomId(int64_t least, int64_t greatest) {
+  std::random_device random;
+  return std::uniform_int_distribution<int64_t>(least, greatest)(random);
+}
+
 // A number for a piece or a row that no server has used. Each process counts up from a random one,
 // so replicas need not agree, and an index grows at one place. Migrations use those under 2^48.
 inline int64_t NewToken() {
-  static std::atomic<int64_t> next = [] {
-    std::random_device random;
-    return std::uniform_int_distribution<int64_t>(int64_t{1} << 48, int64_t{1} << 62)(random);
-  }();
+  static std::atomic<int64_t> next = RandomId(int64_t{1} << 48, int64_t{1} << 62);
   return next++;
 }
 

@@ -149,7 +149,7 @@ class Replay {
       int64_t room = max_bytes_;
       ASSIGN_OR_RETURN(edit.summary,
                        Join(DecodeSummary, proto.block_count(), edit.channel_count, room));
-      contents->Apply(edit, step);
+      contents->Apply(edit, edit.summary, step);
       if (contents->Bytes() > max_bytes_) return TooLarge();
     }
     return absl::OkStatus();

@@ -5,7 +5,6 @@
 
 #include <array>
 #include <optional>
-#include <random>
 
 #include "server/store/schema.h"
 #include "server/store/sqlite_connection.h"
@@ -94,10 +93,7 @@ struct Adjustment {
 };
 
 // Not a token: small ids would then land on the tokens that this process gives out next.
-int64_t NewIdMask() {
-  std::random_device random;
-  return std::uniform_int_distribution<int64_t>(1, kForever - 1)(random);
-}
+int64_t NewIdMask() { return RandomId(1, kForever - 1); }
 
 // Inside a transaction on each side.
 absl::Status CopyTables(SqlConnection& from, SqlConnection& to, const Adjustment& adjustment) {

@@ -9,11 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "server/tensors/fences.h"
 #include "server/tensors/merge.h"
-#include "server/tensors/merge_claims.h"
-#include "server/tensors/tensor_cache.h"
-#include "server/tensors/tensor_count.h"
+#include "server/tensors/tensor_parts.h"
 
 namespace calibrant {
 
@@ -48,16 +45,7 @@ struct Receipt {
 // store, nothing is refused before a second look at what the store has now. Thread-safe.
 class Editor {
  public:
-  struct Parts {
-    Store& store;
-    Journal& journal;
-    TensorCache& cache;
-    Fences& fences;
-    MergeClaims& claims;
-    TensorCount& count;
-  };
-
-  Editor(const Parts& parts, const Limits& limits, std::function<Time()> clock)
+  Editor(const TensorParts& parts, const Limits& limits, std::function<Time()> clock)
       : parts_(parts), limits_(limits), clock_(std::move(clock)) {}
 
   // A batch is admitted by its header, and then applied or refused once its values are gathered.
@@ -101,7 +89,7 @@ class Editor {
                              Time created);
   Time NextCreateTimes(int64_t count);
 
-  const Parts parts_;
+  const TensorParts parts_;
   const Limits limits_;
   const std::function<Time()> clock_;
   std::mutex times_mu_;

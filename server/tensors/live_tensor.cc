@@ -29,7 +29,7 @@ absl::Status Replay(const Delta& delta, std::optional<Outline>& outline, LeasedC
     return Unavailable("another server has given it other settings or channels");
   for (const auto& edit : delta.edits) {
     const std::optional<int64_t> step = outline->Apply(*edit).step;
-    if (leased != nullptr) leased->contents.Apply(*edit, step);
+    if (leased != nullptr) leased->contents.Apply(*edit, edit->summary, step);
   }
   return absl::OkStatus();
 }
@@ -122,7 +122,7 @@ void LiveTensor::Append(Change& change, Journal::Append& append) {
     append.Add(delta);
   }
   if (change.shape) delta->shape = std::move(change.shape);
-  const int64_t bytes = delta->Add(change.edit, change.bytes);
+  const int64_t bytes = delta->Add(change.edit, change.bytes, change.pooled);
   append.CountBytes(bytes + (is_open ? 0 : kOverheadBytes + int64_t{sizeof(Delta)}));
 }
 
@@ -139,7 +139,7 @@ Outline::Placement LiveTensor::Apply(const Change& change, bool keep_contents) {
   last_edit_ = edit.HasValues() ? std::optional(LastEdit{edit.step}) : std::nullopt;
   if (placement.step) memo_.reset();
   if (contents_ != nullptr) {
-    contents_->contents.Apply(edit, placement.step);
+    contents_->contents.Apply(edit, change.pooled ? *change.pooled : edit.summary, placement.step);
     contents_->Measure();
   }
   return placement;

@@ -132,4 +132,16 @@ class CoreTest : public testing::Test {
   Journal::Resumed resumed_;
 };
 
+// For INSTANTIATE_FOR_EVERY_STORE.
+class EachStoreTest : public CoreTest, public testing::WithParamInterface<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "Postgres") {
+      SKIP_WITHOUT_POSTGRES();
+      location_ = NewPostgresLocation();
+    }
+    Restart();
+  }
+};
+
 }  // namespace calibrant

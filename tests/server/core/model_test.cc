@@ -86,16 +86,12 @@ struct Model {
   std::map<std::string, std::pair<std::string, ModelState>> snapshots;  // From tag, with the scope.
 };
 
-class ModelTest : public CoreTest, public testing::WithParamInterface<std::string> {
+class ModelTest : public EachStoreTest {
  protected:
   void SetUp() override {
-    if (GetParam() == "Postgres") {
-      SKIP_WITHOUT_POSTGRES();
-      location_ = NewPostgresLocation();
-    }
     options_.memory.bytes = 1 << 20;  // So that tensors are evicted.
-    Restart();
-    if (GetParam() == "Postgres") other_ = OpenCore();
+    EachStoreTest::SetUp();
+    if (GetParam() == "Postgres" && !IsSkipped()) other_ = OpenCore();
   }
 
   template <typename T>

@@ -8,15 +8,7 @@ namespace {
 
 using testing::ElementsAre;
 
-class RulesTest : public CoreTest, public testing::WithParamInterface<std::string> {
- protected:
-  void SetUp() override {
-    if (GetParam() != "Postgres") return;
-    SKIP_WITHOUT_POSTGRES();
-    location_ = NewPostgresLocation();
-    Restart();
-  }
-};
+class RulesTest : public EachStoreTest {};
 
 INSTANTIATE_FOR_EVERY_STORE(RulesTest);
 

@@ -9,15 +9,8 @@
 namespace calibrant {
 namespace {
 
-class WorkTest : public CoreTest, public testing::WithParamInterface<std::string> {
+class WorkTest : public EachStoreTest {
  protected:
-  void SetUp() override {
-    if (GetParam() != "Postgres") return;
-    SKIP_WITHOUT_POSTGRES();
-    location_ = NewPostgresLocation();
-    Restart();
-  }
-
   void CreateTensors(const std::string& scope, int count) {
     std::string batches;
     for (int i = 0; i < count; ++i) batches += Batch(fmt::format("{}/{}", scope, i), "1, 2");
