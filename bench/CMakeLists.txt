@@ -5,6 +5,9 @@ add_executable(kernels_bench kernels_bench.cc plain_read.cc)
 set_source_files_properties(plain_read.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(kernels_bench PRIVATE calibrant_kernels benchmark::benchmark)
 
+add_executable(blocks_bench blocks_bench.cc)
+target_link_libraries(blocks_bench PRIVATE calibrant_kernels benchmark::benchmark)
+
 add_executable(ranges_bench ranges_bench.cc)
 target_link_libraries(ranges_bench PRIVATE calibrant_kernels benchmark::benchmark)
 

@@ -8,8 +8,11 @@
 #include <functional>
 #include <string>
 
+#include "bench/block_recipes.h"
 #include "bench/cub_peers.h"
 #include "bench/values.h"
+#include "kernels/blocks/plan.h"
+#include "kernels/cuda/blocks.h"
 #include "kernels/cuda/cuda_backend.h"
 #include "kernels/cuda/device_accumulator.h"
 #include "kernels/cuda/quantize.h"
@@ -75,6 +78,16 @@ class Bench {
                        }));
       PrintRow(fmt::format("Fake quantization by the {} rule", NameOf(convention)), speed,
                "Device copy", copy, 0.8);
+    }
+    for (const Recipe& recipe : TimedBlockRecipes()) {
+      const BlockPlan plan(recipe, view.dtype, view.shape, 6);
+      const auto launch = [&](const BlockJob& job, int64_t /*first*/) {
+        return LaunchBlocks(gpu_, job, nullptr, nullptr);
+      };
+      ASSIGN_OR_RETURN(const double speed, Speed([&] {
+                         return plan.ForEachJob({view.data, out_->data}, kMaxLaunchValues, launch);
+                       }));
+      PrintRow("Fake quantization to " + recipe.ToLabel(), speed, "Device copy", copy, 0.8);
     }
     return absl::OkStatus();
   }

@@ -12,7 +12,7 @@ else()
   install(TARGETS calibrant calibrant-server COMPONENT programs)
 endif()
 install(TARGETS calibrant_client calibrant_common calibrant_cpu calibrant_cuda calibrant_grpc
-                calibrant_protos calibrant_types
+                calibrant_kernels calibrant_protos calibrant_types
         EXPORT CalibrantTargets)
 install(DIRECTORY protos/calibrant/v1 DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/calibrant)
 

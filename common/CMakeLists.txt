@@ -5,6 +5,7 @@ add_library(calibrant_common
   batch_view.cc
   chunks.cc
   description.cc
+  fake_quantize.cc
   gpu_summary.cc
   name.cc
   protos.cc
@@ -12,7 +13,7 @@ add_library(calibrant_common
   tensor_source.cc
   trace.cc
   trace_protos.cc)
-target_link_libraries(calibrant_common PUBLIC calibrant_protos calibrant_cuda)
+target_link_libraries(calibrant_common PUBLIC calibrant_protos calibrant_kernels)
 
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)

@@ -9,6 +9,7 @@
 #include "kernels/base/default_arithmetic.h"
 #include "kernels/base/status.h"
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/quantize/trials.h"
 #include "kernels/summary/encoding.h"
 
 namespace calibrant {
@@ -16,20 +17,6 @@ namespace {
 
 // Of the buffer that strided values pass through. It stays in the cache.
 constexpr int64_t kGatherBytes = 256 << 10;
-
-// The caller has its own use for the other cores.
-Backend& Kernels() {
-  static Backend* const backend = NewCpuBackend({.max_threads = 1}).release();
-  return *backend;
-}
-
-bool IsRowMajor(const TensorView& view) {
-  int64_t expected = 1;
-  for (auto i = std::ssize(view.strides) - 1; i >= 0; expected *= view.shape[i--]) {
-    if (view.shape[i] != 1 && view.strides[i] != expected) return false;
-  }
-  return true;
-}
 
 // Transposes `view` into the order of its memory, and moves `axis` along.
 void SortAxes(TensorView& view, std::optional<int>& axis) {
@@ -59,6 +46,10 @@ absl::Status CheckSummary(const Summary& summary, const Settings& settings, int6
   if (std::ssize(summary.histograms) != HistogramCount(settings.histogram, count)) {
     return InvalidArgument("the summary has {} histograms, which does not fit histogram={}",
                            summary.histograms.size(), NameOf(settings.histogram));
+  }
+  if (!summary.trials.empty() && summary.trials.size() != settings.trials.size()) {
+    return InvalidArgument("the summary has {} trials, and the name has {}", summary.trials.size(),
+                           settings.trials.size());
   }
   return absl::OkStatus();
 }
@@ -91,7 +82,14 @@ absl::StatusOr<Summary> Accumulator::Summarize(Batch batch) const {
   const int64_t count = ElementCount(values.shape);
   if (count == 0) return Summary();
 
-  if (!selection) SortAxes(values, axis);
+  // A trial's blocks follow the tensor's own order of axes.
+  std::vector<std::byte> in_order;
+  if (!settings_.trials.empty() && !values.IsRowMajor()) {
+    in_order.resize(count * SizeOf(values.dtype));
+    values.CopyTo(0, count, in_order.data());
+    values = {values.dtype, in_order.data(), values.shape};
+  }
+  if (!selection && settings_.trials.empty()) SortAxes(values, axis);
   ChannelLayout layout;
   if (axis) {
     ASSIGN_OR_RETURN(layout, LayoutAlong(*axis, values.shape));
@@ -99,9 +97,9 @@ absl::StatusOr<Summary> Accumulator::Summarize(Batch batch) const {
   Summary summary = Summary::Empty(layout.channels, settings_.histogram);
   const Filter filter = {selection ? &*selection : nullptr,
                          settings_.valid_range.value_or(ValidRange())};
-  if (IsRowMajor(values)) {
-    RETURN_IF_ERROR(
-        Kernels().Summarize({values.dtype, values.data, count, 0, layout}, filter, summary));
+  if (values.IsRowMajor()) {
+    RETURN_IF_ERROR(BackendOfThisThread().Summarize({values.dtype, values.data, count, 0, layout},
+                                                    filter, summary));
   } else {
     const int64_t step = std::min(count, kGatherBytes / SizeOf(values.dtype));
     std::vector<std::byte> buffer(step * SizeOf(values.dtype));
@@ -109,9 +107,12 @@ absl::StatusOr<Summary> Accumulator::Summarize(Batch batch) const {
       const Slice part = {values.dtype, buffer.data(), std::min(step, count - first), first,
                           layout};
       values.CopyTo(first, part.count, buffer.data());
-      RETURN_IF_ERROR(Kernels().Summarize(part, filter, summary));
+      RETURN_IF_ERROR(BackendOfThisThread().Summarize(part, filter, summary));
     }
   }
+  RETURN_IF_ERROR(MeasureTrials(settings_.trials,
+                                {values.dtype, values.data, values.shape, axis.value_or(0), filter},
+                                summary));
   return summary.HasValues() ? std::move(summary) : Summary();
 }
 

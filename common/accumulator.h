@@ -41,7 +41,7 @@ class Accumulator {
   const Settings& settings() const { return settings_; }
 
   // The summary of one batch, to be given to Add. Values that are dense in
-  // memory are read where they are, in any order of axes unless some are masked.
+  // memory are read where they are, in any order of axes unless there is a mask or a trial.
   absl::StatusOr<Summary> Summarize(Batch batch) const;
 
   // The error that adding `summary` would give.

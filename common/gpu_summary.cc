@@ -3,35 +3,15 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <map>
-#include <mutex>
 #include <utility>
 
-#include "kernels/base/default_arithmetic.h"
-#include "kernels/cuda/cuda_backend.h"
+#include "kernels/cuda/blocks.h"
 #include "kernels/self_check.h"
 
 namespace calibrant {
 namespace {
 
 using cuda::Gpu;
-
-// Compares each GPU with the CPU once, before it sees any data.
-absl::Status CheckOnce(Gpu& gpu) {
-  static auto& mu = *new std::mutex;
-  static auto& verdicts = *new std::map<int, absl::Status>;
-  const std::lock_guard lock(mu);
-  if (const auto found = verdicts.find(gpu.ordinal()); found != verdicts.end())
-    return found->second;
-  const DefaultArithmetic arithmetic;
-  ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, NewCudaBackend(gpu.ordinal()));
-  const int64_t failures = gpu.memory().failure_count();
-  const absl::Status status = CheckAgainstReference(*backend);
-  // The back end would then have used the CPU, which is no verdict on the GPU.
-  if (gpu.memory().failure_count() != failures)
-    return ResourceExhausted("{} has no memory for the self-check", gpu.model());
-  return verdicts[gpu.ordinal()] = Annotate(status, gpu.model() + " failed the self-check");
-}
 
 // Nothing has been counted, and the batch itself is sound.
 absl::Status AsUnavailable(const absl::Status& status) {
@@ -42,6 +22,15 @@ absl::Status AsUnavailable(const absl::Status& status) {
 absl::Status CheckAligned(const TensorView& view) {
   if (reinterpret_cast<uintptr_t>(view.data) % SizeOf(view.dtype) == 0) return absl::OkStatus();
   return InvalidArgument("its address is no multiple of the size of {}", NameOf(view.dtype));
+}
+
+absl::Status CheckTrialsFit(const CudaBatchView& batch, const Settings& settings) {
+  if (settings.trials.empty()) return absl::OkStatus();
+  if (batch.shards.size() > 1 || ElementCount(batch.whole.values.shape) > cuda::kMaxLaunchValues)
+    return Unavailable("its trials need it whole on one GPU, with at most 2^30 values");
+  const auto other = std::ranges::find_if_not(settings.trials, cuda::CanTryOnGpu);
+  if (other == settings.trials.end()) return absl::OkStatus();
+  return Unavailable("its trial ({}) needs a range, which the host finds", other->ToString());
 }
 
 // What a kernel reads beside the caller's memory.
@@ -96,7 +85,7 @@ absl::StatusOr<std::vector<TensorView>> MasksOn(Gpu& gpu, BatchView whole,
 absl::Status GpuSummary::Add(const CudaBatchView& batch, std::optional<int> axis,
                              const Settings& settings) {
   // All that is likely to fail comes before the first launch.
-  absl::Status status;
+  absl::Status status = CheckTrialsFit(batch, settings);
   std::vector<Prepared> shards;
   for (const CudaBatchView::Shard& shard : batch.shards) {
     if (status.ok() && ElementCount(shard.tensor.view.shape) > 0)
@@ -125,8 +114,7 @@ absl::Status GpuSummary::Prepare(const CudaBatchView& batch, const CudaBatchView
   out.stream = shard.tensor.stream;
   ASSIGN_OR_RETURN(const bool capturing, out.gpu->context().IsCapturing(out.stream));
   const int64_t channels = axis ? batch.whole.values.shape[*axis] : 1;
-  ASSIGN_OR_RETURN(out.accumulator,
-                   AccumulatorOn(*out.gpu, channels, settings.histogram, capturing));
+  ASSIGN_OR_RETURN(out.accumulator, AccumulatorOn(*out.gpu, channels, settings, capturing));
 
   // A graph's tensors are the program's to keep.
   const auto staged = std::make_shared<Staged>(Staged{capturing ? nullptr : batch.owner});
@@ -144,7 +132,7 @@ absl::Status GpuSummary::Prepare(const CudaBatchView& batch, const CudaBatchView
 }
 
 absl::StatusOr<cuda::DeviceAccumulator*> GpuSummary::AccumulatorOn(Gpu& gpu, int64_t channels,
-                                                                   HistogramMode mode,
+                                                                   const Settings& settings,
                                                                    bool capturing) {
   const auto found = std::ranges::find_if(accumulators_, [&](const auto& each) {
     return &each->gpu() == &gpu && each->channels() == channels;
@@ -155,8 +143,9 @@ absl::StatusOr<cuda::DeviceAccumulator*> GpuSummary::AccumulatorOn(Gpu& gpu, int
         "capture and then inside it");
   }
   if (found != accumulators_.end()) return found->get();
-  RETURN_IF_ERROR(CheckOnce(gpu));
-  ASSIGN_OR_RETURN(auto created, cuda::DeviceAccumulator::Create(gpu, channels, mode));
+  RETURN_IF_ERROR(CheckGpuOnce(gpu));
+  ASSIGN_OR_RETURN(auto created, cuda::DeviceAccumulator::Create(gpu, channels, settings.histogram,
+                                                                 settings.trials));
   return accumulators_.emplace_back(std::move(created)).get();
 }
 

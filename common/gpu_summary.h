@@ -41,7 +41,7 @@ class GpuSummary {
   absl::Status Prepare(const CudaBatchView& batch, const CudaBatchView::Shard& shard,
                        std::optional<int> axis, const Settings& settings, Prepared& out);
   absl::StatusOr<cuda::DeviceAccumulator*> AccumulatorOn(cuda::Gpu& gpu, int64_t channels,
-                                                         HistogramMode mode, bool capturing);
+                                                         const Settings& settings, bool capturing);
 
   std::vector<std::unique_ptr<cuda::DeviceAccumulator>> accumulators_;
 };

@@ -36,6 +36,15 @@ Json DescriptionJson(const Description& description) {
           {"graph_name", TextOrNull(description.graph_name)}};
 }
 
+Json TrialJson(const Trial& trial) {
+  return {{"label", trial.recipe.ToLabel()},
+          {"recipe", JsonOf(trial.recipe)},
+          {"count", trial.count},
+          {"sqnr_db", OrNull(trial.sqnr_db)},
+          {"mean_squared_error", OrNull(trial.mean_squared_error)},
+          {"bits_per_value", OrNull(trial.bits_per_value)}};
+}
+
 // For Stats and ChannelStats, whose fields have the same names.
 template <typename T>
 Json MomentsOf(const T& stats) {
@@ -52,18 +61,24 @@ Json MomentsOf(const T& stats) {
 }  // namespace
 
 Json JsonOf(const Recipe& recipe) {
-  return {{"method", NameOf(recipe.ChosenMethod())},
-          {"k", recipe.k},
-          {"percentile", recipe.percentile},
-          {"min", PerChannel(recipe.min, recipe.min.size() > 1)},
-          {"max", PerChannel(recipe.max, recipe.max.size() > 1)},
-          {"format", NameOf(recipe.format)},
-          {"convention", NameOf(recipe.convention)},
-          {"bits", recipe.bits},
-          {"narrow_range", recipe.narrow_range},
-          {"symmetric", recipe.symmetric},
-          {"per_channel", recipe.IsPerChannel()},
-          {"decimals", OrNull(recipe.decimals)}};
+  Json json = {{"method", NameOf(recipe.ChosenMethod())},
+               {"k", recipe.k},
+               {"percentile", recipe.percentile},
+               {"min", PerChannel(recipe.min, recipe.min.size() > 1)},
+               {"max", PerChannel(recipe.max, recipe.max.size() > 1)},
+               {"format", NameOf(recipe.format)},
+               {"convention", NameOf(recipe.ChosenConvention())},
+               {"bits", recipe.bits},
+               {"narrow_range", recipe.narrow_range},
+               {"symmetric", recipe.symmetric},
+               {"per_channel", recipe.IsPerChannel()},
+               {"decimals", OrNull(recipe.decimals)}};
+  // Older SDKs pass an export's keys to their Recipe, so these are left out where they say nothing.
+  if (recipe.scale_rule) json["scale_rule"] = NameOf(*recipe.scale_rule);
+  if (recipe.group_size) json["group_size"] = *recipe.group_size;
+  if (recipe.block) json["block"] = Json::array({recipe.block->rows, recipe.block->columns});
+  if (recipe.per_token) json["per_token"] = true;
+  return json;
 }
 
 Json JsonOf(const Stats& stats) {
@@ -78,6 +93,8 @@ Json JsonOf(const Stats& stats) {
   json["settings"] = SettingsJson(stats.settings);
   json["recipe"] = JsonOf(stats.recipe);
   json["description"] = DescriptionJson(stats.settings.description);
+  json["trials"] = Json::array();
+  for (const Trial& trial : stats.trials) json["trials"].push_back(TrialJson(trial));
   return json;
 }
 

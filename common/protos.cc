@@ -15,6 +15,25 @@ std::vector<T> ToVector(const google::protobuf::RepeatedField<T>& field) {
   return {field.begin(), field.end()};
 }
 
+v1::Trial ProtoOfTrial(const Trial& trial) {
+  v1::Trial proto;
+  *proto.mutable_recipe() = ToProto(trial.recipe);
+  proto.set_count(trial.count);
+  if (trial.sqnr_db) proto.set_sqnr_db(*trial.sqnr_db);
+  if (trial.mean_squared_error) proto.set_mean_squared_error(*trial.mean_squared_error);
+  if (trial.bits_per_value) proto.set_bits_per_value(*trial.bits_per_value);
+  return proto;
+}
+
+absl::StatusOr<Trial> TrialOf(const v1::Trial& proto) {
+  Trial trial = {.count = proto.count()};
+  ASSIGN_OR_RETURN(trial.recipe, FromProto(proto.recipe()));
+  if (proto.has_sqnr_db()) trial.sqnr_db = proto.sqnr_db();
+  if (proto.has_mean_squared_error()) trial.mean_squared_error = proto.mean_squared_error();
+  if (proto.has_bits_per_value()) trial.bits_per_value = proto.bits_per_value();
+  return trial;
+}
+
 }  // namespace
 
 v1::Recipe ToProto(const Recipe& recipe) {
@@ -23,7 +42,10 @@ v1::Recipe ToProto(const Recipe& recipe) {
   if (recipe.ChosenMethod() == Method::kSigma) proto.set_k(recipe.k);
   if (recipe.method == Method::kPercentile) proto.set_percentile(recipe.percentile);
   proto.set_format(static_cast<v1::Recipe::Format>(recipe.format));
-  proto.set_convention(static_cast<v1::Recipe::Convention>(recipe.convention));
+  // An older server would overlook the fields that give these blocks, but refuses their convention.
+  const bool is_spelled_out = recipe.group_size || recipe.block || recipe.per_token;
+  proto.set_convention(static_cast<v1::Recipe::Convention>(
+      is_spelled_out ? recipe.ChosenConvention() : recipe.convention));
   Copy(recipe.min, proto.mutable_min());
   Copy(recipe.max, proto.mutable_max());
   proto.set_bits(recipe.bits);
@@ -31,6 +53,14 @@ v1::Recipe ToProto(const Recipe& recipe) {
   proto.set_symmetric(recipe.symmetric);
   proto.set_per_channel(recipe.per_channel);
   if (recipe.decimals) proto.set_decimals(*recipe.decimals);
+  if (recipe.scale_rule)
+    proto.set_scale_rule(static_cast<v1::Recipe::ScaleRule>(*recipe.scale_rule));
+  if (recipe.group_size) proto.set_group_size(*recipe.group_size);
+  if (recipe.block) {
+    proto.mutable_block()->set_rows(recipe.block->rows);
+    proto.mutable_block()->set_columns(recipe.block->columns);
+  }
+  proto.set_per_token(recipe.per_token);
   return proto;
 }
 
@@ -43,7 +73,8 @@ absl::StatusOr<Recipe> FromProto(const v1::Recipe& proto) {
                    .max = ToVector(proto.max()),
                    .narrow_range = proto.narrow_range(),
                    .symmetric = proto.symmetric(),
-                   .per_channel = proto.per_channel()};
+                   .per_channel = proto.per_channel(),
+                   .per_token = proto.per_token()};
   ASSIGN_OR_RETURN(recipe.method, EnumOf<Method>("method", proto.method(), Method::kDefault));
   ASSIGN_OR_RETURN(recipe.format, EnumOf<Format>("format", proto.format(), Format::kInt));
   ASSIGN_OR_RETURN(recipe.convention,
@@ -52,6 +83,9 @@ absl::StatusOr<Recipe> FromProto(const v1::Recipe& proto) {
   if (proto.has_k()) recipe.k = proto.k();
   if (proto.has_bits()) recipe.bits = proto.bits();
   if (proto.has_decimals()) recipe.decimals = proto.decimals();
+  ASSIGN_OR_RETURN(recipe.scale_rule, OptionalEnumOf<ScaleRule>("scale_rule", proto.scale_rule()));
+  if (proto.has_group_size()) recipe.group_size = proto.group_size();
+  if (proto.has_block()) recipe.block = {proto.block().rows(), proto.block().columns()};
   RETURN_IF_ERROR(recipe.Validate());
   return recipe;
 }
@@ -121,6 +155,7 @@ v1::Settings ToProto(const Settings& settings) {
   if (settings.recipe) *proto.mutable_recipe() = ToProto(*settings.recipe);
   if (settings.description != Description())
     *proto.mutable_description() = ToProto(settings.description);
+  for (const Recipe& trial : settings.trials) *proto.add_trials() = ToProto(trial);
   return proto;
 }
 
@@ -136,6 +171,9 @@ absl::StatusOr<Settings> FromProto(const v1::Settings& proto) {
   }
   ASSIGN_OR_RETURN(settings.recipe, RecipeIn(proto));
   ASSIGN_OR_RETURN(settings.description, FromProto(proto.description()));
+  for (const v1::Recipe& trial : proto.trials()) {
+    ASSIGN_OR_RETURN(settings.trials.emplace_back(), Annotate(FromProto(trial), "a trial"));
+  }
   RETURN_IF_ERROR(settings.Validate());
   return settings;
 }
@@ -170,6 +208,7 @@ v1::Stats ToProto(const Stats& stats) {
   *proto.mutable_settings() = ToProto(stats.settings);
   *proto.mutable_recipe() = ToProto(stats.recipe);
   if (stats.trace) *proto.mutable_trace() = ToProto(*stats.trace);
+  for (const Trial& trial : stats.trials) *proto.add_trials() = ProtoOfTrial(trial);
   if (stats.histogram) {
     Copy(stats.histogram->values, proto.mutable_histogram()->mutable_values());
     Copy(stats.histogram->counts, proto.mutable_histogram()->mutable_counts());
@@ -201,6 +240,9 @@ absl::StatusOr<Stats> FromProto(const v1::Stats& proto) {
   ASSIGN_OR_RETURN(stats.settings, FromProto(proto.settings()));
   ASSIGN_OR_RETURN(stats.recipe, FromProto(proto.recipe()));
   if (proto.has_trace()) stats.trace = FromProto(proto.trace());
+  for (const v1::Trial& trial : proto.trials()) {
+    ASSIGN_OR_RETURN(stats.trials.emplace_back(), TrialOf(trial));
+  }
   if (proto.has_histogram()) {
     stats.histogram = {ToVector(proto.histogram().values()), ToVector(proto.histogram().counts())};
   }

@@ -1,5 +1,7 @@
 #include "common/settings.h"
 
+#include <algorithm>
+
 #include "kernels/base/status.h"
 
 namespace calibrant {
@@ -26,6 +28,14 @@ absl::Status Settings::Validate() const {
                            valid_range->max);
   }
   RETURN_IF_ERROR(description.Validate());
+  if (trials.size() > kMaxTrials)
+    return InvalidArgument("it has {} trials; at most {} are allowed", trials.size(), kMaxTrials);
+  for (const Recipe& trial : trials) {
+    absl::Status status = trial.Validate();
+    status.Update(CheckServes(trial));
+    if (trial.min.size() > 1) status.Update(InvalidArgument("it may have one fixed range at most"));
+    RETURN_IF_ERROR(Annotate(status, fmt::format("trial {}", &trial - trials.data() + 1)));
+  }
   if (!recipe) return absl::OkStatus();
   RETURN_IF_ERROR(recipe->Validate());
   return CheckServes(*recipe);
@@ -61,8 +71,13 @@ absl::Status Settings::CheckTracksLike(Settings wanted) const {
   RETURN_IF_ERROR(description.CheckAgrees(wanted.description));
   wanted.recipe = recipe;
   wanted.description = description;
+  if (HasSameTrials(wanted)) wanted.trials = trials;
   if (*this == wanted) return absl::OkStatus();
   return Conflict("it exists with {}, not {}", ToString(), wanted.ToString());
+}
+
+bool Settings::HasSameTrials(const Settings& other) const {
+  return std::ranges::equal(trials, other.trials, {}, &Recipe::Canonical, &Recipe::Canonical);
 }
 
 void Settings::Update(const Settings& newer) {
@@ -76,6 +91,7 @@ std::string Settings::ToString() const {
                   window.ToString(), NameOf(histogram));
   if (valid_range) text += fmt::format(" valid_range=[{},{}]", valid_range->min, valid_range->max);
   if (keep_last) text += " keep_last";
+  for (const Recipe& trial : trials) text += fmt::format(" trial=({})", trial.ToString());
   return text;
 }
 

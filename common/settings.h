@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "common/description.h"
@@ -20,6 +21,9 @@ inline constexpr int64_t kMaxChannels = 1 << 20;
 
 inline constexpr int64_t kMaxKeptBytes = 64 << 20;
 
+// Each costs a pass over every batch.
+inline constexpr size_t kMaxTrials = 16;
+
 // Checks that a batch of `shape`, with `count` channels on `axis`, fits a name
 // that has `settled_count` of them, or 0 if it has had no data yet.
 absl::Status CheckChannelCount(const Shape& shape, int axis, int64_t count, int64_t settled_count);
@@ -33,6 +37,7 @@ struct Settings {
   bool keep_last = false;                 // Keep the newest batch, up to kMaxKeptBytes.
   std::optional<Recipe> recipe;           // For requests that bring none.
   Description description;
+  std::vector<Recipe> trials;  // Their error is measured on each batch as it is observed.
 
   absl::Status Validate() const;
 
@@ -48,6 +53,9 @@ struct Settings {
 
   // A conflict, unless `wanted` has the same fixed settings and a description that agrees.
   absl::Status CheckTracksLike(Settings wanted) const;
+
+  // However each is spelled.
+  bool HasSameTrials(const Settings& other) const;
 
   // Takes the recipe of `newer` if it has one, and what its description knows.
   void Update(const Settings& newer);

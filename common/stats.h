@@ -30,6 +30,15 @@ struct Bins {
   std::vector<double> counts;
 };
 
+// The measured error of one of a name's trials. The figures are none while `count` is 0.
+struct Trial {
+  Recipe recipe;
+  double count = 0;
+  std::optional<double> sqnr_db;
+  std::optional<double> mean_squared_error;
+  std::optional<double> bits_per_value;
+};
+
 struct Stats {
   std::string name;   // In full, spelled as when it was created.
   int64_t count = 0;  // While it is 0, the next four are NaN.
@@ -42,15 +51,17 @@ struct Stats {
   int64_t excluded_count = 0;  // Finite values outside valid_range.
   int64_t late_count = 0;      // Batches that came too late for the window.
   std::optional<int64_t> last_step;
-  std::optional<Range> range;  // None while the recipe lacks data.
+  std::optional<Range> range;  // None while the recipe lacks data, or if it has no range.
   std::optional<ChannelStats> channels;
-  // What the recipe would cost. Only Get and List estimate it, from the histogram.
+  // What the recipe would cost. Only Get and List estimate it, from the histogram. A block recipe
+  // has the figure of its trial, or none.
   std::optional<double> sqnr_db;
   std::optional<double> clipped_fraction;
   Settings settings;
   Recipe recipe;                  // The one that gave `range`.
   std::optional<Bins> histogram;  // When asked for.
   std::optional<Trace> trace;     // Likewise.
+  std::vector<Trial> trials;      // From Get and List, one for each in `settings`.
 };
 
 }  // namespace calibrant

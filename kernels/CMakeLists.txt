@@ -25,6 +25,8 @@ target_link_libraries(calibrant_types PUBLIC absl::status absl::statusor fmt::fm
 # What it takes to summarize beside the data.
 add_library(calibrant_cpu
   backend.cc
+  blocks/plan.cc
+  cpu/block_quantizer.cc
   cpu/cpu_backend.cc
   cpu/simd.cc
   cpu/summarizer.cc
@@ -40,6 +42,7 @@ target_link_libraries(calibrant_cpu PUBLIC calibrant_types hwy::hwy Threads::Thr
 # The same on a GPU. It links no CUDA library, and builds without the toolkit too.
 add_library(calibrant_cuda
   cpu/reference_backend.cc
+  cuda/blocks.cc
   cuda/context.cc
   cuda/cuda_backend.cc
   cuda/device_accumulator.cc
@@ -59,6 +62,9 @@ endif()
 add_library(calibrant_kernels
   ops/rearrange.cc
   ops/select.cc
+  quantize/codes.cc
+  quantize/quantization.cc
+  quantize/trials.cc
   ranges/distribution.cc
   ranges/entropy.cc
   ranges/least_loss.cc

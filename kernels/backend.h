@@ -1,4 +1,4 @@
-// The three passes over a tensor's values, on some processor.
+// The passes over a tensor's values, on some processor.
 #pragma once
 
 #include <memory>
@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "kernels/blocks/job.h"
 #include "kernels/scalar/classify.h"
 #include "kernels/scalar/quantize.h"
 #include "kernels/summary/summary.h"
@@ -74,6 +75,9 @@ class Backend {
   virtual absl::Status Gradient(const Slice& slice, const void* upstream,
                                 std::span<const Grid> grids, void* out,
                                 std::span<RangeGradient> ranges) = 0;
+
+  // The job's arrays are in host memory.
+  virtual absl::Status QuantizeBlocks(const BlockJob& job) = 0;
 };
 
 }  // namespace calibrant

@@ -3,11 +3,16 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
+#include <mutex>
 #include <random>
 #include <vector>
 
+#include "kernels/base/default_arithmetic.h"
 #include "kernels/base/status.h"
+#include "kernels/blocks/plan.h"
 #include "kernels/cpu/reference_backend.h"
+#include "kernels/cuda/cuda_backend.h"
 #include "kernels/ranges/conventions.h"
 #include "kernels/tensor/tensor.h"
 
@@ -120,6 +125,35 @@ absl::Status Compare(const Results& got, const Results& want) {
   return absl::OkStatus();
 }
 
+// Of the first 4,096 values, in rows of 128.
+absl::StatusOr<Tensor> InBlocks(Backend& backend, DType dtype, const Recipe& recipe) {
+  Tensor values = MakeValues(dtype, 3);
+  void* data = values.data.data();
+  RETURN_IF_ERROR(BlockPlan(recipe, dtype, {32, 128}, 5)
+                      .ForEachJob({data, data}, ElementCount(values.shape),
+                                  [&](const BlockJob& job, int64_t /*first*/) {
+                                    return backend.QuantizeBlocks(job);
+                                  }));
+  return values;
+}
+
+absl::Status CheckBlocks(Backend& backend, Backend& reference) {
+  const std::pair<DType, Recipe> cases[] = {
+      {DType::kFloat32, {.format = Format::kMxFp8E4M3}},
+      {DType::kBFloat16, {.format = Format::kNvfp4}},
+      {DType::kBFloat16, {.bits = 4, .group_size = 128}},
+      {DType::kFloat16, {.format = Format::kFp8E4M3, .per_token = true}},
+      {DType::kFloat32, {.format = Format::kFp8E4M3, .block = BlockShape{3, 127}}},
+  };
+  for (const auto& [dtype, recipe] : cases) {
+    const auto context = fmt::format("{} as {}", NameOf(dtype), recipe.ToLabel());
+    ASSIGN_OR_RETURN(const Tensor want, InBlocks(reference, dtype, recipe));
+    ASSIGN_OR_RETURN(const Tensor got, Annotate(InBlocks(backend, dtype, recipe), context));
+    if (!SameValues(got, want)) return Internal("{}: the blocks differ from the CPU's", context);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status CheckAgainstReference(Backend& backend) {
@@ -141,7 +175,23 @@ absl::Status CheckAgainstReference(Backend& backend) {
     ASSIGN_OR_RETURN(const Results got, Annotate(Run(backend, test), context));
     RETURN_IF_ERROR(Annotate(Compare(got, want), context));
   }
-  return absl::OkStatus();
+  return CheckBlocks(backend, *reference);
+}
+
+absl::Status CheckGpuOnce(cuda::Gpu& gpu) {
+  static auto& mu = *new std::mutex;
+  static auto& verdicts = *new std::map<int, absl::Status>;
+  const std::lock_guard lock(mu);
+  if (const auto found = verdicts.find(gpu.ordinal()); found != verdicts.end())
+    return found->second;
+  const DefaultArithmetic arithmetic;
+  ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, NewCudaBackend(gpu.ordinal()));
+  const int64_t failures = gpu.memory().failure_count();
+  const absl::Status status = CheckAgainstReference(*backend);
+  // The back end would then have used the CPU, which is no verdict on the GPU.
+  if (gpu.memory().failure_count() != failures)
+    return ResourceExhausted("{} has no memory for the self-check", gpu.model());
+  return verdicts[gpu.ordinal()] = Annotate(status, gpu.model() + " failed the self-check");
 }
 
 }  // namespace calibrant

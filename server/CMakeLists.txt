@@ -29,6 +29,7 @@ add_library(calibrant_core
   fleet/survey.cc
   fleet/survey_thread.cc
   fleet/surveyor.cc
+  ingest/answer.cc
   ingest/held_tensor.cc
   ingest/incoming_batch.cc
   ingest/incoming_merge.cc
@@ -79,7 +80,7 @@ add_library(calibrant_core
   tensors/merge.cc
   tensors/tensor_cache.cc)
 target_link_libraries(calibrant_core
-  PUBLIC calibrant_common calibrant_kernels
+  PUBLIC calibrant_common
   PRIVATE absl::strings calibrant_json calibrant_store_protos PkgConfig::gnutls
           PostgreSQL::PostgreSQL spdlog::spdlog SQLite::SQLite3)
 

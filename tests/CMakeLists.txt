@@ -25,6 +25,7 @@ endfunction()
 
 calibrant_test(kernels_test
   SOURCES
+    kernels/backend_blocks_test.cc
     kernels/backend_quantize_test.cc
     kernels/backend_suite.cc
     kernels/backend_summarize_test.cc
@@ -67,6 +68,7 @@ calibrant_test(core_test
 
 calibrant_test(client_test
   SOURCES
+    client/cpp/blocks_test.cc
     client/cpp/cases_test.cc
     client/cpp/client_test.cc
     client/cpp/collector_test.cc

@@ -155,9 +155,14 @@ def play_cupy(driver, monkeypatch):
         def get(self):
             return GpuArray.__array__(self)
 
+    def asarray(values, ordinal=None, order=None):
+        is_ours = isinstance(values, ndarray)  # And so is row-major.
+        return values if is_ours else ndarray(driver, values, ordinal or current[-1])
+
     cupy = types.SimpleNamespace(
         ndarray=ndarray,
-        asarray=lambda values, ordinal=None: ndarray(driver, values, ordinal or current[-1]),
+        asarray=asarray,
+        empty_like=lambda like: asarray(np.full_like(like._array, np.nan)),
         cuda=types.SimpleNamespace(
             get_current_stream=lambda: types.SimpleNamespace(
                 ptr=driver.stream(current[-1]).value, is_capturing=driver.is_capturing

@@ -8,6 +8,7 @@ add_executable(calibrant
   main.cc
   progress.cc
   quantize.cc
+  recipe_flags.cc
   report.cc
   sketch.cc
   tables.cc)

@@ -2,6 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include "client/cli/flags.h"
+#include "client/cli/recipe_flags.h"
 #include "common/name.h"
 #include "kernels/base/status.h"
 
@@ -9,26 +11,6 @@ namespace calibrant::cli {
 namespace {
 
 using Command = Arguments::Command;
-
-// CLI11 reports errors by exception.
-template <typename T>
-T OrThrow(const char* flag, absl::StatusOr<T> parsed) {
-  if (!parsed.ok()) throw CLI::ValidationError(flag, std::string(MessageOf(parsed.status())));
-  return *std::move(parsed);
-}
-
-// `value` is an Enum, or an optional one.
-template <typename Enum, typename Value>
-CLI::Option* AddEnumFlag(CLI::App& command, const char* flag, Value& value, const char* help) {
-  std::vector<std::string> names;
-  for (const auto& each : EnumNames<Enum>::kAll) names.emplace_back(each.second);
-  const auto set = [&value](const std::string& name) {
-    for (const auto& each : EnumNames<Enum>::kAll) {
-      if (each.second == name) value = each.first;
-    }
-  };
-  return command.add_option_function<std::string>(flag, set, help)->check(CLI::IsMember(names));
-}
 
 void AddPairs(CLI::App& command, const char* flag, const char* form,
               std::map<std::string, std::string>& map, const char* help) {
@@ -43,29 +25,6 @@ void AddPairs(CLI::App& command, const char* flag, const char* form,
   command.add_option_function<std::vector<std::string>>(flag, set, help)
       ->type_name(form)
       ->allow_extra_args(false);
-}
-
-void AddRecipeFlags(CLI::App& command, Recipe& recipe) {
-  CLI::App& group =
-      *command.add_option_group("Recipe", "With none of these, the name's own recipe applies");
-  AddEnumFlag<Method>(group, "--method", recipe.method,
-                      "How the range is found (sigma; minmax for FP8)");
-  group.add_option("--percentile", recipe.percentile,
-                   "For percentile: the percent of values to hold (99.99)");
-  group.add_option("-k,--k", recipe.k, "For sigma: standard deviations on each side (3)");
-  group
-      .add_option("--min", recipe.min, "For fixed: a number, or one a channel with commas between")
-      ->delimiter(',')
-      ->allow_extra_args(false);
-  group.add_option("--max", recipe.max, "Likewise")->delimiter(',')->allow_extra_args(false);
-  group.add_option("--bits", recipe.bits, "2 to 16 (8)");
-  group.add_flag("--narrow-range", recipe.narrow_range, "Leave the lowest level unused");
-  group.add_flag("--symmetric", recipe.symmetric, "Centre the range on zero");
-  group.add_flag("--per-channel", recipe.per_channel, "One range for each channel");
-  group.add_option("--decimals", recipe.decimals, "Round the range to this many decimals");
-  AddEnumFlag<Format>(group, "--format", recipe.format, "The number format (int)");
-  AddEnumFlag<Convention>(group, "--convention", recipe.convention,
-                          "Whose arithmetic to match (tensorflow)");
 }
 
 void AddSettingsFlags(CLI::App& command, SettingsFlags& settings) {
@@ -89,6 +48,7 @@ void AddSettingsFlags(CLI::App& command, SettingsFlags& settings) {
       ->delimiter(',')
       ->type_name("MIN,MAX");
   created.add_flag("--keep-last", settings.keep_last, "Keep the newest batch itself");
+  AddTrialFlag(created, settings.trials);
 
   Description& description = settings.description;
   CLI::App& about = *command.add_option_group("Description", "What the tensor is, for exports");
@@ -243,13 +203,6 @@ void DefineCommands(CLI::App& app, Arguments& arguments, Recipe& recipe) {
   AddCommonFlags(app, arguments);
 }
 
-// Null for a command that takes no recipe.
-const CLI::App* RecipeGroupOf(const CLI::App& command) {
-  const auto groups =
-      command.get_subcommands([](const CLI::App* each) { return each->get_group() == "Recipe"; });
-  return groups.empty() ? nullptr : groups.front();
-}
-
 }  // namespace
 
 Settings SettingsFlags::Over(Settings settings) const {
@@ -258,6 +211,7 @@ Settings SettingsFlags::Over(Settings settings) const {
   if (valid_range) settings.valid_range = valid_range;
   settings.keep_last = settings.keep_last || keep_last;
   settings.description.Update(description);
+  if (!trials.empty()) settings.trials = trials;
   return settings;
 }
 
@@ -274,16 +228,8 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
     arguments.no_update = arguments.no_update || !arguments.snapshot.empty();
-    const CLI::App* group = RecipeGroupOf(*app.get_subcommands().front());
-    if (group == nullptr || group->count_all() == 0) return arguments;
-    if (recipe.method == Method::kDefault) {
-      if (group->count("--percentile") > 0) recipe.method = Method::kPercentile;
-      if (!recipe.min.empty() || !recipe.max.empty()) recipe.method = Method::kFixed;
-    }
-    if (const absl::Status status = recipe.Validate(); !status.ok()) {
-      throw CLI::ValidationError(TensorLabel(arguments.name), std::string(MessageOf(status)));
-    }
-    arguments.recipe = recipe;
+    arguments.recipe =
+        OrThrow(TensorLabel(arguments.name), GivenRecipe(*app.get_subcommands().front(), recipe));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }

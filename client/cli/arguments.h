@@ -23,6 +23,7 @@ struct SettingsFlags {
   std::optional<ValidRange> valid_range;
   bool keep_last = false;
   Description description;
+  std::vector<Recipe> trials;
 
   // `settings` with all that was given but the axis.
   Settings Over(Settings settings) const;

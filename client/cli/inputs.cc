@@ -16,7 +16,8 @@ namespace {
 // What the inputs of one name must agree with.
 struct Target {
   Settings settings;
-  int64_t channel_count = 0;  // 0 until it is known.
+  int64_t channel_count = 0;     // 0 until it is known.
+  std::optional<Recipe> recipe;  // The name's own, which is left out of `settings`.
 };
 
 // Every file stays open until it is sent.
@@ -35,7 +36,7 @@ absl::StatusOr<Target> FindTarget(const Client& client, const std::string& name,
           client.Get(name, {.recipe = Recipe(), .snapshot = arguments.snapshot});
       stats.ok()) {
     target = {stats->settings, stats->channels ? std::ssize(stats->channels->count) : 0};
-    target.settings.recipe.reset();
+    target.recipe = std::exchange(target.settings.recipe, std::nullopt);
   } else if (!absl::IsNotFound(stats.status())) {
     return stats.status();
   }
@@ -43,7 +44,13 @@ absl::StatusOr<Target> FindTarget(const Client& client, const std::string& name,
   return target;
 }
 
-// A kept batch should come back as it was saved, not transposed.
+// A kept batch should come back as it was saved, and blocks run along the last axis as it was
+// saved.
+bool NeedsOwnOrder(const TensorSource& source, const Settings& settings, const Recipe& recipe) {
+  return (settings.keep_last && source.bytes() <= kMaxKeptBytes) || !settings.trials.empty() ||
+         recipe.HasBlocks();
+}
+
 absl::Status Untranspose(FileTensor& tensor) {
   TensorSource& source = tensor.source;
   auto data = std::make_shared<std::vector<std::byte>>(source.bytes());
@@ -63,9 +70,9 @@ absl::Status Untranspose(FileTensor& tensor) {
 absl::Status Fit(Input& input, Target& target, const Arguments& arguments) {
   FileTensor& tensor = input.tensor;
   input.options = {.step = arguments.step, .settings = target.settings};
-  if (tensor.transposed && target.settings.keep_last && tensor.source.bytes() <= kMaxKeptBytes) {
+  const Recipe recipe = arguments.recipe.value_or(target.recipe.value_or(Recipe()));
+  if (tensor.transposed && NeedsOwnOrder(tensor.source, target.settings, recipe))
     RETURN_IF_ERROR(Untranspose(tensor));
-  }
   const std::optional<int> axis =
       arguments.settings.axis ? arguments.settings.axis : target.settings.axis;
   if (arguments.recipe && !arguments.no_update)

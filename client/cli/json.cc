@@ -26,6 +26,9 @@ Json JsonOf(const ReportRow& row) {
     const Json stats = JsonOf(*row.by_method[i]);
     for (const char* key : {"range", "sqnr_db", "clipped_fraction"}) method[key] = stats[key];
   }
+  const std::vector<Trial>& trials = row.stats.trials;
+  for (size_t i = 0; i < trials.size(); ++i)
+    json["trials"][i]["rank"] = OrNull(RankOf(trials[i], trials));
   json["warnings"] = row.warnings;
   return json;
 }

@@ -17,11 +17,11 @@ constexpr double kOutlierRatio = 4;
 
 constexpr size_t kChannelsNamed = 5;
 
-// None if the name lacks the histogram or the axis for `recipe`.
+// None if the recipe has a method that its format lacks, or the name lacks its histogram or axis.
 absl::StatusOr<std::optional<Stats>> GetIfServed(const Client& client, const Stats& stats,
                                                  const Recipe& recipe,
                                                  const std::string& snapshot) {
-  if (!stats.settings.CheckServes(recipe).ok()) return std::nullopt;
+  if (!recipe.Validate().ok() || !stats.settings.CheckServes(recipe).ok()) return std::nullopt;
   return client.Get(stats.name, {.recipe = recipe, .snapshot = snapshot});
 }
 
@@ -81,13 +81,21 @@ absl::StatusOr<ReportRow> RowFor(const Client& client, const Stats& stats,
   ASSIGN_OR_RETURN(const auto bulk, GetIfServed(client, stats, of_bulk, arguments.snapshot));
   row.warnings = WarningsFor(stats, bulk);
   if (stats.count > 0 && !row.stats.sqnr_db) {
-    row.warnings.push_back(fmt::format("no estimate: declare it with histogram={}",
-                                       recipe.per_channel ? "channel" : "tensor"));
+    row.warnings.push_back(recipe.HasBlocks()
+                               ? "no estimate: declare it with this recipe as a --trial"
+                               : fmt::format("no estimate: declare it with histogram={}",
+                                             recipe.per_channel ? "channel" : "tensor"));
   }
   return row;
 }
 
 }  // namespace
+
+std::optional<int64_t> RankOf(const Trial& trial, std::span<const Trial> all) {
+  if (!trial.sqnr_db) return std::nullopt;
+  return 1 + std::ranges::count_if(
+                 all, [&](const Trial& other) { return other.sqnr_db > trial.sqnr_db; });
+}
 
 absl::StatusOr<std::vector<ReportRow>> MakeReport(const Client& client,
                                                   const Arguments& arguments) {

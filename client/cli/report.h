@@ -3,6 +3,7 @@
 
 #include <array>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,9 @@ struct ReportRow {
 
   std::vector<std::string> warnings;
 };
+
+// Its place among all its tensor's trials, from 1 for the least error. None if it is not measured.
+std::optional<int64_t> RankOf(const Trial& trial, std::span<const Trial> all);
 
 // The costliest first.
 absl::StatusOr<std::vector<ReportRow>> MakeReport(const Client& client, const Arguments& arguments);

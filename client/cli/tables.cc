@@ -55,8 +55,9 @@ std::string Interval(double min, double max) {
   return fmt::format("[{}, {}]", Number(min), Number(max));
 }
 
-std::string RangeText(const std::optional<Range>& range) {
-  if (!range) return "no data";
+std::string RangeText(const Stats& stats) {
+  const std::optional<Range>& range = stats.range;
+  if (!range) return stats.recipe.HasRange() ? "no data" : "by block";
   const std::string ends = Interval(std::ranges::min(range->min), std::ranges::max(range->max));
   return range->per_channel ? fmt::format("{} ranges in {}", range->min.size(), ends) : ends;
 }
@@ -89,6 +90,58 @@ std::string ChannelTable(const ChannelStats& channels, const std::optional<Range
   return Aligned(rows) + (rest > 0 ? fmt::format("and {} more; --json has them all\n", rest) : "");
 }
 
+std::string Bits(std::optional<double> bits) { return bits ? fmt::format("{:.2f}", *bits) : "-"; }
+
+// One tensor's, the best first.
+std::string TrialTable(std::vector<Trial> trials) {
+  std::ranges::stable_sort(trials, std::greater<>(), &Trial::sqnr_db);
+  std::vector<Row> rows = {{"TRIAL", "BITS A VALUE", "SQNR", "RMS ERROR"}};
+  for (const Trial& trial : trials) {
+    rows.push_back({trial.recipe.ToLabel(), Bits(trial.bits_per_value), Decibels(trial.sqnr_db),
+                    Number(std::sqrt(trial.mean_squared_error.value_or(NAN)))});
+  }
+  return Aligned(rows);
+}
+
+// One recipe's trials on many tensors.
+struct TrialColumn {
+  Recipe recipe;
+  double count = 0;
+  double bits = 0;
+  std::vector<double> sqnr_db;
+};
+
+// A column for each recipe that was tried, and a key to the columns. Empty if there are none.
+std::string RankedTrials(std::span<const ReportRow> all) {
+  std::vector<TrialColumn> columns;
+  std::vector<Row> rows = {{"NAME"}};
+  for (const ReportRow& row : all) {
+    const std::vector<Trial>& trials = row.stats.trials;
+    if (!trials.empty()) rows.push_back({Printable(row.stats.name)});
+    for (const Trial& trial : trials) {
+      if (!trial.sqnr_db) continue;
+      const Recipe recipe = trial.recipe.Canonical();
+      const size_t i = std::ranges::find(columns, recipe, &TrialColumn::recipe) - columns.begin();
+      if (i == columns.size()) columns.push_back({recipe});
+      columns[i].count += trial.count;
+      columns[i].bits += trial.count * trial.bits_per_value.value_or(0);
+      columns[i].sqnr_db.push_back(*trial.sqnr_db);
+      rows.back().resize(std::max(rows.back().size(), i + 2), "-");
+      rows.back()[i + 1] = fmt::format("{} ({})", Decibels(trial.sqnr_db), *RankOf(trial, trials));
+    }
+  }
+  if (columns.empty()) return "";
+  std::vector<Row> key = {{"TRIAL", "BITS A VALUE", "MEDIAN SQNR", "WORST SQNR"}};
+  for (auto& [recipe, count, bits, sqnr_db] : columns) {
+    rows[0].push_back(fmt::format("T{}", key.size()));
+    std::ranges::sort(sqnr_db);
+    key.push_back({fmt::format("{:<4}{}", rows[0].back(), recipe.ToLabel()), Bits(bits / count),
+                   Decibels(sqnr_db[sqnr_db.size() / 2]), Decibels(sqnr_db[0])});
+  }
+  return fmt::format("\nEach trial's measured SQNR, and its rank for the tensor\n{}\n{}",
+                     Aligned(rows), Aligned(key));
+}
+
 }  // namespace
 
 std::string ToTable(std::span<const Stats> all) {
@@ -98,8 +151,7 @@ std::string ToTable(std::span<const Stats> all) {
   if (any_left_out) rows[0].emplace_back("LEFT OUT");
   for (const Stats& stats : all) {
     rows.push_back({Printable(stats.name), Count(stats.count), Number(stats.mean),
-                    Number(stats.std), Number(stats.min), Number(stats.max),
-                    RangeText(stats.range)});
+                    Number(stats.std), Number(stats.min), Number(stats.max), RangeText(stats)});
     if (!LeftOut(stats).empty()) rows.back().push_back(LeftOut(stats));
   }
   return Aligned(rows);
@@ -109,7 +161,7 @@ std::string ToTable(std::span<const QuantizeResult> all) {
   std::vector<Row> rows = {{"NAME", "RANGE", "SCALE", "RMS ERROR", "MAX ERROR", "SQNR"}};
   for (const auto& [stats, error] : all) {
     const bool one_scale = stats.range && !stats.range->per_channel;
-    rows.push_back({Printable(stats.name), RangeText(stats.range),
+    rows.push_back({Printable(stats.name), RangeText(stats),
                     one_scale ? Number(stats.range->scale[0]) : "-", Number(error.rms_error()),
                     Number(error.max_error),
                     Decibels(error.noise == 0 ? HUGE_VAL : error.sqnr_db())});
@@ -129,7 +181,7 @@ std::string ToTable(std::span<const ReportRow> all) {
     for (const std::string& warning : its_warnings)
       warnings += fmt::format("  {}: {}\n", Printable(stats.name), warning);
   }
-  return Aligned(rows) + (warnings.empty() ? "" : "\nWarnings\n" + warnings);
+  return Aligned(rows) + RankedTrials(all) + (warnings.empty() ? "" : "\nWarnings\n" + warnings);
 }
 
 std::string ToTable(std::span<const Snapshot> all) {
@@ -163,14 +215,18 @@ std::string Describe(const Stats& stats) {
   add("std", Number(stats.std));
   add("min", Number(stats.min));
   add("max", Number(stats.max));
-  add("range", fmt::format("{}  ({})", RangeText(stats.range), stats.recipe.ToString()));
+  add("range", fmt::format("{}  ({})", RangeText(stats), stats.recipe.ToString()));
   if (stats.range && !stats.range->per_channel) {
     add("scale", Number(stats.range->scale[0]));
     add("zero point", Count(stats.range->zero_point[0]));
   }
-  if (stats.sqnr_db)
+  if (stats.recipe.HasBlocks()) {
+    add("cost", stats.sqnr_db ? fmt::format("SQNR {}", Decibels(stats.sqnr_db))
+                              : "not known without a --trial of this recipe");
+  } else if (stats.sqnr_db) {
     add("cost", fmt::format("SQNR {}, {} clipped", Decibels(stats.sqnr_db),
                             Percent(stats.clipped_fraction)));
+  }
   if (stats.last_step) add("last step", Count(*stats.last_step));
   if (const std::optional<Trace>& trace = stats.trace) {
     const auto add_origin = [&](std::string_view label, const std::optional<Origin>& origin) {
@@ -180,7 +236,10 @@ std::string Describe(const Stats& stats) {
     add_origin("most from", trace->max_origin);
     add_origin("NaN/inf at", trace->non_finite_origin);
   }
-  add("settings", stats.settings.ToString());
+  Settings settings = stats.settings;
+  settings.trials.clear();  // They have a table of their own.
+  add("settings", settings.ToString());
+  if (!stats.trials.empty()) text += "\n" + TrialTable(stats.trials);
   if (stats.histogram && !stats.histogram->values.empty())
     text += "\n" + Sketch(*stats.histogram, stats.range);
   if (stats.channels) text += "\n" + ChannelTable(*stats.channels, stats.range);

@@ -11,11 +11,11 @@ absl::Status AnswerReader::Read(v1::StreamResponse& reply) {
   if (const v1::Chunk& chunk = reply.chunk(); reply.has_chunk()) {
     if (!answer_) return DataLoss("the server sent a chunk of no tensor");
     RETURN_IF_ERROR(answer_->values_open ? AddValues(*answer_, chunk.data(), chunk.more())
-                                         : answer_->outliers.Add(chunk));
+                                         : answer_->extras.Add(chunk));
   } else if (reply.has_quantized()) {
     RETURN_IF_ERROR(Begin(*reply.mutable_quantized()));
   }
-  if (answer_ && !answer_->values_open && answer_->outliers.complete()) {
+  if (answer_ && !answer_->values_open && answer_->extras.complete()) {
     Deliver(*answer_);
     answer_.reset();
   }
@@ -30,9 +30,18 @@ absl::Status AnswerReader::Begin(v1::Quantized& quantized) {
     const std::lock_guard lock(state_.mu);
     answer.entry = state_.queue.Find(quantized.sequence());
   }
-  if (quantized.has_outliers()) {
-    RETURN_IF_ERROR(answer.outliers.Begin(*quantized.mutable_outliers()->mutable_indices()));
-    RETURN_IF_ERROR(answer.outliers.Begin(*quantized.mutable_outliers()->mutable_values()));
+  answer.has_outliers = quantized.has_outliers();
+  answer.has_codes = quantized.has_codes();
+  if (answer.has_outliers) {
+    RETURN_IF_ERROR(answer.extras.Begin(*quantized.mutable_outliers()->mutable_indices()));
+    RETURN_IF_ERROR(answer.extras.Begin(*quantized.mutable_outliers()->mutable_values()));
+  }
+  if (answer.has_codes) {
+    v1::Codes& codes = *quantized.mutable_codes();
+    if (codes.has_global_scale()) answer.global_scale = codes.global_scale();
+    RETURN_IF_ERROR(answer.extras.Begin(*codes.mutable_elements()));
+    RETURN_IF_ERROR(answer.extras.Begin(*codes.mutable_scales()));
+    if (codes.has_zero_points()) RETURN_IF_ERROR(answer.extras.Begin(*codes.mutable_zero_points()));
   }
   return AddValues(answer, quantized.values().data(), quantized.values().more());
 }
@@ -62,9 +71,14 @@ void AnswerReader::Deliver(Answer& answer) {
     return;
   }
   entry.result->stats = *std::move(answer.stats);
-  if (std::vector<Tensor>& sparse = answer.outliers.tensors(); !sparse.empty()) {
-    entry.result->outliers = {std::move(sparse[0]), std::move(sparse[1]), answer.values.shape()};
+  std::span<Tensor> extras = answer.extras.tensors();
+  if (answer.has_outliers) {
+    entry.result->outliers = {std::move(extras[0]), std::move(extras[1]), answer.values.shape()};
+    extras = extras.subspan(2);
   }
+  if (!answer.has_codes) return;
+  entry.result->codes = {std::move(extras[0]), std::move(extras[1]), {}, answer.global_scale};
+  if (extras.size() > 2) entry.result->codes->zero_points = std::move(extras[2]);
 }
 
 }  // namespace calibrant

@@ -26,7 +26,10 @@ class AnswerReader {
     absl::StatusOr<Stats> stats;  // Or the error of the caller's sink.
     ChunkCounter values;
     bool values_open;
-    TensorAssembler outliers;  // Their chunks follow the values'.
+    TensorAssembler extras;  // The outliers and the codes, whose chunks follow the values'.
+    bool has_outliers = false;
+    bool has_codes = false;
+    std::optional<float> global_scale;
   };
 
   absl::Status Begin(v1::Quantized& quantized);

@@ -66,7 +66,10 @@ absl::StatusOr<Quantized> Client::Quantize(std::string_view name, TensorSource t
   ASSIGN_OR_RETURN(OutgoingBatch batch, Labelled(OutgoingBatch::Create(full_name, std::move(tensor),
                                                                        options.batch, &options),
                                                  full_name));
-  return Labelled(connection_->batches().Quantize(std::move(batch), std::move(output)), full_name);
+  auto result = connection_->batches().Quantize(std::move(batch), std::move(output));
+  if (result.ok() && options.codes && !result->codes)
+    result = Unimplemented("the server is an older release, which has no codes");
+  return Labelled(std::move(result), full_name);
 }
 
 absl::StatusOr<Stats> Client::Get(std::string_view name, const GetOptions& options) const {

@@ -19,6 +19,7 @@
 #include "client/cpp/options.h"
 #include "client/cpp/results.h"
 #include "common/export_format.h"
+#include "common/fake_quantize.h"
 #include "common/settings.h"
 #include "common/snapshot.h"
 #include "common/stats.h"

@@ -98,6 +98,7 @@ struct QuantizeOptions {
   std::string snapshot;          // Take the range from this snapshot, and observe nothing.
   bool outliers = false;         // Also return the values that were clipped.
   BatchOptions batch;
+  bool codes = false;  // Also return the packed codes and their scales.
 };
 
 struct MergeOptions {

@@ -31,6 +31,7 @@ void WriteOptions(const BatchOptions& options, const QuantizeOptions* quantize, 
   batch.mutable_quantize()->set_update(quantize->update && quantize->snapshot.empty());
   batch.mutable_quantize()->set_snapshot(Printable(quantize->snapshot));
   batch.mutable_quantize()->set_outliers(quantize->outliers);
+  batch.mutable_quantize()->set_codes(quantize->codes);
   if (quantize->recipe) *batch.mutable_quantize()->mutable_recipe() = ToProto(*quantize->recipe);
 }
 

@@ -1,18 +1,21 @@
 // What the SDK's calls return, beside Stats.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/stats.h"
+#include "kernels/quantize/codes.h"
 #include "kernels/tensor/tensor.h"
 
 namespace calibrant {
 
 struct Quantized {
-  Tensor values;          // In the input's type and shape, row-major.
-  Stats stats;            // `stats.range` is the range used.
-  SparseTensor outliers;  // The inputs that were clipped, when asked for.
+  Tensor values;               // In the input's type and shape, row-major.
+  Stats stats;                 // `stats.range` is the range used.
+  SparseTensor outliers;       // The inputs that were clipped, when asked for.
+  std::optional<Codes> codes;  // When asked for.
 };
 
 struct Gradients {

@@ -25,15 +25,17 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE
   BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend STABLE_ABI_VERSION 3.11
   native/conversions.cc
   native/cuda.cc
+  native/fake_quantize.cc
   native/module.cc
   ${root}/common/accumulator.cc
   ${root}/common/background_drain.cc
   ${root}/common/batch_view.cc
   ${root}/common/description.cc
+  ${root}/common/fake_quantize.cc
   ${root}/common/gpu_summary.cc
   ${root}/common/name.cc
   ${root}/common/settings.cc)
-target_link_libraries(_native PRIVATE calibrant_cuda)
+target_link_libraries(_native PRIVATE calibrant_kernels)
 # The frameworks bring C++ libraries of their own, and must not meet ours.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
 install(TARGETS _native LIBRARY DESTINATION calibrant)

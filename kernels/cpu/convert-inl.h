@@ -1,4 +1,4 @@
-// The rules of scalar/convert.h, on vectors. Highway's own conversions
+// The rules of scalar/convert.h and scalar/minifloat.h, on vectors. Highway's own conversions
 // truncate bfloat16, and on some targets lose float16's infinities and NaN.
 #if defined(CALIBRANT_CONVERT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef CALIBRANT_CONVERT_INL_H
@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include "kernels/scalar/convert.h"
+#include "kernels/scalar/minifloat.h"
 #include "kernels/tensor/dtype.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -38,6 +39,36 @@ HWY_INLINE IntVec ShiftRoundingVec(IntVec bits) {
 // The magnitude bits of the nearest finite bfloat16.
 HWY_INLINE IntVec NearestBFloat16(FloatVec x) {
   return ShiftRoundingVec<16>(hn::Min(MagnitudeOf(x), Bits(kMaxBFloat16Bits)));
+}
+
+HWY_INLINE FloatVec Splat(float x) { return hn::Set(Floats(), x); }
+HWY_INLINE FloatVec AsFloats(IntVec bits) { return hn::BitCast(Floats(), bits); }
+
+// As rintf. Where Highway has no instruction for it, a zero result loses its sign.
+HWY_INLINE FloatVec Rint(FloatVec x) {
+  constexpr bool kIsNative = HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4;
+  return kIsNative ? hn::Round(x) : hn::CopySign(hn::Round(x), x);
+}
+
+// Adding one and a half times the power of two rounds a value of either sign, but a zero result
+// loses its sign.
+HWY_INLINE FloatVec RoundVecTo(Minifloat format, FloatVec x) {
+  const IntVec binade =
+      hn::Max(hn::And(BitsOf(x), Bits(kInfinityBits)), Bits(format.least_normal_bits));
+  const FloatVec shift =
+      AsFloats(hn::Add(binade, Bits((23U - format.fraction_bits) << 23 | 1U << 22)));
+  return hn::OrAnd(hn::Sub(hn::Add(x, shift), shift), x, hn::SignBit(Floats()));
+}
+
+// For bfloat16, the low half of a NaN must be zero. It is, unless the NaN came from a float32.
+HWY_INLINE FloatVec RoundVecTo(DType dtype, FloatVec x) {
+  if (dtype == DType::kBFloat16) {
+    const IntVec odd = hn::And(hn::ShiftRight<16>(BitsOf(x)), Bits(1));
+    return AsFloats(hn::And(hn::Add(hn::Add(BitsOf(x), Bits(0x7FFF)), odd), Bits(0xFFFF0000)));
+  }
+  if (dtype != DType::kFloat16) return x;
+  return hn::IfThenElse(hn::Ge(hn::Abs(x), Splat(kFloat16Overflow)),
+                        hn::CopySignToAbs(Splat(INFINITY), x), RoundVecTo(E5M10(), x));
 }
 
 template <typename T>

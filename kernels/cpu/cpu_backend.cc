@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "kernels/cpu/block_quantizer.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/summarizer.h"
 #include "kernels/cpu/tile.h"
@@ -32,23 +33,30 @@ void KeepOffThisCore(pthread_t thread) {
   pthread_setaffinity_np(thread, sizeof(cores), &cores);
 }
 
-// Calls work(index, part) for `count` even parts of `slice`, each on a thread.
+// Calls work(index) for each index below `count`, which is at least 1, each on a thread.
 template <typename Work>
-void InParallel(const Slice& slice, int64_t count, const Work& work) {
-  const int64_t size = CeilDiv(slice.count, count);
+void OnThreads(int64_t count, const Work& work) {
   // A thread that has ended has no id, and the affinity would then be set for the caller.
   std::mutex may_end;
   std::vector<std::jthread> threads;
   std::unique_lock placing(may_end);
-  for (int64_t i = 1; i < count && i * size < slice.count; ++i) {
+  for (int64_t i = 1; i < count; ++i) {
     threads.emplace_back([&, i] {
-      work(i, slice.Sub(i * size, size));
+      work(i);
       const std::lock_guard lock(may_end);
     });
     KeepOffThisCore(threads.back().native_handle());
   }
   placing.unlock();
-  work(0, slice.Sub(0, size));
+  work(0);
+}
+
+// Calls work(index, part) for up to `count` even parts of `slice`, each on a thread.
+template <typename Work>
+void InParallel(const Slice& slice, int64_t count, const Work& work) {
+  const int64_t size = CeilDiv(slice.count, count);
+  OnThreads(size == 0 ? 1 : CeilDiv(slice.count, size),
+            [&](int64_t index) { work(index, slice.Sub(index * size, size)); });
 }
 
 bool BypassesCache(const Slice& slice, const void* out) {
@@ -74,7 +82,7 @@ void QuantizeByColumns(const Simd& simd, const Slice& slice, std::span<const Gri
   // A large output goes in whole tiles, which begin on a cache line and may wrap around a row.
   const int64_t overhang = large ? Tile::kSize : 0;
   const int64_t lead = large ? -reinterpret_cast<uintptr_t>(out) % 64 / sizeof(float) : 0;
-  ColumnGrids columns = {.rule = grids[0].rule};
+  ColumnGrids columns = {.rule = grids[0].rule, .precision = grids[0].precision};
   for (int64_t i = 0; i < width + overhang; ++i) {
     const Grid& grid = grids[slice.layout.ChannelAt(slice.first + i)];
     columns.lo.push_back(grid.lo);
@@ -106,9 +114,9 @@ class CpuBackend final : public Backend {
   std::string description() const override { return simd_.name; }
 
   absl::Status Summarize(const Slice& slice, const Filter& filter, Summary& summary) override {
-    std::vector<Summary> others(ThreadsFor(slice) - 1);
+    std::vector<Summary> others(ThreadsFor(slice.count) - 1);
     for (Summary& other : others) other = summary.EmptyLike();
-    InParallel(slice, ThreadsFor(slice), [&](int64_t index, const Slice& part) {
+    InParallel(slice, ThreadsFor(slice.count), [&](int64_t index, const Slice& part) {
       for (int64_t i = 0; i < part.count; i += kMaxSummarizerValues) {
         SummarizeOnThisThread(simd_, part.Sub(i, kMaxSummarizerValues), filter,
                               index == 0 ? summary : others[index - 1]);
@@ -121,7 +129,7 @@ class CpuBackend final : public Backend {
   absl::Status FakeQuantize(const Slice& slice, std::span<const Grid> grids, void* out) override {
     const auto quantize =
         slice.layout.RunsShorterThan(Tile::kShortRun) ? QuantizeByColumns : QuantizeByRuns;
-    InParallel(slice, ThreadsFor(slice), [&](int64_t /*index*/, const Slice& part) {
+    InParallel(slice, ThreadsFor(slice.count), [&](int64_t /*index*/, const Slice& part) {
       quantize(simd_, part, grids, part.Within(slice, out));
       hwy::FlushStream();
     });
@@ -130,8 +138,8 @@ class CpuBackend final : public Backend {
 
   absl::Status Gradient(const Slice& slice, const void* upstream, std::span<const Grid> grids,
                         void* out, std::span<RangeGradient> ranges) override {
-    std::vector sums(ThreadsFor(slice), std::vector<RangeGradient>(ranges.size()));
-    InParallel(slice, ThreadsFor(slice), [&](int64_t index, const Slice& part) {
+    std::vector sums(ThreadsFor(slice.count), std::vector<RangeGradient>(ranges.size()));
+    InParallel(slice, ThreadsFor(slice.count), [&](int64_t index, const Slice& part) {
       Tile inputs(simd_);
       Tile gradients(simd_);
       part.ForEachRun(Tile::kSize, [&](int64_t channel, const Slice& run) {
@@ -148,9 +156,22 @@ class CpuBackend final : public Backend {
     return absl::OkStatus();
   }
 
+  absl::Status QuantizeBlocks(const BlockJob& job) override {
+    if (job.count() == 0) return absl::OkStatus();
+    const bool bypass_cache =
+        job.out != job.values && job.count() * SizeOf(job.format.dtype) >= kBypassCacheBytes;
+    const int64_t rows =
+        CeilDiv(job.rows, ThreadsFor(job.count()) * job.block_rows) * job.block_rows;
+    OnThreads(CeilDiv(job.rows, rows), [&](int64_t index) {
+      QuantizeBlocksOnThisThread(simd_, job.Rows(index * rows, rows), bypass_cache);
+      hwy::FlushStream();
+    });
+    return absl::OkStatus();
+  }
+
  private:
-  int64_t ThreadsFor(const Slice& slice) const {
-    return std::clamp<int64_t>(slice.count / options_.min_values_per_thread, 1,
+  int64_t ThreadsFor(int64_t value_count) const {
+    return std::clamp<int64_t>(value_count / options_.min_values_per_thread, 1,
                                options_.max_threads);
   }
 
@@ -162,6 +183,11 @@ class CpuBackend final : public Backend {
 
 std::unique_ptr<Backend> NewCpuBackend(CpuOptions options) {
   return std::make_unique<CpuBackend>(options);
+}
+
+Backend& BackendOfThisThread() {
+  static Backend* const backend = NewCpuBackend({.max_threads = 1}).release();
+  return *backend;
 }
 
 }  // namespace calibrant

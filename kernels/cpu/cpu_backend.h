@@ -15,4 +15,7 @@ struct CpuOptions {
 
 std::unique_ptr<Backend> NewCpuBackend(CpuOptions options = {});
 
+// One that starts no threads, for callers that have their own use for the other cores.
+Backend& BackendOfThisThread();
+
 }  // namespace calibrant

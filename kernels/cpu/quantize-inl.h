@@ -20,28 +20,28 @@ namespace calibrant::HWY_NAMESPACE {
 // One rule's arithmetic. The loops are compiled once for each.
 template <Rule kRule>
 struct RuleVec {
-  static HWY_INLINE FloatVec Unclamped(FloatVec x, FloatVec scale, FloatVec extra) {
+  static HWY_INLINE FloatVec Unclamped(FloatVec x, FloatVec scale, FloatVec extra,
+                                       DType precision) {
     if constexpr (kRule == Rule::kTensorFlow) return x;
     if constexpr (kRule == Rule::kPyTorch) return hn::Round(hn::Mul(x, extra));
-    if constexpr (kRule == Rule::kOnnx) return hn::Round(hn::Div(x, scale));
-    return hn::Div(x, scale);
+    const FloatVec quotient = hn::Div(x, scale);
+    if constexpr (kRule == Rule::kOnnx) return hn::Round(quotient);
+    if constexpr (kRule == Rule::kFp8E4M3 || kRule == Rule::kFp8E5M2) return quotient;
+    const FloatVec shifted = hn::Add(RoundVecTo(precision, quotient), extra);
+    if constexpr (kRule == Rule::kCompressedFp8) return shifted;
+    return hn::Sub(Rint(RoundVecTo(precision, shifted)), extra);
   }
 
   static HWY_INLINE FloatVec Quantize(FloatVec x, FloatVec lo, FloatVec hi, FloatVec scale,
-                                      FloatVec extra) {
-    FloatVec level = hn::Min(hn::Max(Unclamped(x, scale, extra), lo), hi);
+                                      FloatVec extra, DType precision) {
+    FloatVec level = hn::Min(hn::Max(Unclamped(x, scale, extra, precision), lo), hi);
     if constexpr (kRule == Rule::kTensorFlow) {
       const FloatVec steps = hn::Sub(hn::Div(hn::Sub(level, lo), scale), extra);
       level = hn::Floor(hn::Add(steps, hn::Set(Floats(), 0.5F)));
     } else if constexpr (kRule == Rule::kPyTorch || kRule == Rule::kOnnx) {
       level = hn::Add(level, hn::Zero(Floats()));
-    } else {
-      constexpr Fp8Format kFormat = Fp8FormatOf(kRule);
-      const IntVec binade =
-          hn::Max(hn::And(BitsOf(level), Bits(kInfinityBits)), Bits(kFormat.least_normal_bits));
-      const FloatVec shift =
-          hn::BitCast(Floats(), hn::Add(binade, Bits((23U - kFormat.fraction_bits) << 23)));
-      level = hn::CopySign(hn::Sub(hn::Add(hn::Abs(level), shift), shift), level);
+    } else if constexpr (IsFp8(kRule)) {
+      level = RoundVecTo(Fp8FormatOf(kRule), level);
     }
     return hn::IfThenElse(hn::IsNaN(x), x, hn::Mul(level, scale));
   }
@@ -54,6 +54,8 @@ HWY_INLINE void VisitRule(Rule rule, const Visitor& visit) {
     case Rule::kTensorFlow: return visit(RuleVec<Rule::kTensorFlow>());
     case Rule::kPyTorch: return visit(RuleVec<Rule::kPyTorch>());
     case Rule::kOnnx: return visit(RuleVec<Rule::kOnnx>());
+    case Rule::kCompressedInt: return visit(RuleVec<Rule::kCompressedInt>());
+    case Rule::kCompressedFp8: return visit(RuleVec<Rule::kCompressedFp8>());
     case Rule::kFp8E4M3: return visit(RuleVec<Rule::kFp8E4M3>());
     case Rule::kFp8E5M2: return visit(RuleVec<Rule::kFp8E5M2>());
   }
@@ -86,7 +88,9 @@ void QuantizeBy(const float* x, int64_t count, Grid grid, bool bypass_cache, flo
   const FloatVec extra = hn::Set(d, grid.extra);
   Fill(
       x, count, bypass_cache, out,
-      [&](int64_t i) HWY_ATTR { return G::Quantize(hn::LoadU(d, x + i), lo, hi, scale, extra); },
+      [&](int64_t i) HWY_ATTR {
+        return G::Quantize(hn::LoadU(d, x + i), lo, hi, scale, extra, grid.precision);
+      },
       [&](int64_t i) HWY_ATTR { return FakeQuantizeValue(x[i], grid); });
 }
 
@@ -102,10 +106,11 @@ void QuantizeColumnsBy(const float* x, int64_t count, const ColumnGrids& grids, 
       x, count, bypass_cache, out,
       [&](int64_t i) HWY_ATTR {
         return G::Quantize(hn::LoadU(d, x + i), hn::LoadU(d, lo + i), hn::LoadU(d, hi + i),
-                           hn::LoadU(d, scale + i), hn::LoadU(d, extra + i));
+                           hn::LoadU(d, scale + i), hn::LoadU(d, extra + i), grids.precision);
       },
       [&](int64_t i) HWY_ATTR {
-        return FakeQuantizeValue(x[i], {lo[i], hi[i], scale[i], extra[i], grids.rule});
+        return FakeQuantizeValue(x[i],
+                                 {lo[i], hi[i], scale[i], extra[i], grids.rule, grids.precision});
       });
 }
 
@@ -129,8 +134,8 @@ void BackpropagateBy(const float* x, const float* upstream, int64_t count, Grid 
     DoubleVec below = hn::Zero(Doubles());
     DoubleVec above = below;
     for (; i + FloatLanes() <= count; i += FloatLanes()) {
-      const FloatVec v =
-          G::Unclamped(hn::LoadU(d, x + i), hn::Set(d, grid.scale), hn::Set(d, grid.extra));
+      const FloatVec v = G::Unclamped(hn::LoadU(d, x + i), hn::Set(d, grid.scale),
+                                      hn::Set(d, grid.extra), grid.precision);
       const FloatVec g = hn::LoadU(d, upstream + i);
       below = AddLanes(below, hn::IfThenElseZero(hn::Lt(v, lo), g));
       above = AddLanes(above, hn::IfThenElseZero(hn::Gt(v, hi), g));

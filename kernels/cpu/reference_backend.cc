@@ -5,6 +5,39 @@
 namespace calibrant {
 namespace {
 
+template <typename T>
+void QuantizeOneBlock(const BlockJob& job, int64_t block) {
+  const BlockFormat& format = job.format;
+  const int64_t top = block / job.blocks_per_row() * job.block_rows;
+  const int64_t left = block % job.blocks_per_row() * job.block_columns;
+  const int64_t height = Lesser(job.block_rows, job.rows - top);
+  const int64_t width = Lesser(job.block_columns, job.columns - left);
+  const auto for_each_value = [&](const auto& visit) {
+    for (int64_t n = 0; n < height * width; ++n) {
+      const int64_t i = (top + n / width) * job.columns + left + n % width;
+      visit(i, Widen(static_cast<const T*>(job.values)[i]));
+    }
+  };
+
+  Peaks peaks;
+  for_each_value([&](int64_t /*i*/, float x) { format.Raise(peaks, x); });
+  const auto error_of = [&](const BlockScale& scale) {
+    double error = 0;
+    for_each_value([&](int64_t /*i*/, float x) {
+      error += WholeSquaredError(x, FakeQuantizeValue(x, format, scale), ErrorUnitOf(peaks));
+    });
+    return error;
+  };
+  const BlockScale scale =
+      ChooseScale(format, peaks, static_cast<double>(height * width), error_of);
+  if (job.scales != nullptr) job.scales[block] = scale;
+  if (job.out == nullptr) return;
+  for_each_value([&](int64_t i, float x) {
+    static_cast<T*>(job.out)[i] = Narrow<T>(FakeQuantizeValue(x, format, scale));
+    if (job.clipped != nullptr) job.clipped[i] = IsClipped(Unclamped(x, format, scale), format);
+  });
+}
+
 class ReferenceBackend final : public Backend {
  public:
   std::string device() const override { return "cpu"; }
@@ -50,6 +83,13 @@ class ReferenceBackend final : public Backend {
         const int64_t channel = slice.layout.ChannelAt(slice.first + i);
         static_cast<T*>(out)[i] = Narrow<T>(Backpropagate(x, g, grids[channel], ranges[channel]));
       }
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status QuantizeBlocks(const BlockJob& job) override {
+    VisitFloatType(job.format.dtype, [&]<typename T>(T) {
+      for (int64_t block = 0; block < job.block_count(); ++block) QuantizeOneBlock<T>(job, block);
     });
     return absl::OkStatus();
   }

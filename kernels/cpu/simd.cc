@@ -7,6 +7,8 @@
 // Only after foreach_target.h.
 #include <hwy/highway.h>
 
+#include "kernels/cpu/block_scales-inl.h"
+#include "kernels/cpu/block_values-inl.h"
 #include "kernels/cpu/convert-inl.h"
 #include "kernels/cpu/quantize-inl.h"
 #include "kernels/cpu/summarize-inl.h"
@@ -25,7 +27,11 @@ Simd Loops() {
           .uncount = CountBins<-1>,
           .quantize = Quantize,
           .quantize_columns = QuantizeColumns,
-          .backpropagate = BackpropagateArray};
+          .backpropagate = BackpropagateArray,
+          .raise_peaks = RaisePeaks,
+          .scale_blocks = ScaleBlocks,
+          .add_block_errors = AddBlockErrors,
+          .quantize_blocks = QuantizeBlockRuns};
 }
 
 }  // namespace calibrant::HWY_NAMESPACE

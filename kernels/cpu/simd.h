@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/scalar/block.h"
 #include "kernels/scalar/quantize.h"
 #include "kernels/summary/moments.h"
 #include "kernels/tensor/dtype.h"
@@ -30,6 +31,35 @@ struct ColumnGrids {
   std::vector<float> scale;
   std::vector<float> extra;
   Rule rule;
+  DType precision;
+};
+
+// Adjacent values that are cut into runs of `length`, the last of which may be shorter. Run i is
+// block i of a BlockBatch, or one row of it.
+struct BlockRuns {
+  const void* values;
+  int64_t count;
+  int64_t length;
+};
+
+// The Peaks and the BlockScale of several blocks, field by field, so that vectors take many at
+// once.
+struct BlockBatch {
+  static constexpr int64_t kSize = 128;
+
+  Peaks PeaksAt(int64_t i) const { return {below[i], above[i]}; }
+  BlockScale ScaleAt(int64_t i) const {
+    return {scale[i], factor[i], before[i], after[i], stored[i]};
+  }
+
+  alignas(64) uint32_t below[kSize];
+  uint32_t above[kSize];
+  float ratio[kSize];  // As ScaleOf takes it.
+  float scale[kSize];
+  float factor[kSize];
+  float before[kSize];
+  float after[kSize];
+  float stored[kSize];
 };
 
 // The loops, compiled for one instruction set.
@@ -66,6 +96,15 @@ struct Simd {
 
   void (*backpropagate)(const float* x, const float* upstream, int64_t count, Grid grid, float* out,
                         RangeGradient& range);
+
+  // The steps of scalar/block.h. `add_block_errors` adds each run's WholeSquaredError to its entry
+  // of `errors`. `quantize_blocks` prefetches the values that lie `ahead` bytes further on.
+  void (*raise_peaks)(const BlockFormat& format, BlockRuns runs, BlockBatch& batch);
+  void (*scale_blocks)(const BlockFormat& format, int64_t count, BlockBatch& batch);
+  void (*add_block_errors)(const BlockFormat& format, BlockRuns runs, const BlockBatch& batch,
+                           double* errors);
+  void (*quantize_blocks)(const BlockFormat& format, BlockRuns runs, const BlockBatch& batch,
+                          int64_t ahead, bool bypass_cache, void* out, uint8_t* clipped);
 };
 
 }  // namespace calibrant

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cuda/blocks.h"
 #include "kernels/cuda/device_accumulator.h"
 #include "kernels/cuda/lanes.h"
 #include "kernels/cuda/quantize.h"
@@ -65,7 +66,7 @@ absl::StatusOr<Buffer> AllocateAtLeast(Gpu& gpu, int64_t bytes) {
   return gpu.memory().Allocate(MemoryKind::kDevice, CeilDiv(bytes + 1, step) * step);
 }
 
-// Copies between small host arrays and the GPU. The copy is complete on return.
+// Copies between the host and the GPU, past the lanes. The copy is complete on return.
 template <typename Copy>
 absl::Status CopyNow(Gpu& gpu, Copy copy, void* to, const void* from, size_t bytes) {
   RETURN_IF_ERROR(gpu.context().Call(copy, to, from, bytes, gpu.side_stream()));
@@ -211,6 +212,35 @@ class CudaBackend final : public Backend {
     RETURN_IF_ERROR(device_.lanes->RoundTrip(std::ssize(pieces), start, finish));
     return CopyNow(gpu, &Driver::cuMemcpyDtoHAsync_v2, ranges.data(), (*sums)->data,
                    ranges.size_bytes());
+  }
+
+  // Blocks are not cut to fit the lanes, so the whole job goes to the GPU and back.
+  absl::Status QuantizeBlocks(const BlockJob& job) override {
+    if (job.count() == 0 || job.count() > kMaxLaunchValues) return device_.cpu->QuantizeBlocks(job);
+    Gpu& gpu = device_.gpu;
+    const int64_t bytes = job.count() * SizeOf(job.format.dtype);
+    const int64_t scale_bytes = job.scales != nullptr ? job.block_count() * sizeof(BlockScale) : 0;
+    const int64_t clipped_bytes = job.clipped != nullptr ? job.count() : 0;
+    const int64_t scales_at = CeilDiv(bytes + clipped_bytes, kVectorBytes) * kVectorBytes;
+    const absl::StatusOr<Buffer> memory = AllocateAtLeast(gpu, scales_at + scale_bytes);
+    if (absl::IsResourceExhausted(memory.status())) return device_.cpu->QuantizeBlocks(job);
+    RETURN_IF_ERROR(memory.status());
+
+    BlockJob moved = job;
+    std::byte* values = (*memory)->data;
+    moved.values = values;
+    if (job.out != nullptr) moved.out = values;
+    if (job.clipped != nullptr) moved.clipped = (*memory)->As<uint8_t>(bytes);
+    if (job.scales != nullptr) moved.scales = (*memory)->As<BlockScale>(scales_at);
+    RETURN_IF_ERROR(CopyNow(gpu, &Driver::cuMemcpyHtoDAsync_v2, values, job.values, bytes));
+    absl::Status status = LaunchBlocks(gpu, moved, nullptr, gpu.side_stream());
+    const auto download = [&](void* to, const void* from, int64_t size) {
+      if (to != nullptr) status.Update(CopyNow(gpu, &Driver::cuMemcpyDtoHAsync_v2, to, from, size));
+    };
+    download(job.out, moved.out, bytes);
+    download(job.clipped, moved.clipped, clipped_bytes);
+    download(job.scales, moved.scales, scale_bytes);
+    return status;
   }
 
  private:

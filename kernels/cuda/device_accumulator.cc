@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "kernels/cuda/blocks.h"
 #include "kernels/scalar/bin.h"
 
 namespace calibrant::cuda {
@@ -20,25 +21,26 @@ constexpr int64_t kMaxPackedBins = 1 << 20;
 }  // namespace
 
 struct DeviceAccumulator::Memory {
-  Buffer state;   // The tables, the slots and the drain's cursor.
+  Buffer state;   // The tables, the slots, the drain's cursor and the trials' sums.
   Buffer outbox;  // Pinned: what a drain gives. The kernel writes straight into it.
 };
 
-absl::StatusOr<std::unique_ptr<DeviceAccumulator>> DeviceAccumulator::Create(Gpu& gpu,
-                                                                             int64_t channels,
-                                                                             HistogramMode mode) {
+absl::StatusOr<std::unique_ptr<DeviceAccumulator>> DeviceAccumulator::Create(
+    Gpu& gpu, int64_t channels, HistogramMode mode, std::vector<Recipe> trials) {
   gpu.ReleaseFinished();
   ASSIGN_OR_RETURN(Event latest, Event::Create(gpu.context()));
   std::unique_ptr<DeviceAccumulator> accumulator(
-      new DeviceAccumulator(gpu, channels, mode, std::move(latest)));
+      new DeviceAccumulator(gpu, channels, mode, std::move(trials), std::move(latest)));
   RETURN_IF_ERROR(accumulator->Allocate());
   return accumulator;
 }
 
-DeviceAccumulator::DeviceAccumulator(Gpu& gpu, int64_t channels, HistogramMode mode, Event latest)
+DeviceAccumulator::DeviceAccumulator(Gpu& gpu, int64_t channels, HistogramMode mode,
+                                     std::vector<Recipe> trials, Event latest)
     : gpu_(gpu),
       channels_(channels),
       mode_(mode),
+      trials_(std::move(trials)),
       parts_(std::clamp<int64_t>(kWantedSlots / channels, 1, kMaxParts)),
       tables_(std::max<int64_t>(HistogramCount(mode, channels), 1)),
       latest_(std::move(latest)) {}
@@ -61,9 +63,11 @@ absl::Status DeviceAccumulator::Allocate() {
   const int64_t slots_at = entries * int64_t{sizeof(uint64_t)};
   const int64_t cursor_at = slots_at + parts_ * channels_ * int64_t{sizeof(Moments)};
   const int64_t count_at = channels_ * int64_t{sizeof(Moments)};
-  const int64_t packed_at = count_at + 8;
+  const int64_t trial_bytes = std::ssize(trials_) * int64_t{sizeof(TrialSums)};
+  const int64_t packed_at = count_at + 8 + trial_bytes;
   MemoryPool& pool = gpu_.memory();
-  ASSIGN_OR_RETURN(Buffer state, pool.Allocate(MemoryKind::kDevice, cursor_at + 8, true));
+  ASSIGN_OR_RETURN(Buffer state,
+                   pool.Allocate(MemoryKind::kDevice, cursor_at + 8 + trial_bytes, true));
   ASSIGN_OR_RETURN(Buffer outbox, pool.Allocate(MemoryKind::kPinned, packed_at + 8 * capacity));
 
   const int64_t span = channels_ >= kWarpThreads ? kWarpThreads : 1;
@@ -79,6 +83,8 @@ absl::Status DeviceAccumulator::Allocate() {
       .index_bits = static_cast<uint32_t>(std::bit_width(static_cast<uint64_t>(entries - 1))),
       .cursor = state->As<uint32_t>(cursor_at)};
   packed_count_ = outbox->As<uint32_t>(count_at);
+  trial_sums_ = state->As<TrialSums>(cursor_at + 8);
+  drained_sums_ = outbox->As<TrialSums>(count_at + 8);
   is_cleared_ = std::exchange(state->is_zero, false);
   memory_ = std::make_unique<Memory>(Memory{std::move(state), std::move(outbox)});
   return absl::OkStatus();
@@ -128,6 +134,10 @@ absl::Status DeviceAccumulator::Launch(const Box& box, StreamHandle stream) {
   arguments.tables = layout_.tables + (tables_ > 1 ? box.first_channel * kBinTableSize : 0);
   RETURN_IF_ERROR(gpu_.Launch(kernel, kernel.AtOnce(arguments.tasks.count()), stream, arguments));
   ++launches_;
+  // The cursor has eight bytes and needs four.
+  auto* scratch = reinterpret_cast<float*>(layout_.cursor + 1);
+  for (size_t i = 0; i < trials_.size(); ++i)
+    RETURN_IF_ERROR(LaunchTrial(gpu_, box, trials_[i], trial_sums_ + i, scratch, stream));
   return absl::OkStatus();
 }
 
@@ -145,10 +155,11 @@ absl::Status DeviceAccumulator::QueueDrain() {
   ASSIGN_OR_RETURN(const Kernel kernel, gpu_.FindKernel("drain"));
   absl::Status status =
       gpu_.Launch(kernel, tables_ * kBinTableSize / kDrainBlockEntries, stream, layout_);
-  status.Update(context.Call(&Driver::cuMemcpyDtoHAsync_v2, packed_count_, layout_.cursor,
-                             sizeof(uint32_t), stream));
+  // The trials' sums follow the cursor, on the GPU and on the host.
+  const size_t bytes = 8 + trials_.size() * sizeof(TrialSums);
   status.Update(
-      context.Call(&Driver::cuMemsetD8Async, layout_.cursor, 0, sizeof(uint32_t), stream));
+      context.Call(&Driver::cuMemcpyDtoHAsync_v2, packed_count_, layout_.cursor, bytes, stream));
+  status.Update(context.Call(&Driver::cuMemsetD8Async, layout_.cursor, 0, bytes, stream));
   status.Update(latest_.Record(stream));
   return status;
 }
@@ -185,6 +196,7 @@ absl::StatusOr<Summary> DeviceAccumulator::Drain() {
 // Adds what a drain has left in the outbox. Returns how many values its bins hold.
 int64_t DeviceAccumulator::Unpack(Summary& summary) const {
   for (int64_t i = 0; i < channels_; ++i) summary.channels[i].Merge(layout_.moments[i]);
+  MergeTrials(summary.trials, {drained_sums_, drained_sums_ + trials_.size()});
   const bool are_few =
       summary.Total().count / tables_ < static_cast<int64_t>(Histogram::kMaxListed);
   const uint32_t index_bits = layout_.index_bits;

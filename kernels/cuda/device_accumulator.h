@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/summary_plan.h"
+#include "kernels/ranges/recipe.h"
 #include "kernels/summary/summary.h"
 
 namespace calibrant::cuda {
@@ -17,8 +19,10 @@ namespace calibrant::cuda {
 class DeviceAccumulator {
  public:
   // Takes all the memory that it will need. ResourceExhausted if the GPU or its limit has no room.
+  // If there are trials, each passes CanTryOnGpu, and each box is one that LaunchTrial takes.
   static absl::StatusOr<std::unique_ptr<DeviceAccumulator>> Create(Gpu& gpu, int64_t channels,
-                                                                   HistogramMode mode);
+                                                                   HistogramMode mode,
+                                                                   std::vector<Recipe> trials = {});
   ~DeviceAccumulator();
 
   Gpu& gpu() const { return gpu_; }
@@ -33,8 +37,9 @@ class DeviceAccumulator {
   // Whether a CUDA graph may capture Add: something must have been added outside one before.
   bool is_capturable() const { return is_cleared_; }
 
-  // Queues one kernel on `stream`, or one for every 2^30 values. It allocates nothing, copies
-  // nothing and does not wait. The kernel runs after those of earlier calls, on whatever stream.
+  // Queues one kernel on `stream`, or one for every 2^30 values, and those of the trials. It
+  // allocates nothing, copies nothing and does not wait. The kernel runs after those of earlier
+  // calls, on whatever stream.
   //
   // If `stream` is being captured, each replay of the graph adds the box again. The program must
   // then order the replays and any other calls itself, and the memory is kept for good.
@@ -54,7 +59,8 @@ class DeviceAccumulator {
  private:
   struct Memory;
 
-  DeviceAccumulator(Gpu& gpu, int64_t channels, HistogramMode mode, Event latest);
+  DeviceAccumulator(Gpu& gpu, int64_t channels, HistogramMode mode, std::vector<Recipe> trials,
+                    Event latest);
 
   absl::Status Allocate();
   absl::Status AddOutsideGraph(const Box& box, StreamHandle stream);
@@ -65,11 +71,14 @@ class DeviceAccumulator {
   Gpu& gpu_;
   const int64_t channels_;
   const HistogramMode mode_;
+  const std::vector<Recipe> trials_;
   const int64_t parts_;   // Slots for each channel.
   const int64_t tables_;  // At least one: the kernels always count bins.
   std::unique_ptr<Memory> memory_;
-  DrainArguments layout_;             // Where everything lies in that memory.
-  uint32_t* packed_count_ = nullptr;  // The host's copy of the drain's cursor.
+  DrainArguments layout_;              // Where everything lies in that memory.
+  uint32_t* packed_count_ = nullptr;   // The host's copy of the drain's cursor.
+  TrialSums* trial_sums_ = nullptr;    // One for each trial.
+  TrialSums* drained_sums_ = nullptr;  // The host's copy of them.
 
   Event latest_;        // Follows the latest work on the state.
   absl::Status fault_;  // Why the state can no longer be trusted.

@@ -8,7 +8,8 @@ namespace calibrant::cuda {
 namespace {
 
 std::string_view NameOf(Rule rule) {
-  constexpr std::string_view kNames[] = {"tensorflow", "pytorch", "onnx", "fp8_e4m3", "fp8_e5m2"};
+  constexpr std::string_view kNames[] = {
+      "tensorflow", "pytorch", "onnx", "compressed_int", "fp8_e4m3", "fp8_e5m2", "compressed_fp8"};
   return kNames[static_cast<int>(rule)];
 }
 

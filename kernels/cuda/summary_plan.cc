@@ -22,36 +22,55 @@ struct Axis {
   Offsets stride;
 };
 
-// The box's channel axis, and its other axes in the order of memory.
+// The box's channel axis, and its other axes.
 struct Axes {
   Axis channel;
   std::vector<Axis> others;  // The fastest first. None has size 1.
 };
 
-Axes SortedAxes(const Box& box) {
+// With the other axes in row-major order.
+Axes AxesOf(const Box& box) {
   const std::vector<int64_t> strides = box.values.Strides();
   Axes axes;
-  std::vector<Axis> others;
   for (int i = static_cast<int>(strides.size()) - 1; i >= 0; --i) {
     Axis axis = {box.values.shape[i], {strides[i]}};
     if (axis.size == 1) continue;
     for (size_t m = 0; m < box.masks.size(); ++m) axis.stride.masks[m] = box.masks[m].Strides()[i];
-    (i == box.axis ? axes.channel : others.emplace_back()) = axis;
-  }
-  // An axis that repeats its values goes last, so that it does not break up their runs.
-  std::ranges::stable_sort(others, {}, [](const Axis& axis) {
-    return static_cast<uint64_t>(std::abs(axis.stride.values)) - 1;
-  });
-  for (const Axis& axis : others) {
-    Offsets end;
-    if (!axes.others.empty()) end.Advance(axes.others.back().size, axes.others.back().stride);
-    if (!axes.others.empty() && end == axis.stride) {
-      axes.others.back().size *= axis.size;
-    } else {
-      axes.others.push_back(axis);
-    }
+    (i == box.axis ? axes.channel : axes.others.emplace_back()) = axis;
   }
   return axes;
+}
+
+// Makes one axis of each two of which the second goes on where the first ends.
+std::vector<Axis> JoinedAxes(const std::vector<Axis>& axes) {
+  std::vector<Axis> joined;
+  for (const Axis& axis : axes) {
+    Offsets end;
+    if (!joined.empty()) end.Advance(joined.back().size, joined.back().stride);
+    if (!joined.empty() && end == axis.stride) {
+      joined.back().size *= axis.size;
+    } else {
+      joined.push_back(axis);
+    }
+  }
+  return joined;
+}
+
+// With the other axes in the order of memory.
+Axes SortedAxes(const Box& box) {
+  Axes axes = AxesOf(box);
+  // An axis that repeats its values goes last, so that it does not break up their runs.
+  std::ranges::stable_sort(axes.others, {}, [](const Axis& axis) {
+    return static_cast<uint64_t>(std::abs(axis.stride.values)) - 1;
+  });
+  return {axes.channel, JoinedAxes(axes.others)};
+}
+
+void NumberRuns(const std::vector<Axis>& axes, Geometry& geometry) {
+  for (const Axis& axis : axes) {
+    geometry.axes[geometry.rank++] = {Divisor(axis.size), axis.stride};
+    geometry.runs *= axis.size;
+  }
 }
 
 // Whether the axis steps to the adjacent value, and no mask changes along it.
@@ -69,12 +88,6 @@ bool HasAlignedColumns(const Axes& axes, const TensorView& values) {
          reinterpret_cast<uintptr_t>(values.data) % vector_bytes == 0;
 }
 
-Mask MaskOf(const TensorView& view) {
-  const int bytes = static_cast<int>(SizeOf(view.dtype));
-  const uint64_t sign = IsFloat(view.dtype) ? uint64_t{1} << (8 * bytes - 1) : 0;
-  return {view.data, ~sign, bytes};
-}
-
 // The largest power of two up to `most` that `lanes` need.
 int64_t SpanFor(int64_t lanes, int64_t most) {
   return std::min(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(lanes))), most);
@@ -88,6 +101,19 @@ Box Box::Cut(int along, int64_t start, int64_t end) const {
   for (TensorView& mask : part.masks) mask = mask.Cut(along, start, end);
   if (along == axis) part.first_channel += start;
   return part;
+}
+
+Mask MaskOf(const TensorView& view) {
+  const int bytes = static_cast<int>(SizeOf(view.dtype));
+  const uint64_t sign = IsFloat(view.dtype) ? uint64_t{1} << (8 * bytes - 1) : 0;
+  return {view.data, ~sign, bytes};
+}
+
+Geometry RowMajorGeometry(Box box) {
+  box.axis.reset();
+  Geometry geometry;
+  NumberRuns(JoinedAxes(AxesOf(box).others), geometry);
+  return geometry;
 }
 
 SummaryPlan PlanSummary(const Box& box, bool table_per_channel) {
@@ -122,10 +148,7 @@ SummaryPlan PlanSummary(const Box& box, bool table_per_channel) {
 
   geometry.channels = channels;
   geometry.channel_stride = axes.channel.stride;
-  for (const Axis& axis : axes.others) {
-    geometry.axes[geometry.rank++] = {Divisor(axis.size), axis.stride};
-    geometry.runs *= axis.size;
-  }
+  NumberRuns(axes.others, geometry);
   plan.arguments.values = {box.values.data, dtype};
   std::ranges::transform(box.masks, plan.arguments.masks, MaskOf);
   plan.arguments.valid_range = box.valid_range;

@@ -25,6 +25,11 @@ struct Box {
   Box Cut(int along, int64_t start, int64_t end) const;
 };
 
+Mask MaskOf(const TensorView& view);
+
+// Of one channel, in which each value is a run, in row-major order.
+Geometry RowMajorGeometry(Box box);
+
 // A launch, before it is fitted to a GPU and an accumulator.
 struct SummaryPlan {
   std::string kernel;

@@ -33,10 +33,6 @@ absl::StatusOr<Tensor> Argwhere(const Tensor& x, int64_t max_bytes);
 // The values where `mask`, of the same shape, is not zero. It may be `x` itself.
 absl::StatusOr<SparseTensor> DenseToSparse(const Tensor& x, const Tensor& mask, int64_t max_bytes);
 
-// The values of a floating-point tensor that their channels' grids clip.
-absl::StatusOr<SparseTensor> Outliers(const Tensor& x, ChannelLayout layout,
-                                      std::span<const Grid> grids, int64_t max_bytes);
-
 // For each element, in the floating-point type that both have.
 absl::StatusOr<Tensor> SmoothL1(const Tensor& predicted, const Tensor& expected);
 

@@ -73,20 +73,6 @@ absl::StatusOr<SparseTensor> DenseToSparse(const Tensor& x, const Tensor& mask, 
   return Sparse(x, NonZero(mask), /*with_values=*/true, max_bytes);
 }
 
-absl::StatusOr<SparseTensor> Outliers(const Tensor& x, ChannelLayout layout,
-                                      std::span<const Grid> grids, int64_t max_bytes) {
-  std::vector<uint8_t> clipped(ElementCount(x.shape));
-  VisitFloatType(x.dtype, [&]<typename T>(T) {
-    const std::span<const T> values = x.elements<T>();
-    const Slice whole = {x.dtype, values.data(), std::ssize(values), 0, layout};
-    whole.ForEachRun(whole.count, [&](int64_t channel, const Slice& run) {
-      for (int64_t i = run.first; i < run.first + run.count; ++i)
-        clipped[i] = IsClipped(Widen(values[i]), grids[channel]);
-    });
-  });
-  return Sparse(x, clipped, /*with_values=*/true, max_bytes);
-}
-
 absl::StatusOr<Tensor> SmoothL1(const Tensor& predicted, const Tensor& expected) {
   if (predicted.shape != expected.shape || predicted.dtype != expected.dtype ||
       !IsFloat(predicted.dtype)) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/blocks/plan.h"
+
 namespace calibrant {
 namespace {
 
@@ -83,6 +85,24 @@ Quantizer Fp8(Rule rule, Ends ends) {
   return {{-end, end, scale, 0, rule}};
 }
 
+// A grid has the scale that one block with its ends would have.
+Quantizer CompressedTensors(const Recipe& recipe, Ends ends, DType dtype) {
+  const BlockFormat format = BlockFormatOf(recipe, dtype);
+  BlockScale block = AffineScale(format, RoundTo(dtype, -ends.min), RoundTo(dtype, ends.max));
+  // The range is wider than float16 holds.
+  if (std::isinf(block.scale))
+    block = AffineScale(BlockFormatOf(recipe, DType::kFloat32), -ends.min, ends.max);
+  const float zero = block.before;
+  if (!format.is_integer) {
+    const float end =
+        std::clamp(RoundTo(dtype, ends.max / block.scale), -format.lowest, format.reach_above);
+    return {{-end, end, block.scale, 0, Rule::kCompressedFp8, dtype}};
+  }
+  return {{format.lowest - zero, format.element.greatest - zero, block.scale, zero,
+           Rule::kCompressedInt, dtype},
+          static_cast<int32_t>(zero)};
+}
+
 }  // namespace
 
 Ends FinalEnds(const Recipe& recipe, double min, double max) {
@@ -97,7 +117,9 @@ Ends FinalFixedEnds(const Recipe& recipe, float min, float max) {
                                                        : FinalEnds(recipe, min, max);
 }
 
-Quantizer QuantizerOf(const Recipe& recipe, Ends ends) {
+Quantizer QuantizerOf(const Recipe& recipe, Ends ends, DType dtype) {
+  if (recipe.convention == Convention::kCompressedTensors)
+    return CompressedTensors(recipe, ends, dtype);
   if (recipe.format == Format::kFp8E4M3) return Fp8(Rule::kFp8E4M3, ends);
   if (recipe.format == Format::kFp8E5M2) return Fp8(Rule::kFp8E5M2, ends);
   if (recipe.convention == Convention::kPyTorch) return PyTorch(recipe, ends);

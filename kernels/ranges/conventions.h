@@ -29,7 +29,8 @@ Ends FinalEnds(const Recipe& recipe, double min, double max);
 // Likewise for a fixed range, which TensorFlow takes as it is.
 Ends FinalFixedEnds(const Recipe& recipe, float min, float max);
 
-// `ends` must be final.
-Quantizer QuantizerOf(const Recipe& recipe, Ends ends);
+// `ends` must be final, and the recipe has no blocks. Only compressed-tensors' grids depend on the
+// tensor's type.
+Quantizer QuantizerOf(const Recipe& recipe, Ends ends, DType dtype = DType::kFloat32);
 
 }  // namespace calibrant

@@ -55,8 +55,7 @@ double LatticeLoss(std::span<const Distribution::Bin> bins, const Lattice& latti
 
 template <typename Loss>
 double GridLoss(std::span<const Distribution::Bin> bins, const Grid& grid) {
-  if (grid.rule != Rule::kFp8E4M3 && grid.rule != Rule::kFp8E5M2)
-    return LatticeLoss<Loss>(bins, Lattice::Of(grid));
+  if (!IsFp8(grid.rule)) return LatticeLoss<Loss>(bins, Lattice::Of(grid));
   // FP8's steps are at least eight bins wide, so two-point Gaussian quadrature is
   // exact on most bins.
   double loss = 0;

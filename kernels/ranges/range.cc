@@ -9,6 +9,7 @@
 #include "kernels/ranges/grid_loss.h"
 #include "kernels/ranges/methods.h"
 #include "kernels/ranges/piles.h"
+#include "kernels/scalar/block.h"
 #include "kernels/scalar/loss.h"
 
 namespace calibrant {
@@ -94,10 +95,20 @@ std::optional<Ends> FindEnds(const Recipe& recipe, const Digest& digest, int64_t
                    std::nearbyint(max * factor) / factor);
 }
 
+// Its scale is the one that multiplies the blocks' scales.
+Range Nvfp4Range(const Recipe& recipe, const Digest& digest) {
+  const auto [min, max] = recipe.method == Method::kFixed
+                              ? std::pair<double, double>(recipe.min[0], recipe.max[0])
+                              : *Measure(recipe, Part(digest, /*per_channel=*/false, 0), nullptr);
+  const auto peak = static_cast<float>(std::min<double>(std::max(-min, max), FLT_MAX)) + 0.0F;
+  const float scale = peak / kNvfp4Reach;
+  return {{0 - peak}, {peak}, {scale > 0 ? scale : 1}, {0}};
+}
+
 // The weight of the values for which IsClipped holds.
 double ClippedWeight(const Distribution& distribution, const Grid& grid) {
   const double unit = grid.rule == Rule::kTensorFlow ? 1 : grid.scale;
-  const double margin = grid.rule == Rule::kPyTorch || grid.rule == Rule::kOnnx ? 0.5 : 0;
+  const double margin = grid.rule == Rule::kTensorFlow || IsFp8(grid.rule) ? 0 : 0.5;
   return distribution.WeightBelow(static_cast<float>((grid.lo - margin) * unit)) +
          distribution.WeightAbove(static_cast<float>((grid.hi + margin) * unit));
 }
@@ -106,7 +117,9 @@ double ClippedWeight(const Distribution& distribution, const Grid& grid) {
 
 std::optional<Range> FindRange(const Recipe& recipe, const Digest& digest, int64_t channel_count,
                                const ChannelHistograms& by_channel) {
-  if (recipe.method != Method::kFixed && digest.total.count == 0) return std::nullopt;
+  if (!recipe.HasRange() || (recipe.NeedsStatistics() && digest.total.count == 0))
+    return std::nullopt;
+  if (recipe.HasBlocks()) return Nvfp4Range(recipe, digest);
   if (channel_count == 0) channel_count = std::ssize(recipe.min);
   Range range = {.per_channel = recipe.IsPerChannel()};
   for (int64_t i = 0; i < (range.per_channel ? channel_count : 1); ++i) {
@@ -121,19 +134,29 @@ std::optional<Range> FindRange(const Recipe& recipe, const Digest& digest, int64
   return range;
 }
 
-std::vector<Grid> GridsOf(const Recipe& recipe, const Range& range) {
+std::vector<Grid> GridsOf(const Recipe& recipe, const Range& range, DType dtype) {
   std::vector<Grid> grids;
   grids.reserve(range.min.size());
   for (size_t i = 0; i < range.min.size(); ++i)
-    grids.push_back(QuantizerOf(recipe, {range.min[i], range.max[i]}).grid);
+    grids.push_back(QuantizerOf(recipe, {range.min[i], range.max[i]}, dtype).grid);
   return grids;
+}
+
+Range ForType(const Recipe& recipe, Range range, DType dtype) {
+  if (recipe.HasBlocks() || recipe.convention != Convention::kCompressedTensors) return range;
+  for (size_t i = 0; i < range.min.size(); ++i) {
+    const Quantizer quantizer = QuantizerOf(recipe, {range.min[i], range.max[i]}, dtype);
+    range.scale[i] = quantizer.grid.scale;
+    range.zero_point[i] = quantizer.zero_point;
+  }
+  return range;
 }
 
 std::optional<Cost> EstimateCost(const Recipe& recipe, const Range& range, const Digest& digest,
                                  const ChannelHistograms& by_channel) {
   const bool has_histograms =
       (range.per_channel && by_channel) || digest.histograms.size() >= range.min.size();
-  if (digest.total.count == 0 || !has_histograms) return std::nullopt;
+  if (recipe.HasBlocks() || digest.total.count == 0 || !has_histograms) return std::nullopt;
   const std::vector<Grid> grids = GridsOf(recipe, range);
   double weight = 0;
   double noise = 0;

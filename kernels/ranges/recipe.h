@@ -11,19 +11,36 @@
 
 namespace calibrant {
 
-// The numbers of these three are those of the wire.
+// The numbers of these four are those of the wire.
 enum class Method {
-  kDefault,     // kSigma for integers, and kMinMax for FP8.
+  kDefault,     // kSigma for the integers of the first three conventions, and else kMinMax.
   kSigma,       // The mean, plus and minus k standard deviations.
   kMinMax,      // The window's extremes.
   kPercentile,  // The range that holds so many percent of the values.
-  kMse,         // The grid with the least squared error.
+  kMse,         // The grid, or each block's scale, with the least squared error.
   kEntropy,     // The threshold with the least Kullback-Leibler divergence.
   kSmoothL1,    // The grid with the least smooth L1 loss.
   kFixed,       // As given.
 };
-enum class Format { kInt = 1, kFp8E4M3, kFp8E5M2 };
-enum class Convention { kTensorFlow = 1, kPyTorch, kOnnx };
+enum class Format {
+  kInt = 1,
+  kFp8E4M3,
+  kFp8E5M2,
+  kMxFp4,
+  kMxFp6E2M3,
+  kMxFp6E3M2,
+  kMxFp8E4M3,
+  kMxFp8E5M2,
+  kNvfp4,
+};
+enum class Convention { kTensorFlow = 1, kPyTorch, kOnnx, kCompressedTensors, kTorchao, kModelOpt };
+
+// Which power of two scales an MX block.
+enum class ScaleRule {
+  kFloor = 1,  // The peak's own, as the OCP specification says. It may clip the peak.
+  kEven,       // That of the peak once it is rounded to the element's precision.
+  kRceil,      // The least that clips nothing.
+};
 
 template <>
 struct EnumNames<Method> {
@@ -35,8 +52,15 @@ struct EnumNames<Method> {
 
 template <>
 struct EnumNames<Format> {
-  static constexpr std::pair<Format, std::string_view> kAll[] = {
-      {Format::kInt, "int"}, {Format::kFp8E4M3, "fp8_e4m3"}, {Format::kFp8E5M2, "fp8_e5m2"}};
+  static constexpr std::pair<Format, std::string_view> kAll[] = {{Format::kInt, "int"},
+                                                                 {Format::kFp8E4M3, "fp8_e4m3"},
+                                                                 {Format::kFp8E5M2, "fp8_e5m2"},
+                                                                 {Format::kMxFp4, "mxfp4"},
+                                                                 {Format::kMxFp6E2M3, "mxfp6_e2m3"},
+                                                                 {Format::kMxFp6E3M2, "mxfp6_e3m2"},
+                                                                 {Format::kMxFp8E4M3, "mxfp8_e4m3"},
+                                                                 {Format::kMxFp8E5M2, "mxfp8_e5m2"},
+                                                                 {Format::kNvfp4, "nvfp4"}};
 };
 
 template <>
@@ -44,9 +68,29 @@ struct EnumNames<Convention> {
   static constexpr std::pair<Convention, std::string_view> kAll[] = {
       {Convention::kTensorFlow, "tensorflow"},
       {Convention::kPyTorch, "pytorch"},
-      {Convention::kOnnx, "onnx"}};
+      {Convention::kOnnx, "onnx"},
+      {Convention::kCompressedTensors, "compressed-tensors"},
+      {Convention::kTorchao, "torchao"},
+      {Convention::kModelOpt, "modelopt"}};
 };
 
+template <>
+struct EnumNames<ScaleRule> {
+  static constexpr std::pair<ScaleRule, std::string_view> kAll[] = {
+      {ScaleRule::kFloor, "floor"}, {ScaleRule::kEven, "even"}, {ScaleRule::kRceil, "rceil"}};
+};
+
+// A tile of a tensor's last two axes.
+struct BlockShape {
+  int rows = 0;
+  int columns = 0;
+
+  bool operator==(const BlockShape&) const = default;
+};
+
+// A block recipe gives every few values a scale of their own, which comes from the batch itself. It
+// has an MX format or NVFP4, or one of `group_size`, `block` and `per_token`. Any other recipe has
+// one grid for the tensor, or one for each channel.
 struct Recipe {
   Method method = Method::kDefault;
   double k = 3;               // For kSigma.
@@ -54,19 +98,44 @@ struct Recipe {
   std::vector<float> min;     // For kFixed: one value, or one for each channel.
   std::vector<float> max;
   Format format = Format::kInt;
-  int bits = 8;               // For kInt: 2 to 16.
+  int bits = 8;               // For kInt: 2 to 16, or to 8 for compressed-tensors and in blocks.
   bool narrow_range = false;  // Leave the lowest level unused.
   bool symmetric = false;
-  Convention convention = Convention::kTensorFlow;  // For kInt: whose arithmetic to match.
+  // Whose arithmetic to match. TensorFlow has no blocks, so for them it stands for the default.
+  Convention convention = Convention::kTensorFlow;
   bool per_channel = false;
   std::optional<int> decimals;  // Round the range's ends to 0 to 15 decimals.
+
+  std::optional<ScaleRule> scale_rule;  // For MX. Default kFloor.
+  std::optional<int> group_size;        // A scale for every so many values along the last axis.
+  std::optional<BlockShape> block;      // A scale for each tile.
+  bool per_token = false;               // A scale for each row along the last axis.
 
   // Never kDefault.
   Method ChosenMethod() const;
 
+  // By default MX has kTorchao, and other blocks have kCompressedTensors.
+  Convention ChosenConvention() const;
+
+  // Equal for recipes that differ only in how they are spelled.
+  Recipe Canonical() const;
+
+  bool IsMx() const { return format >= Format::kMxFp4 && format <= Format::kMxFp8E5M2; }
+  bool HasBlocks() const { return GroupSize() || block || per_token; }
+
+  // How many values along the last axis share a scale: `group_size`, or the format's own number.
+  std::optional<int> GroupSize() const {
+    return IsMx() ? 32 : format == Format::kNvfp4 ? 16 : group_size;
+  }
+
+  // NVFP4's range gives its global scale. The other block recipes have none.
+  bool HasRange() const { return !HasBlocks() || format == Format::kNvfp4; }
+  bool NeedsStatistics() const { return HasRange() && method != Method::kFixed; }
+
   bool IsPerChannel() const { return per_channel || min.size() > 1; }
   bool IsSymmetric() const { return symmetric || format != Format::kInt; }
   bool NeedsHistogram() const {
+    if (HasBlocks()) return method == Method::kPercentile;
     return method >= Method::kPercentile && method <= Method::kSmoothL1;
   }
 
@@ -77,6 +146,9 @@ struct Recipe {
 
   // A short description, such as "sigma k=3, 8 bits, symmetric".
   std::string ToString() const;
+
+  // The same with the format first and without method minmax, such as "nvfp4, torchao, mse".
+  std::string ToLabel() const;
 
   bool operator==(const Recipe&) const = default;
 };

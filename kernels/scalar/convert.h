@@ -27,6 +27,9 @@ inline constexpr uint32_t kMinNormalFloat16Bits = 0x38800000;  // 2^-14
 // The exponent biases of float32 and float16 differ by 127 - 15.
 inline constexpr uint32_t kFloat16Rebias = 112U << 23;
 
+// The least magnitude that rounds past the largest float16.
+inline constexpr float kFloat16Overflow = 65520;
+
 CALIBRANT_HOST_DEVICE inline uint32_t MagnitudeBits(float x) {
   return BitCast<uint32_t>(x) & ~kSignBit;
 }

@@ -6,12 +6,20 @@
 #include <cstdint>
 
 #include "kernels/base/host_device.h"
-#include "kernels/scalar/convert.h"
+#include "kernels/scalar/minifloat.h"
 
 namespace calibrant {
 
-// Whose arithmetic takes a value to its level.
-enum class Rule { kTensorFlow, kPyTorch, kOnnx, kFp8E4M3, kFp8E5M2 };
+// Whose arithmetic takes a value to its level. The "compressed" ones are compressed-tensors'.
+enum class Rule {
+  kTensorFlow,
+  kPyTorch,
+  kOnnx,
+  kCompressedInt,
+  kFp8E4M3,
+  kFp8E5M2,
+  kCompressedFp8,
+};
 
 // The levels that values are rounded to.
 struct Grid {
@@ -20,27 +28,16 @@ struct Grid {
   float lo = 0;
   float hi = 0;
   float scale = 1;
-  float extra = 0;  // TensorFlow: how many levels lie below zero. PyTorch: 1 / scale.
+  // TensorFlow: how many levels lie below zero. PyTorch: 1 / scale. Compressed: the zero point.
+  float extra = 0;
   Rule rule = Rule::kTensorFlow;
+  DType precision = DType::kFloat32;  // The compressed rules round each step to this type.
 };
 
-struct Fp8Format {
-  float greatest;
-  uint32_t least_normal_bits;  // As a float32.
-  int fraction_bits;
-};
+CALIBRANT_HOST_DEVICE constexpr bool IsFp8(Rule rule) { return rule >= Rule::kFp8E4M3; }
 
-CALIBRANT_HOST_DEVICE constexpr Fp8Format Fp8FormatOf(Rule rule) {
-  return rule == Rule::kFp8E4M3 ? Fp8Format{448, (127 - 6) << 23, 3}
-                                : Fp8Format{57344, (127 - 14) << 23, 2};
-}
-
-// Ties to even, for `x` within the format's range. Adding a power of two whose
-// last place is the format's makes the processor do the rounding.
-CALIBRANT_HOST_DEVICE inline float RoundToFp8(float x, Fp8Format format) {
-  const uint32_t binade = Greater(MagnitudeBits(x) & kInfinityBits, format.least_normal_bits);
-  const auto shift = BitCast<float>(binade + ((23U - format.fraction_bits) << 23));
-  return copysignf((fabsf(x) + shift) - shift, x);
+CALIBRANT_HOST_DEVICE constexpr Minifloat Fp8FormatOf(Rule rule) {
+  return rule == Rule::kFp8E5M2 ? E5M2() : E4M3();
 }
 
 // What the rule compares with the grid's ends.
@@ -49,6 +46,11 @@ CALIBRANT_HOST_DEVICE inline float Unclamped(float x, const Grid& grid) {
     case Rule::kTensorFlow: return x;
     case Rule::kPyTorch: return rintf(x * grid.extra);
     case Rule::kOnnx: return rintf(x / grid.scale);
+    case Rule::kCompressedInt: {
+      const float quotient = RoundTo(grid.precision, x / grid.scale);
+      return rintf(RoundTo(grid.precision, quotient + grid.extra)) - grid.extra;
+    }
+    case Rule::kCompressedFp8: return RoundTo(grid.precision, x / grid.scale) + 0.0F;
     default: return x / grid.scale;
   }
 }
@@ -68,7 +70,8 @@ CALIBRANT_HOST_DEVICE float FakeQuantizeValue(float x, const Grid& grid, Divide 
       return floorf((divide(clamped - grid.lo, grid.scale) - grid.extra) + 0.5F) * grid.scale;
     case Rule::kPyTorch:
     case Rule::kOnnx: return (clamped + 0.0F) * grid.scale;  // An integer has no -0.
-    default: return RoundToFp8(clamped, Fp8FormatOf(grid.rule)) * grid.scale;
+    case Rule::kCompressedInt: return clamped * grid.scale;
+    default: return RoundTo(Fp8FormatOf(grid.rule), clamped) * grid.scale;
   }
 }
 

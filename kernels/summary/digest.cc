@@ -65,6 +65,7 @@ void Digest::Add(const Summary& step, double weight, Options options) {
   for (size_t i = 0; i < channels.size(); ++i) {
     Merge(channels[i], AsStep(step.channels[i], options.extremes), weight, options.extremes);
   }
+  MergeTrials(trials, step.trials, weight);
   if (options.histograms) MergeHistograms(histograms, step.histograms, weight);
 }
 
@@ -75,6 +76,7 @@ void Digest::Add(const Digest& other, double weight, Options options) {
   for (size_t i = 0; i < channels.size(); ++i) {
     Merge(channels[i], other.channels[i], weight, options.extremes);
   }
+  MergeTrials(trials, other.trials, weight);
   if (options.histograms) MergeHistograms(histograms, other.histograms, weight);
 }
 

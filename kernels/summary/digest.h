@@ -40,6 +40,7 @@ struct Digest {
   WeightedMoments total;
   std::vector<WeightedMoments> channels;      // Empty until something is added.
   std::vector<WeightedHistogram> histograms;  // As in Summary.
+  std::vector<TrialSums> trials;              // As in Summary, and weighted.
 
   bool extremes_bound_values = true;  // Averaged ones do not. Not encoded.
 

@@ -22,6 +22,7 @@ constexpr char kBlockVersion = 2;
 // The sections of version 2.
 constexpr int64_t kChannelsSection = 1;
 constexpr int64_t kHistogramsSection = 2;
+constexpr int64_t kTrialsSection = 3;
 
 // How version 2 writes a channel. A small batch leaves most channels with one or two values, and
 // such a channel is written as those values.
@@ -149,15 +150,23 @@ void PutSection(ByteWriter& writer, int64_t id, ByteWriter head, ByteWriter& bod
   (writer.bytes() += head.bytes()) += body.bytes();
 }
 
-// Encodes the channels from `channel` on until the block is full, and moves `channel` past them.
+void PutTrials(ByteWriter& writer, const std::vector<TrialSums>& trials) {
+  ByteWriter body;
+  body(int64_t{std::ssize(trials)});
+  for (const TrialSums& trial : trials) body(trial.count, trial.signal, trial.noise, trial.bits);
+  PutSection(writer, kTrialsSection, {}, body);
+}
+
+// Encodes the channels from `channel` on until they take `max_bytes`, and moves `channel` past
+// them.
 template <typename T>
-std::string EncodeBlock(const T& value, size_t& channel) {
+std::string EncodeBlock(const T& value, size_t& channel, size_t max_bytes) {
   const size_t first = channel;
   const bool by_channel = value.histograms.size() == value.channels.size();
   ByteWriter channels;
   ByteWriter histograms;
   for (; channel < value.channels.size() &&
-         channels.bytes().size() + histograms.bytes().size() < kSummaryBlockBytes;
+         channels.bytes().size() + histograms.bytes().size() < max_bytes;
        ++channel) {
     PutChannel(channels, value.channels[channel]);
     if (!by_channel) continue;
@@ -181,13 +190,14 @@ std::string EncodeBlock(const T& value, size_t& channel) {
   ByteWriter block = BeginEncoding<T>(kBlockVersion);
   PutSection(block, kChannelsSection, std::move(channels_head), channels);
   PutSection(block, kHistogramsSection, std::move(histograms_head), histograms);
+  if (first == 0 && !value.trials.empty()) PutTrials(block, value.trials);
   return WithChecksum(std::move(block.bytes()));
 }
 
 template <typename T>
 absl::Status EncodeEachBlock(const T& value, const BlockSink& sink) {
   for (size_t channel = 0; channel < value.channels.size();)
-    RETURN_IF_ERROR(sink(EncodeBlock(value, channel)));
+    RETURN_IF_ERROR(sink(EncodeBlock(value, channel, kSummaryBlockBytes)));
   return absl::OkStatus();
 }
 
@@ -234,6 +244,8 @@ class Decoder {
         GetChannels(section, GetChannelCount(section));
       } else if (id == kHistogramsSection && with_histograms_) {
         GetHistograms(section, section.GetLength());
+      } else if (id == kTrialsSection) {
+        GetTrials(section, section.GetLength());
       } else {
         continue;
       }
@@ -273,6 +285,14 @@ class Decoder {
     }
   }
 
+  void GetTrials(ByteReader& reader, int64_t count) {
+    room_ -= count * int64_t{sizeof(TrialSums)};
+    for (int64_t i = 0; i < count && reader.Require(room_ >= 0); ++i) {
+      TrialSums& trial = value_.trials.emplace_back();
+      reader(trial.count, trial.signal, trial.noise, trial.bits);
+    }
+  }
+
   const int64_t max_bytes_;
   int64_t room_;
   const bool with_histograms_;
@@ -283,6 +303,7 @@ class Decoder {
 }  // namespace
 
 std::string Encode(const Summary& summary) {
+  if (size_t first = 0; !summary.trials.empty()) return EncodeBlock(summary, first, kAnySize);
   ByteWriter writer = BeginEncoding<Summary>(kWireVersion);
   writer(int64_t{std::ssize(summary.channels)}, int64_t{std::ssize(summary.histograms)});
   for (const Moments& channel : summary.channels) Fields(writer, channel);

@@ -1,5 +1,5 @@
-// The encoding of summaries. Version 1 is for the wire, and version 2 for the store. Both are
-// checksummed; docs/formats.md gives the bytes.
+// The encoding of summaries. Version 1 is for the wire, and version 2 for the store and for trials.
+// Both are checksummed; docs/formats.md gives the bytes.
 #pragma once
 
 #include <cstdint>
@@ -20,11 +20,12 @@ inline constexpr int64_t kAnySize = std::numeric_limits<int64_t>::max();
 // A block ends with the channel that takes it past this size.
 inline constexpr size_t kSummaryBlockBytes = 1 << 20;
 
-// In version 1, which every release reads. Equal values give equal bytes.
+// In version 1, which every release reads, or with trials as one block of version 2. Equal values
+// give equal bytes.
 std::string Encode(const Summary& summary);
 
 // In version 2, as blocks of adjacent channels. Each block decodes on its own, and the whole is
-// their channels and their histograms in order. An error of `sink` ends the work.
+// their channels, their histograms and their trials in order. An error of `sink` ends the work.
 using BlockSink = std::function<absl::Status(std::string block)>;
 absl::Status EncodeBlocks(const Summary& summary, const BlockSink& sink);
 absl::Status EncodeBlocks(const Digest& digest, const BlockSink& sink);

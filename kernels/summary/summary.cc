@@ -14,6 +14,13 @@ bool IsPossible(const Moments& moments) {
          moments.m2 >= 0 && moments.m2 <= width * width * static_cast<double>(moments.count);
 }
 
+bool CouldBeOf(const TrialSums& trial, const Moments& values) {
+  constexpr double kGreatestSquare = 0x1p258;  // Of the distance between two float32 values.
+  const auto is_sum = [&](double sum) { return sum >= 0 && sum <= trial.count * kGreatestSquare; };
+  return trial.count <= static_cast<double>(values.count) && is_sum(trial.signal) &&
+         is_sum(trial.noise) && is_sum(trial.bits);
+}
+
 bool Agree(const Histogram& histogram, const Moments& moments) {
   double count = 0;
   bool inside = true;
@@ -38,6 +45,7 @@ Summary Summary::EmptyLike() const {
 void Summary::Merge(const Summary& other) {
   for (size_t i = 0; i < channels.size(); ++i) channels[i].Merge(other.channels[i]);
   for (size_t i = 0; i < histograms.size(); ++i) histograms[i].Merge(other.histograms[i]);
+  MergeTrials(trials, other.trials);
 }
 
 Moments Summary::Total() const {
@@ -55,7 +63,10 @@ bool Summary::IsConsistent() const {
     }
   }
   if (all >= kMaxSummaryValues || !std::ranges::all_of(channels, IsPossible)) return false;
-  if (histograms.size() == 1) return Agree(histograms[0], Total());
+  const Moments total = Total();
+  if (!std::ranges::all_of(trials, [&](const TrialSums& each) { return CouldBeOf(each, total); }))
+    return false;
+  if (histograms.size() == 1) return Agree(histograms[0], total);
   return histograms.empty() || std::ranges::equal(histograms, channels, Agree);
 }
 

@@ -7,6 +7,7 @@
 #include "kernels/summary/histogram.h"
 #include "kernels/summary/histogram_mode.h"
 #include "kernels/summary/moments.h"
+#include "kernels/summary/trial_sums.h"
 
 namespace calibrant {
 
@@ -19,6 +20,7 @@ inline constexpr int64_t kMaxSummaryValues = int64_t{1} << 53;
 struct Summary {
   std::vector<Moments> channels;      // One, for a tensor without a channel axis.
   std::vector<Histogram> histograms;  // None, one, or one for each channel.
+  std::vector<TrialSums> trials;      // None, or one for each of the tensor's trials.
 
   static Summary Empty(int64_t channel_count, HistogramMode mode);
 
@@ -56,6 +58,7 @@ struct Summary {
 template <typename T>
 int64_t BytesOf(const T& summary) {
   auto bytes = static_cast<int64_t>(summary.channels.size() * sizeof(summary.channels[0]));
+  bytes += static_cast<int64_t>(summary.trials.size() * sizeof(TrialSums));
   for (const auto& histogram : summary.histograms) bytes += histogram.Bytes();
   return bytes;
 }

@@ -24,6 +24,8 @@ void Window::Add(int64_t step, const Summary& summary) {
   if (is_new) bytes_ += BytesOf(entry->second = summary.EmptyLike());
   latest_.before = entry->second.channels;
   latest_.added.assign(summary.channels.size(), {});
+  latest_.trials_before = entry->second.trials;
+  latest_.trials_added.clear();
   Extend(summary);
   if (open_.size() > spec_.OpenSteps()) CloseOldestStep();
 }
@@ -38,6 +40,8 @@ void Window::Extend(const Summary& summary) {
   }
   for (size_t i = 0; i < step.histograms.size(); ++i)
     step.histograms[i].Merge(summary.histograms[i]);
+  MergeTrials(latest_.trials_added, summary.trials);
+  MergeTrials(step.trials = latest_.trials_before, latest_.trials_added);
   bytes_ += BytesOf(step);
 }
 

@@ -49,11 +49,13 @@ class Window {
   int64_t Bytes() const;
 
  private:
-  // What Extend needs, since moments round differently when they are merged in another order.
+  // What Extend needs, since sums round differently when they are merged in another order.
   struct LatestAdd {
     int64_t slot = 0;
     std::vector<Moments> before;  // The step's channels.
     std::vector<Moments> added;
+    std::vector<TrialSums> trials_before;
+    std::vector<TrialSums> trials_added;
   };
 
   double Weight(int64_t step, int64_t newest) const;

@@ -68,6 +68,14 @@ std::vector<int64_t> TensorView::Strides() const {
   return row_major;
 }
 
+bool TensorView::IsRowMajor() const {
+  int64_t expected = 1;
+  for (auto i = std::ssize(strides) - 1; i >= 0; expected *= shape[i--]) {
+    if (shape[i] != 1 && strides[i] != expected) return false;
+  }
+  return true;
+}
+
 TensorView TensorView::Cut(int axis, int64_t start, int64_t end) const {
   TensorView part = {dtype, data, shape, Strides()};
   part.data = static_cast<const std::byte*>(data) + start * part.strides[axis] * SizeOf(dtype);

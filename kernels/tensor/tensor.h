@@ -40,6 +40,9 @@ struct TensorView {
   // The strides, also of a row-major view.
   std::vector<int64_t> Strides() const;
 
+  // Whether its elements lie one after another in row-major order.
+  bool IsRowMajor() const;
+
   // The positions from `start` up to `end` on an axis.
   TensorView Cut(int axis, int64_t start, int64_t end) const;
 

@@ -50,6 +50,9 @@ class FasterOfTwo final : public Backend {
     return Winner(slice.bytes(), wins_.quantizing).Gradient(slice, upstream, grids, out, ranges);
   }
 
+  // A CPU quantizes blocks about as fast as it could copy them to a GPU.
+  absl::Status QuantizeBlocks(const BlockJob& job) override { return cpu_->QuantizeBlocks(job); }
+
  private:
   Backend& Winner(int64_t bytes, std::optional<int64_t> least_for_gpu) const {
     return least_for_gpu && bytes >= *least_for_gpu ? *gpu_ : *cpu_;

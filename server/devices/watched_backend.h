@@ -42,6 +42,10 @@ class WatchedBackend final : public Backend {
     return Watch([&] { return backend_->Gradient(slice, upstream, grids, out, ranges); });
   }
 
+  absl::Status QuantizeBlocks(const BlockJob& job) override {
+    return Watch([&] { return backend_->QuantizeBlocks(job); });
+  }
+
  private:
   class WatchedPass final : public BatchPass {
    public:

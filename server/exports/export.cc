@@ -118,7 +118,7 @@ class Exporter {
     const bool is_in_graph = !stats.settings.description.graph_name.empty();
     if (!stats.range && is_in_graph && plan_.format == ExportFormat::kOnnxRuntime)
       stats.range = {.min = {0}, .max = {0}, .scale = {1}, .zero_point = {0}};
-    if (!stats.range) return NoData("it has no data");
+    if (stats.recipe.HasRange() ? !stats.range : stats.count == 0) return NoData("it has no data");
     RETURN_IF_ERROR(CheckExpressible(plan_.format, stats.recipe));
     return stats;
   }

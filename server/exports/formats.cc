@@ -157,6 +157,7 @@ absl::Status CheckExpressible(ExportFormat format, const Recipe& recipe) {
     return InvalidArgument("format {} cannot express {}", NameOf(format), what);
   };
   const bool compressed = format == ExportFormat::kCompressedTensors;
+  if (recipe.HasBlocks()) return cannot(fmt::format("the block recipe {}", recipe.ToLabel()));
   if (recipe.IsPerChannel() && format != ExportFormat::kPyTorch)
     return cannot("a range for each channel");
   if (recipe.format != Format::kInt && !(compressed && recipe.format == Format::kFp8E4M3))

@@ -186,6 +186,7 @@ absl::StatusOr<Json> MethodsOf(Reading& reading, Recipe recipe, Pace& pace) {
   recipe.per_channel = false;
   recipe.min = recipe.max = {};
   Json methods = Json::array();
+  if (recipe.HasBlocks()) return methods;  // Only trials can compare those.
   for (const auto& [method, name] : EnumNames<Method>::kAll) {
     recipe.method = method;
     if (!recipe.Validate().ok() || !CheckRecipe(recipe, reading.record).ok()) continue;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 
 namespace calibrant {
 
@@ -22,8 +24,9 @@ absl::StatusOr<int64_t> Query::Number(const std::string& key, int64_t fallback,
 }
 
 absl::StatusOr<std::optional<Recipe>> Query::ChosenRecipe() const {
-  constexpr std::array kKeys = {"method",     "bits",      "format",
-                                "convention", "symmetric", "per_channel"};
+  constexpr std::array kKeys = {"method",    "bits",        "format",     "convention",
+                                "symmetric", "per_channel", "scale_rule", "group_size",
+                                "block",     "per_token"};
   if (std::ranges::all_of(kKeys, [&](const char* key) { return Text(key).empty(); }))
     return std::nullopt;
   Recipe recipe;
@@ -36,6 +39,22 @@ absl::StatusOr<std::optional<Recipe>> Query::ChosenRecipe() const {
   recipe.bits = static_cast<int>(bits);
   recipe.symmetric = symmetric != 0;
   recipe.per_channel = per_channel != 0;
+  ASSIGN_OR_RETURN(const int64_t per_token, Number("per_token", 0, 1));
+  recipe.per_token = per_token != 0;
+  if (!Text("scale_rule").empty()) {
+    ASSIGN_OR_RETURN(recipe.scale_rule, Choice<ScaleRule>("scale_rule", std::nullopt));
+  }
+  if (!Text("group_size").empty()) {
+    ASSIGN_OR_RETURN(recipe.group_size, Number("group_size", 0, std::numeric_limits<int>::max()));
+  }
+  if (const std::string block = Text("block"); !block.empty()) {
+    const std::pair<std::string, std::string> sizes =
+        absl::StrSplit(block, absl::MaxSplits(',', 1));
+    BlockShape& shape = recipe.block.emplace();
+    if (!absl::SimpleAtoi(sizes.first, &shape.rows) ||
+        !absl::SimpleAtoi(sizes.second, &shape.columns))
+      return InvalidArgument("block must be ROWS,COLUMNS, got '{}'", Printable(block));
+  }
   RETURN_IF_ERROR(recipe.Validate());
   return recipe;
 }

@@ -1,5 +1,6 @@
 #include "server/ingest/held_tensor.h"
 
+#include <cstring>
 #include <utility>
 
 #include "common/chunks.h"
@@ -38,6 +39,13 @@ std::vector<std::byte> HeldTensor::Joined() const {
     joined.insert(joined.end(), bytes.begin(), bytes.end());
   }
   return joined;
+}
+
+void HeldTensor::Overwrite(std::span<const std::byte> joined) {
+  for (std::string& piece : pieces_) {
+    std::memcpy(piece.data(), joined.data(), piece.size());
+    joined = joined.subspan(piece.size());
+  }
 }
 
 }  // namespace calibrant

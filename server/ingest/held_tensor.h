@@ -20,6 +20,9 @@ class HeldTensor {
 
   std::vector<std::byte> Joined() const;
 
+  // Takes as many bytes as it has.
+  void Overwrite(std::span<const std::byte> joined);
+
   // None is empty or larger than kChunkBytes.
   std::vector<std::string>& pieces() { return pieces_; }
 

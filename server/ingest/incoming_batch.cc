@@ -1,13 +1,13 @@
 #include "server/ingest/incoming_batch.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "common/assembler.h"
 #include "common/name.h"
 #include "common/protos.h"
 #include "kernels/base/status.h"
 #include "kernels/ops/ops.h"
-#include "kernels/ranges/range.h"
+#include "kernels/quantize/trials.h"
 #include "server/queries/describe.h"
 
 namespace calibrant {
@@ -26,23 +26,13 @@ absl::Status ReadHeader(const v1::Batch& batch, BatchHeader& header) {
   }
   const v1::QuantizeOptions& quantize = batch.quantize();
   header.quantize = batch.has_quantize();
+  header.codes = quantize.codes();
   header.snapshot = quantize.snapshot();
   header.observe = quantize.has_update() ? quantize.update() : header.snapshot.empty();
   if (header.observe && !header.snapshot.empty())
     return InvalidArgument("a snapshot cannot be updated");
   ASSIGN_OR_RETURN(header.recipe, RecipeIn(quantize));
   return absl::OkStatus();
-}
-
-// Of one value and its index.
-int64_t OutlierBytes(const BatchHeader& header) {
-  return std::ssize(header.shape) * SizeOf(DType::kInt64) + SizeOf(header.dtype);
-}
-
-// The batch is not to blame, so it is not refused: its stream ends, and its
-// writer keeps it to send again.
-absl::Status AsDeviceFault(const absl::Status& status) {
-  return status.ok() ? status : Unavailable("{}", MessageOf(status));
 }
 
 }  // namespace
@@ -55,8 +45,8 @@ IncomingBatch::IncomingBatch(const RequestContext& context, v1::Batch batch,
               .chunked =
                   batch.mask().more() || batch.tensor().more() || batch.summary().encoded().more(),
               .sees_writes_before = sees_writes_before},
-      hand_typed_(batch.tensor().values_size() > 0),
-      wants_outliers_(batch.quantize().outliers()),
+      form_{batch.tensor().values_size() > 0, batch.quantize().outliers(),
+            batch.quantize().codes()},
       mask_open_(batch.mask().more()),
       tensor_open_(batch.tensor().more()),
       summary_open_(batch.summary().encoded().more()) {
@@ -88,9 +78,14 @@ absl::Status IncomingBatch::Begin(v1::Batch& batch) {
     RETURN_IF_ERROR(sent_summary_->CheckServes(header_, plan.settings));
     return AddSummary(batch.summary().encoded().data());
   }
+  if (HasTrials()) {
+    RETURN_IF_ERROR(
+        CheckHoldable("measuring its trials", values_->total_bytes(), context_.max_tensor_bytes));
+  }
+  const bool quantizes_in_pass = header_.quantize && !form_.NeedsWhole(plan.recipe);
   pass_ = context_.backend.Begin(
       {values_->total_bytes(), plan.layout.channels,
-       header_.observe ? std::optional(plan.settings.histogram) : std::nullopt, header_.quantize});
+       header_.observe ? std::optional(plan.settings.histogram) : std::nullopt, quantizes_in_pass});
   first_values_ = std::move(*batch.mutable_tensor()->mutable_data());
   return BeginSelection(batch);
 }
@@ -150,39 +145,57 @@ absl::Status IncomingBatch::AddMask(const std::string& data) {
 absl::Status IncomingBatch::AddValues(std::string data, bool more) {
   ASSIGN_OR_RETURN(const int64_t offset, values_->Add(data, more));
   if (header_.observe && !data.empty()) {
-    const BatchPlan& plan = admission_.plan;
     const int64_t size = SizeOf(header_.dtype);
-    RETURN_IF_ERROR(AsDeviceFault(pass_->Summarize(
-        {header_.dtype, data.data(), std::ssize(data) / size, offset / size, plan.layout},
-        {selection_ ? &*selection_ : nullptr, plan.settings.valid_range.value_or(ValidRange())})));
+    RETURN_IF_ERROR(
+        AsDeviceFault(pass_->Summarize({header_.dtype, data.data(), std::ssize(data) / size,
+                                        offset / size, admission_.plan.layout},
+                                       filter())));
   }
-  if (header_.observe && !more) {
-    absl::StatusOr<Summary> summary = pass_->TakeSummary();
-    RETURN_IF_ERROR(AsDeviceFault(summary.status()));
-    summary_ = *std::move(summary);
-  }
-  if (header_.quantize || IsKept()) held_.Append(std::move(data));
-  return absl::OkStatus();
+  if (header_.quantize || IsKept() || HasTrials()) held_.Append(std::move(data));
+  return header_.observe && !more ? FinishSummary() : absl::OkStatus();
+}
+
+absl::Status IncomingBatch::FinishSummary() {
+  absl::StatusOr<Summary> summary = pass_->TakeSummary();
+  RETURN_IF_ERROR(AsDeviceFault(summary.status()));
+  summary_ = *std::move(summary);
+  if (!HasTrials()) return absl::OkStatus();
+  const BatchPlan& plan = admission_.plan;
+  Pace pace = context_.NewPace();
+  return AsDeviceFault(MeasureTrials(plan.settings.trials,
+                                     {header_.dtype, held_.Joined().data(), header_.shape,
+                                      plan.axis, filter(), [&] { return pace.Check(); }},
+                                     summary_));
+}
+
+Filter IncomingBatch::filter() const {
+  return {selection_ ? &*selection_ : nullptr,
+          admission_.plan.settings.valid_range.value_or(ValidRange())};
 }
 
 absl::Status IncomingBatch::CheckSize() const {
   const int64_t limit = context_.max_tensor_bytes;
   if (header_.quantize)
     RETURN_IF_ERROR(CheckHoldable("quantizing it", values_->total_bytes(), limit));
-  if (!wants_outliers_) return absl::OkStatus();
+  if (!form_.outliers) return absl::OkStatus();
   // The batch has counted by the time that they are known, so all may be outliers.
-  return Annotate(ops::CheckResultSize(ElementCount(header_.shape), OutlierBytes(header_), limit),
+  return Annotate(ops::CheckResultSize(ElementCount(header_.shape),
+                                       OutlierBytes(header_.dtype, header_.shape), limit),
                   "if all its values were outliers");
 }
 
 int64_t IncomingBatch::BytesToHold() const {
   if (!fault_.ok()) return 0;
-  const int64_t copies = (header_.quantize ? 1 : 0) + (IsKept() ? 2 : 0);
-  // Outliers are held twice: as tensors, and as replies.
-  const int64_t outliers =
-      wants_outliers_ ? 2 * ElementCount(header_.shape) * OutlierBytes(header_) : 0;
-  return (sent_summary_ ? sent_summary_->encoded_bytes() : copies * values_->total_bytes()) +
-         outliers + (mask_ ? ElementCount(mask_->shape()) : 0) + SummaryBytes();
+  const int64_t others = (mask_ ? ElementCount(mask_->shape()) : 0) + SummaryBytes();
+  if (sent_summary_) return sent_summary_->encoded_bytes() + others;
+  const int64_t bytes = values_->total_bytes();
+  const int64_t for_answer =
+      header_.quantize ? form_.WorkingBytes({admission_.plan.recipe, header_.dtype, header_.shape})
+                       : 0;
+  const int64_t for_trials =
+      HasTrials() ? bytes + TrialWorkingBytes(header_.dtype, header_.shape) : 0;
+  return (header_.quantize || HasTrials() ? bytes : 0) + std::max(for_answer, for_trials) +
+         (IsKept() ? 2 * bytes : 0) + others;
 }
 
 int64_t IncomingBatch::SummaryBytes() const {
@@ -200,6 +213,10 @@ absl::Status IncomingBatch::fault() const {
 
 bool IncomingBatch::IsKept() const {
   return admission_.plan.settings.keep_last && values_->total_bytes() <= kMaxKeptBytes;
+}
+
+bool IncomingBatch::HasTrials() const {
+  return values_ && header_.observe && !admission_.plan.settings.trials.empty();
 }
 
 absl::StatusOr<Receipt> IncomingBatch::Submit(const Position& position, Pace& pace) {
@@ -220,48 +237,16 @@ absl::Status IncomingBatch::Answer(int64_t sequence, Reading& reading, Pace& pac
   const BatchPlan& plan = admission_.plan;
   const bool empty = held_.pieces().empty();
   const int64_t channels = empty ? reading.record.channel_count : plan.layout.channels;
-  ASSIGN_OR_RETURN(const Stats stats, StatsOf(reading, plan.recipe, channels, pace));
+  ASSIGN_OR_RETURN(Stats stats, StatsOf(reading, plan.recipe, channels, pace));
   pace.GiveUpTurn();
-  const std::vector<Grid> grids = empty ? std::vector<Grid>() : GridsOf(plan.recipe, *stats.range);
-  SparseTensor outliers;
-  if (wants_outliers_) {
-    ASSIGN_OR_RETURN(outliers,
-                     ops::Outliers({header_.dtype, header_.shape, held_.Joined()},
-                                   plan.QuantizeLayout(), grids, context_.max_tensor_bytes));
-  }
-  RETURN_IF_ERROR(
-      AsDeviceFault(held_.Quantize(*pass_, header_.dtype, plan.QuantizeLayout(), grids)));
-
-  std::deque<v1::StreamResponse> messages(1);
-  v1::Quantized& answer = *messages.front().mutable_quantized();
-  answer.set_sequence(sequence);
-  *answer.mutable_stats() = ToProto(stats);
-  PutValues(messages);
-  if (wants_outliers_) {
-    v1::SparseTensor& sparse = *answer.mutable_outliers();
-    sparse.mutable_shape()->Add(outliers.shape.begin(), outliers.shape.end());
-    RETURN_IF_ERROR(PutTensor(outliers.indices.view(), *sparse.mutable_indices(), messages));
-    RETURN_IF_ERROR(PutTensor(outliers.values.view(), *sparse.mutable_values(), messages));
-  }
+  const Quantization quantization = QuantizationOf(header_, plan, stats);
+  v1::Quantized head;
+  head.set_sequence(sequence);
+  *head.mutable_stats() = ToProto(stats);
+  ASSIGN_OR_RETURN(auto messages,
+                   AnswerWith(context_, *pass_, quantization, form_, std::move(head), held_));
   std::ranges::move(messages, std::back_inserter(replies));
   return absl::OkStatus();
-}
-
-void IncomingBatch::PutValues(std::deque<v1::StreamResponse>& messages) {
-  v1::Quantized& answer = *messages.front().mutable_quantized();
-  v1::Tensor& values = *answer.mutable_values() = TensorHead(header_.dtype, header_.shape);
-  std::vector<std::string>& pieces = held_.pieces();
-  if (pieces.size() == 1 && answer.ByteSizeLong() < kChunkBytes) {
-    if (!hand_typed_) return values.set_data(std::move(pieces[0]));
-    const auto* floats = reinterpret_cast<const float*>(pieces[0].data());
-    return values.mutable_values()->Add(floats, floats + ElementCount(header_.shape));
-  }
-  values.set_more(!pieces.empty());
-  for (std::string& piece : pieces) {
-    v1::Chunk& chunk = *messages.emplace_back().mutable_chunk();
-    chunk.set_more(&piece != &pieces.back());
-    chunk.set_data(std::move(piece));
-  }
 }
 
 }  // namespace calibrant

@@ -2,20 +2,20 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "calibrant/v1/stream.pb.h"
 #include "common/chunks.h"
+#include "server/ingest/answer.h"
 #include "server/ingest/held_tensor.h"
 #include "server/ingest/request_context.h"
 #include "server/ingest/sent_summary.h"
 
 namespace calibrant {
 
-// Summarizes chunks as they come, and holds them only to quantize or keep the
+// Summarizes chunks as they come, and holds them only to quantize, try or keep the
 // tensor. A batch may also bring its summary ready-made. After its first fault it takes the
 // remaining chunks and ignores them.
 class IncomingBatch {
@@ -54,14 +54,15 @@ class IncomingBatch {
   absl::Status AddMask(const std::string& data);
   absl::Status AddValues(std::string data, bool more);
   absl::Status AddSummary(const std::string& data);
-  void PutValues(std::deque<v1::StreamResponse>& messages);
+  absl::Status FinishSummary();
+  Filter filter() const;
   absl::Status CheckSize() const;
   bool IsKept() const;
+  bool HasTrials() const;
 
   RequestContext context_;
   BatchHeader header_;
-  bool hand_typed_;
-  bool wants_outliers_;
+  AnswerForm form_;
   bool mask_open_;    // Whether more of the mask is to come.
   bool tensor_open_;  // Likewise of the values.
   bool summary_open_;

@@ -22,6 +22,7 @@ Summary Pooled(const Summary& summary, Summary form) {
     form.channels[i % form.channels.size()].Merge(summary.channels[i]);
   for (size_t i = 0; i < summary.histograms.size() && !form.histograms.empty(); ++i)
     form.histograms[i % form.histograms.size()].Merge(summary.histograms[i]);
+  form.trials = summary.trials;
   return form;
 }
 
@@ -59,7 +60,8 @@ absl::Status SentSummary::CheckServes(const BatchHeader& header, const Settings&
   const bool has_histograms = settings.histogram == made_under_.histogram ||
                               settings.histogram == HistogramMode::kNone ||
                               made_under_.histogram == HistogramMode::kChannel;
-  if (has_channels && has_histograms && !settings.keep_last &&
+  const bool has_trials = settings.trials.empty() || settings.HasSameTrials(made_under_);
+  if (has_channels && has_histograms && has_trials && !settings.keep_last &&
       settings.valid_range == made_under_.valid_range) {
     return absl::OkStatus();
   }
@@ -94,6 +96,7 @@ absl::StatusOr<Summary> SentSummary::Finish(const BatchHeader& header,
   }
   RETURN_IF_ERROR(CheckSummary(*summary, made_under_, layout.channels));
 
+  if (plan.settings.trials.empty()) summary->trials.clear();
   const bool fits = summary->channels.size() == form.channels.size() &&
                     summary->histograms.size() == form.histograms.size();
   return fits ? *std::move(summary) : Pooled(*summary, std::move(form));

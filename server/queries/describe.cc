@@ -42,6 +42,23 @@ Bins BinsOf(const Digest& digest) {
   return bins;
 }
 
+Trial TrialOf(const Recipe& recipe, const TrialSums& sums) {
+  if (sums.count == 0) return {recipe};
+  return {recipe, sums.count, sums.noise > 0 ? 10 * std::log10(sums.signal / sums.noise) : HUGE_VAL,
+          sums.noise / sums.count, sums.bits / sums.count};
+}
+
+// A block recipe's cost can only be measured.
+void AddTrials(const Digest& digest, Stats& stats) {
+  for (const Recipe& recipe : stats.settings.trials) {
+    const size_t index = stats.trials.size();
+    stats.trials.push_back(
+        TrialOf(recipe, index < digest.trials.size() ? digest.trials[index] : TrialSums()));
+    if (recipe.HasBlocks() && recipe.Canonical() == stats.recipe.Canonical())
+      stats.sqnr_db = stats.trials.back().sqnr_db;
+  }
+}
+
 absl::Status AddTotalHistogram(Reading& reading, Pace& pace) {
   if (reading.channel_windows.empty() || !reading.digest.histograms.empty())
     return absl::OkStatus();
@@ -135,6 +152,7 @@ absl::StatusOr<Stats> Describe(Reading& reading, const std::optional<Recipe>& re
   RETURN_IF_ERROR(CheckRecipe(chosen, reading.record));
   ASSIGN_OR_RETURN(Stats stats, StatsOf(reading, chosen, reading.record.channel_count, pace));
   RETURN_IF_ERROR(AddHistogramStats(reading, with_bins, stats, pace));
+  AddTrials(reading.digest, stats);
   stats.trace = reading.trace;
   return stats;
 }
@@ -168,6 +186,7 @@ absl::StatusOr<Stats> DescribeTogether(std::span<Reading> readings,
       std::ranges::copy(each.channel_windows, back_inserter(all.channel_windows));
   }
   all.record.channel_count = std::ssize(all.digest.channels);
+  all.digest.trials.clear();  // Each tensor may have others.
   return Describe(all, chosen, /*with_bins=*/false, pace);
 }
 

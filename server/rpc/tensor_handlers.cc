@@ -6,7 +6,6 @@
 #include "common/name.h"
 #include "common/protos.h"
 #include "kernels/ops/ops.h"
-#include "kernels/ranges/range.h"
 #include "server/queries/describe.h"
 
 namespace calibrant {
@@ -43,26 +42,22 @@ absl::StatusOr<std::deque<v1::GradientResponse>> Gradient(const RequestContext& 
   Pace pace = context.NewPace();
   ASSIGN_OR_RETURN(auto planned, context.core.editor.Inspect(header, pace));
   auto& [plan, reading] = planned;
-  const Tensor& x = call.tensors[0];
+  Tensor& x = call.tensors[0];
   Tensor& gradient = call.tensors[1];
-  const Slice slice = {x.dtype, x.data.data(), ElementCount(x.shape), 0, plan.QuantizeLayout()};
-  const int64_t channels = slice.count > 0 ? plan.layout.channels : reading.record.channel_count;
-  ASSIGN_OR_RETURN(const Stats stats, StatsOf(reading, plan.recipe, channels, pace));
+  const int64_t channels = x.data.empty() ? reading.record.channel_count : plan.layout.channels;
+  ASSIGN_OR_RETURN(Stats stats, StatsOf(reading, plan.recipe, channels, pace));
   pace.GiveUpTurn();
+  std::vector<RangeGradient> ranges(stats.range ? stats.range->min.size() : 0);
+  RETURN_IF_ERROR(QuantizationOf(header, plan, stats)
+                      .Backpropagate(context.backend, x.data.data(), gradient.data.data(), ranges));
 
   std::deque<v1::GradientResponse> replies(1);
   v1::GradientResponse& first = replies.front();
-  if (stats.range) {
-    const std::vector<Grid> grids = GridsOf(plan.recipe, *stats.range);
-    std::vector<RangeGradient> ranges(grids.size());
-    RETURN_IF_ERROR(
-        context.backend.Gradient(slice, gradient.data.data(), grids, gradient.data.data(), ranges));
-    for (const RangeGradient& range : ranges) {
-      first.add_min(static_cast<float>(range.min));
-      first.add_max(static_cast<float>(range.max));
-    }
-    *first.mutable_range() = ToProto(*stats.range);
+  for (const RangeGradient& range : ranges) {
+    first.add_min(static_cast<float>(range.min));
+    first.add_max(static_cast<float>(range.max));
   }
+  if (stats.range) *first.mutable_range() = ToProto(*stats.range);
   RETURN_IF_ERROR(PutTensor(gradient.view(), *first.mutable_inputs(), replies));
   return replies;
 }

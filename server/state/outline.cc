@@ -107,6 +107,7 @@ int64_t Outline::Bytes() const {
   return std::ssize(record_.name) + std::ssize(settings.description.module) +
          std::ssize(settings.description.graph_name) +
          (settings.recipe ? 2 * int64_t{sizeof(float)} * std::ssize(settings.recipe->min) : 0) +
+         std::ssize(settings.trials) * int64_t{sizeof(Recipe)} +
          std::ssize(steps_.open) * (kMapNodeBytes + int64_t{sizeof(Counts)});
 }
 

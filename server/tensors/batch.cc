@@ -1,6 +1,7 @@
 #include "server/tensors/batch.h"
 
 #include "kernels/base/status.h"
+#include "kernels/ranges/range.h"
 
 namespace calibrant {
 namespace {
@@ -32,16 +33,15 @@ absl::Status CheckStep(std::optional<int64_t> step) {
 absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecord* record,
                                     const Limits& limits) {
   RETURN_IF_ERROR(CheckStep(header.step));
-  if (header.quantize && !IsFloat(header.dtype)) {
-    return InvalidArgument("{} cannot be quantized; send a floating-point type",
-                           NameOf(header.dtype));
-  }
+  if (header.quantize) RETURN_IF_ERROR(CheckQuantizable(header.dtype));
   BatchPlan plan;
   ASSIGN_OR_RETURN(plan.settings, SettingsFor(header, record));
   if (record == nullptr) RETURN_IF_ERROR(limits.CheckWindow(plan.settings.window));
   plan.recipe = ChooseRecipe(header.recipe, plan.settings);
+  if (header.codes)
+    RETURN_IF_ERROR((Quantization{plan.recipe, header.dtype, header.shape}.CheckEncodable()));
 
-  const bool uses_name = header.observe || plan.recipe.method != Method::kFixed;
+  const bool uses_name = header.observe || plan.recipe.NeedsStatistics();
   if (record == nullptr && uses_name && !header.observe) return NoSuchName();
   if (uses_name) RETURN_IF_ERROR(plan.settings.CheckBatchAxis(header.axis));
   const std::optional<int> axis = header.axis ? header.axis : plan.settings.axis;
@@ -52,6 +52,7 @@ absl::StatusOr<BatchPlan> PlanBatch(const BatchHeader& header, const TensorRecor
 
   const int64_t settled_count = record != nullptr && uses_name ? record->channel_count : 0;
   ASSIGN_OR_RETURN(plan.layout, LayoutFor(header.shape, *axis, settled_count));
+  plan.axis = *axis;
   const int64_t count = ElementCount(header.shape) > 0 ? plan.layout.channels
                         : record != nullptr            ? record->channel_count
                                                        : 0;
@@ -66,7 +67,14 @@ bool GatherAlike(const BatchPlan& a, const BatchPlan& b) {
     return std::tuple(plan.layout.channels, plan.layout.inner, plan.settings.histogram,
                       plan.settings.valid_range, plan.settings.keep_last);
   };
-  return essentials(a) == essentials(b);
+  return essentials(a) == essentials(b) && a.settings.HasSameTrials(b.settings);
+}
+
+Quantization QuantizationOf(const BatchHeader& header, const BatchPlan& plan, Stats& stats) {
+  if (stats.range) stats.range = ForType(plan.recipe, *std::move(stats.range), header.dtype);
+  const bool is_empty = ElementCount(header.shape) == 0;
+  return {plan.recipe, header.dtype, header.shape, plan.axis,
+          is_empty ? std::nullopt : stats.range};
 }
 
 absl::StatusOr<Settings> Redeclare(const TensorRecord& record, const Settings& wanted) {

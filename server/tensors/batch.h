@@ -8,8 +8,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "common/settings.h"
+#include "common/stats.h"
 #include "common/trace.h"
+#include "kernels/quantize/quantization.h"
 #include "kernels/tensor/dtype.h"
 #include "kernels/tensor/shape.h"
 #include "server/limits/limits.h"
@@ -35,6 +36,7 @@ struct BatchHeader {
   bool chunked = false;                  // It takes more than one message.
   // Its range holds all that any server had committed by then.
   std::chrono::steady_clock::time_point sees_writes_before;
+  bool codes = false;  // Its answer is to have codes.
 };
 
 // How to treat a batch's values.
@@ -42,10 +44,11 @@ struct BatchPlan {
   Settings settings;     // The name's, or those that it will be created with.
   ChannelLayout layout;  // Of one channel if the batch is empty, or nothing needs more.
   Recipe recipe;
-
-  // The layout that has a channel for each of the recipe's grids.
-  ChannelLayout QuantizeLayout() const { return recipe.IsPerChannel() ? layout : ChannelLayout(); }
+  int axis = 0;  // The layout's, if it was taken along one.
 };
+
+// How to quantize the batch by the range in `stats`, whose scales it fits to the batch's type.
+Quantization QuantizationOf(const BatchHeader& header, const BatchPlan& plan, Stats& stats);
 
 absl::Status CheckStep(std::optional<int64_t> step);
 

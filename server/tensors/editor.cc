@@ -10,7 +10,7 @@ namespace calibrant {
 namespace {
 
 bool UsesData(const BatchHeader& header, const Recipe& recipe) {
-  return header.quantize && recipe.method != Method::kFixed && ElementCount(header.shape) > 0;
+  return header.quantize && recipe.NeedsStatistics() && ElementCount(header.shape) > 0;
 }
 
 Edit EditOf(const BatchHeader& header, Observation observation, Time now) {

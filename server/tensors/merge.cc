@@ -15,6 +15,7 @@ Settings Completed(Settings wanted, const Settings& existing) {
   if (wanted.axis && existing.axis) wanted.axis = existing.axis;
   if (wanted.window == WindowSpec()) wanted.window = existing.window;
   wanted.keep_last = wanted.keep_last || existing.keep_last;
+  if (wanted.trials.empty()) wanted.trials = existing.trials;  // Whose counts then fall behind.
   return wanted;
 }
 

@@ -459,3 +459,34 @@ def test_a_wrong_link_shows_the_servers_error_and_a_way_on(dashboard, sender):
     expect(dashboard.figure("Values")).to_have_text("2")
     expect(page.get_by_role("alert")).to_be_empty()
     dashboard.forgive_failed_requests()
+
+
+def test_the_tensor_page_sets_the_measured_formats_side_by_side(dashboard):
+    trials = [
+        cb.Recipe(format="nvfp4"),
+        cb.Recipe(format="mxfp4"),
+        cb.Recipe(bits=4, group_size=32),
+    ]
+    with cb.Client(dashboard.server.grpc) as client:
+        client.declare("m/w", trials=trials)
+        client.observe("m/w", np.random.default_rng(0).normal(size=(64, 128)).astype(np.float32))
+        nvfp4, mxfp4, groups = (f"{trial.sqnr_db:.1f} dB" for trial in client.get("m/w").trials)
+    page = dashboard.open("tensor", name="m/w")
+    expect(dashboard.card("Formats").locator("tbody tr")).to_have_text(
+        [
+            re.compile(f"mxfp4.*4.25{mxfp4}"),
+            re.compile(f"nvfp4.*4.50{nvfp4}"),
+            re.compile(f"4 bits, groups of 32.*5.13{groups}"),
+        ]
+    )
+
+    page.get_by_label("Bits", exact=True).select_option("4")
+    page.get_by_label("Blocks").select_option("Groups of 32")
+    expect(dashboard.figure("SQNR")).to_have_text(groups)
+    page.get_by_label("Format", exact=True).select_option("mxfp4")
+    expect(dashboard.figure("SQNR")).to_have_text(mxfp4)
+    expect(dashboard.figure("Range")).to_have_text("By block")
+    page.get_by_label("Scale rule").select_option("even")
+    expect(dashboard.card("Distribution")).to_contain_text("known only from a trial")
+    page.get_by_label("Format", exact=True).select_option("nvfp4")
+    expect(dashboard.figure("SQNR")).to_have_text(nvfp4)

@@ -77,6 +77,38 @@ def test_pytorch_s_views(net, cuda, dtype):
         net.observe("fp8", cuda(x).to(torch.float8_e4m3fn))
 
 
+@pytest.mark.parametrize(
+    "recipe",
+    [cb.Recipe(format="mxfp4"), cb.Recipe(format="nvfp4"), cb.Recipe("minmax", per_channel=True)],
+    ids=str,
+)
+def test_fake_quantize_works_where_the_tensor_is(upload, request, recipe):
+    is_jax = request.node.callspec.params["upload"] == "jax"
+    with pytest.warns(cb.CalibrantWarning, match="copied") if is_jax else contextlib.nullcontext():
+        got = cb.fake_quantize(upload(X), recipe, axis=1)
+    assert type(got.values) is type(upload(X))
+    assert got == cb.fake_quantize(X, recipe, axis=1)
+
+
+def test_a_quantizer_trains_with_blocks_on_the_gpu(net, cuda):
+    recipe, x = cb.Recipe(format="mxfp4"), torch.from_numpy(X).bfloat16()
+    on_gpu = cuda(x).requires_grad_()
+    y = cuda(cb.torch.FakeQuantize(net, "x", recipe))(on_gpu)
+    y.sum().backward()
+    assert y.cpu().equal(net.quantize("x", x, recipe).values)
+    assert on_gpu.grad.cpu().equal(net.gradient("x", x, torch.ones_like(x), recipe).inputs)
+
+
+def test_trials_are_measured_on_the_gpu_unless_they_need_a_range(net, upload):
+    for name, trial in ("blocks", cb.Recipe(format="nvfp4")), ("grid", cb.Recipe("minmax")):
+        net.declare(name, trials=[trial])
+        warns = pytest.warns(cb.CalibrantWarning, match="its trial .* needs a range")
+        with warns if name == "grid" else contextlib.nullcontext():
+            net.observe(name, upload(X))
+        error = cb.fake_quantize(X, trial).values.astype(float) - X
+        assert net.get(name).trials[0].mean_squared_error == pytest.approx((error**2).mean())
+
+
 SHARDED = """
 import pathlib, sys, numpy as np, pytest, calibrant as cb
 sys.path.append(sys.argv[1])

@@ -151,3 +151,17 @@ def test_grpcurl(server):
     observed, stats = map(json.loads, re.findall(r"^\{.*?^\}", output.decode(), re.M | re.S))
     assert list(observed.values()) == ["1"]  # Its key's case varies.
     assert (stats["range"]["min"], stats["range"]["max"]) == ([-1], [3])
+
+
+def test_the_block_formats_page(server, monkeypatch, capsys):
+    monkeypatch.setenv("CALIBRANT_ADDRESS", server.grpc)
+    (code,) = snippets("blocks.md", "python")["Block formats"]
+    exec(code, names := {})
+    assert re.match(
+        r"\(256, 64\) \(256, 4\)\nmxfp4 4.25 1\d.*\nnvfp4 4.5 2\d", capsys.readouterr().out
+    )
+
+    safetensors.torch.save_file({"w": torch.from_numpy(names["w"])}, "model.safetensors")
+    (block,) = snippets("blocks.md", "sh")["Trials"]
+    commands = block.replace("calibrant ", f"{server.build}/bin/calibrant ")
+    assert "T9  nvfp4, mse" in subprocess.check_output(commands, shell=True, text=True)

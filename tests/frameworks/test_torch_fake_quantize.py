@@ -35,6 +35,9 @@ GRIDS = [
     {"convention": "onnx", "bits": 16},
     {"format": "fp8_e4m3", "per_channel": True},
     {"format": "fp8_e5m2"},
+    {"convention": "compressed-tensors", "per_channel": True},
+    {"convention": "compressed-tensors", "symmetric": True, "bits": 4},
+    {"convention": "compressed-tensors", "format": "fp8_e4m3"},
 ]
 
 

@@ -42,18 +42,6 @@ std::vector<TensorFlowCase> ReadTensorFlowCases() {
   return cases;
 }
 
-// Bit for bit, but for NaN's payload.
-testing::AssertionResult SameBits(const std::vector<float>& got, const std::vector<float>& want) {
-  if (got.size() != want.size()) return testing::AssertionFailure() << "the sizes differ";
-  for (size_t i = 0; i < got.size(); ++i) {
-    if (std::isnan(got[i]) && std::isnan(want[i])) continue;
-    if (BitCast<uint32_t>(got[i]) != BitCast<uint32_t>(want[i])) {
-      return testing::AssertionFailure() << fmt::format("[{}] is {}, not {}", i, got[i], want[i]);
-    }
-  }
-  return testing::AssertionSuccess();
-}
-
 // Each `turn` has the next rule.
 std::vector<Grid> GridsFor(ChannelLayout layout, int64_t turn = 0) {
   Recipe recipe;

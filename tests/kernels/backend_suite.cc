@@ -96,6 +96,17 @@ std::vector<float> Widened(const Tensor& tensor) {
   return values;
 }
 
+testing::AssertionResult SameBits(const std::vector<float>& got, const std::vector<float>& want) {
+  if (got.size() != want.size()) return testing::AssertionFailure() << "the sizes differ";
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (std::isnan(got[i]) && std::isnan(want[i])) continue;
+    if (BitCast<uint32_t>(got[i]) != BitCast<uint32_t>(want[i])) {
+      return testing::AssertionFailure() << fmt::format("[{}] is {}, not {}", i, got[i], want[i]);
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
 Slice SliceOf(const Tensor& tensor, ChannelLayout layout, int64_t first) {
   return {tensor.dtype, tensor.data.data(), ElementCount(tensor.shape), first, layout};
 }

@@ -51,6 +51,9 @@ Tensor EveryPattern(DType dtype);
 std::vector<float> Widened(const Tensor& tensor);
 Slice SliceOf(const Tensor& tensor, ChannelLayout layout = {}, int64_t first = 0);
 
+// Bit for bit, but for NaN's payload.
+testing::AssertionResult SameBits(const std::vector<float>& got, const std::vector<float>& want);
+
 // The textbook: sort the values into channels, then two passes in long double.
 Summary TwoPassSummary(const std::vector<float>& values, const Slice& slice, HistogramMode mode,
                        ValidRange valid = {}, const std::vector<uint8_t>& keep = {});

@@ -14,7 +14,7 @@ TEST(SelfCheckTest, NamesWhatIsWrong) {
   for (const auto& [fault, text] :
        {std::pair(kError, "fell over"), std::pair(kMean, "moments"),
         std::pair(kHistogram, "histogram"), std::pair(kOutput, "quantized values"),
-        std::pair(kGradient, "gradients")}) {
+        std::pair(kGradient, "gradients"), std::pair(kBlocks, "blocks")}) {
     FaultyBackend backend(fault);
     EXPECT_TRUE(FailsWith(CheckAgainstReference(backend), kInternal, text));
   }

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 
+#include "kernels/cuda/device/arguments.h"
 #include "tests/stand_in/block.h"
 #include "tests/stand_in/kernels.h"
 
@@ -32,6 +33,23 @@ T atomicAdd(T* address, T value) {
 
 void atomicOr(uint32_t* address, uint32_t bits) {
   std::atomic_ref(*address).fetch_or(bits, std::memory_order_relaxed);
+}
+
+void atomicMax(uint32_t* address, uint32_t value) {
+  const std::atomic_ref greatest(*address);
+  for (uint32_t seen = greatest; seen < value && !greatest.compare_exchange_weak(seen, value);) {
+  }
+}
+
+// Stricter than a GPU's: all the block's threads must call it together, and not just a warp's.
+template <typename T>
+T __shfl_xor_sync(uint32_t /*mask*/, T mine, uint32_t lane) {
+  static T offered[calibrant::cuda::kBlockThreads];
+  offered[threadIdx.x] = mine;
+  __syncthreads();
+  const T theirs = offered[threadIdx.x ^ lane];
+  __syncthreads();
+  return theirs;
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 

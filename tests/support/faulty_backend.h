@@ -11,7 +11,7 @@ namespace calibrant {
 
 class FaultyBackend final : public Backend {
  public:
-  enum class Fault { kNone, kError, kMean, kHistogram, kOutput, kGradient };
+  enum class Fault { kNone, kError, kMean, kHistogram, kOutput, kGradient, kBlocks };
 
   explicit FaultyBackend(Fault fault) : fault_(fault) {}
 
@@ -35,6 +35,12 @@ class FaultyBackend final : public Backend {
                         void* out, std::span<RangeGradient> ranges) override {
     RETURN_IF_ERROR(reference_->Gradient(slice, upstream, grids, out, ranges));
     if (fault_ == Fault::kGradient) ranges.back().max += 1;
+    return absl::OkStatus();
+  }
+
+  absl::Status QuantizeBlocks(const BlockJob& job) override {
+    RETURN_IF_ERROR(reference_->QuantizeBlocks(job));
+    if (fault_ == Fault::kBlocks) static_cast<uint8_t*>(job.out)[job.count()] ^= 1;
     return absl::OkStatus();
   }
 

@@ -64,6 +64,15 @@ class GpuProgram {
     return Upload(Tensor{kDTypeOf<T>, std::move(shape), {bytes.begin(), bytes.end()}});
   }
 
+  // Waits for the stream, and copies a dense tensor to the host.
+  Tensor Download(const TensorView& view) const {
+    Tensor tensor = Tensor::Zeros(view.dtype, view.shape);
+    EXPECT_OK(context().Call(&cuda::Driver::cuMemcpyDtoHAsync_v2, tensor.data.data(), view.data,
+                             tensor.data.size(), stream()));
+    EXPECT_OK(context().Call(&cuda::Driver::cuStreamSynchronize, stream()));
+    return tensor;
+  }
+
   // Queues work that fills a dense tensor with NaN.
   void Overwrite(const TensorView& view) const {
     EXPECT_OK(context().Call(&cuda::Driver::cuMemsetD8Async, const_cast<void*>(view.data), 0xFF,

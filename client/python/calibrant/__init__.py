@@ -30,12 +30,14 @@ from calibrant.errors import (
     ResourceExhausted,
     Unavailable,
 )
+from calibrant.in_process import fake_quantize
 from calibrant.ops import Ops
 from calibrant.options import Tls
 from calibrant.recipe import Recipe
 from calibrant.results import (
     ChannelStats,
     Comparison,
+    FakeQuantized,
     Gradients,
     Histogram,
     HistoryPoint,
@@ -47,6 +49,7 @@ from calibrant.results import (
     Stats,
     TopValues,
     Trace,
+    Trial,
 )
 from calibrant.scope import Scope
 from calibrant.settings import Settings, Window, decay, last
@@ -68,6 +71,7 @@ __all__ = [
     "DataLoss",
     "Description",
     "Error",
+    "FakeQuantized",
     "Gradients",
     "Histogram",
     "HistoryPoint",
@@ -89,9 +93,11 @@ __all__ = [
     "Tls",
     "TopValues",
     "Trace",
+    "Trial",
     "Unavailable",
     "Window",
     "decay",
+    "fake_quantize",
     "last",
 ]
 

@@ -100,8 +100,9 @@ def like(original: Tensor, array: Array) -> Tensor:
     """`array` as a tensor of the same framework and device as `original`."""
     if is_a(original, "torch", "Tensor"):
         torch = sys.modules["torch"]
-        if array.dtype == BFLOAT16:
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(original.device)
+        if array.dtype.type.__module__ == ml_dtypes.__name__:  # PyTorch has it under the same name.
+            bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
+            return bits.view(getattr(torch, array.dtype.name)).to(original.device)
         return torch.from_numpy(array).to(original.device)
     if is_a(original, "tensorflow", "Tensor", "Variable"):
         tf = sys.modules["tensorflow"]

@@ -105,6 +105,12 @@ def lent(chosen: Selection) -> Iterator[_native.CudaBatch]:
             _native.await_side_stream(x.__dlpack_device__()[1])
 
 
+def lent_on_own_stream(x: Tensor) -> tuple[object, int]:
+    """The capsule of a PyTorch or CuPy tensor, and its framework's current stream."""
+    [shard] = _torch_shards(x) if is_a(x, "torch", "Tensor") else _cupy_shards(x)
+    return shard.capsule, shard.stream
+
+
 def _are_together(x: Any, mask: Any) -> bool:
     """Whether both lie whole on one GPU."""
     if is_a(x, "jax", "Array"):
@@ -114,12 +120,12 @@ def _are_together(x: Any, mask: Any) -> bool:
     return bool(x.__dlpack_device__() == mask.__dlpack_device__())
 
 
-def warn_of_host_copy(name: str, cause: object) -> None:
+def warn_of_host_copy(name: str | None, cause: object) -> None:
     """Only the first call in a process warns."""
     global _has_warned
     if not _has_warned:
         _has_warned = True
         warn(
-            f"tensor {name}: it is copied to the host, which waits for the GPU, and so may others "
-            f"be: {cause}"
+            f"{f'tensor {name}: it' if name else 'a tensor'} is copied to the host, which waits "
+            f"for the GPU, and so may others be: {cause}"
         )

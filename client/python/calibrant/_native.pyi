@@ -5,7 +5,7 @@ wire's type `dtype`. Work on more than a few kilobytes releases the GIL.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -30,6 +30,37 @@ def grids(
     recipe: Recipe, ranges: Sequence[tuple[float, float]], /
 ) -> list[tuple[float, float, float, float]]:
     """The lo, hi, scale and extra of kernels/scalar/quantize.h, for each final range."""
+
+_RangeFields: TypeAlias = tuple[list[float], list[float], list[float], list[int]]
+_CodesFields: TypeAlias = tuple[list[tuple[int, list[int], bytearray]], float | None]
+
+def fake_quantize(
+    elements: NDArray[Any],
+    dtype: int,
+    recipe: Recipe,
+    axis: int | None,
+    codes: bool,
+    out: NDArray[Any],
+    clipped: NDArray[Any] | None,
+    peak: NDArray[Any] | None,
+    /,
+) -> tuple[_RangeFields | None, _CodesFields | None]:
+    """See common/fake_quantize.h. The last three are its FakeQuantizeArrays, and are row-major.
+
+    Each tensor of the codes comes as its type, its shape and its bytes.
+    """
+
+def fake_quantize_on_gpu(
+    x: object,
+    stream: int,
+    recipe: Recipe,
+    axis: int | None,
+    out: object,
+    clipped: object,
+    peak: object,
+    /,
+) -> tuple[_RangeFields | None, None]:
+    """The same for DLPack capsules, which must outlast the stream's work."""
 
 def side_stream(ordinal: int, /) -> int:
     """A stream of our own on that GPU. Raises Unavailable if there is no driver."""

@@ -22,16 +22,21 @@ from calibrant.results import (
     Snapshot,
     Stats,
     Trace,
+    Trial,
 )
 from calibrant.settings import Settings, decay, last
 from calibrant.v1 import recipe_pb2, scope_pb2, stats_pb2, tensor_pb2, trace_pb2
 
 
-def _names(enum: Any) -> dict[Any, int]:
+def _names(enum: Any, joiner: str = "_") -> dict[Any, int]:
     """The enum's numbers by the names that users write: METHOD_SMOOTH_L1 is "smooth_l1"."""
     wrapper: EnumTypeWrapper = enum
     prefix = wrapper.Name(0).removesuffix("UNSPECIFIED")
-    return {name.removeprefix(prefix).lower(): number for name, number in wrapper.items() if number}
+    return {
+        name.removeprefix(prefix).lower().replace("_", joiner): number
+        for name, number in wrapper.items()
+        if number
+    }
 
 
 def _name_of(names: dict[Any, int], number: int) -> Any:
@@ -47,16 +52,14 @@ def _number_of(what: str, names: dict[Any, int], name: str) -> Any:
 
 _METHODS = _names(recipe_pb2.Recipe.Method)
 _FORMATS = _names(recipe_pb2.Recipe.Format)
-_CONVENTIONS = _names(recipe_pb2.Recipe.Convention)
+_CONVENTIONS = _names(recipe_pb2.Recipe.Convention, "-")
+_SCALE_RULES = _names(recipe_pb2.Recipe.ScaleRule)
 _HISTOGRAMS = _names(stats_pb2.Settings.HistogramMode)
 _ROLES = _names(stats_pb2.Description.Role)
 _DTYPES = _names(tensor_pb2.DataType)
 _LEVELS = _names(scope_pb2.ExportRequest.Levels)
 _MISSING = _names(scope_pb2.ExportRequest.Missing)
-_EXPORTS = {
-    name.replace("_", "-"): number
-    for name, number in _names(scope_pb2.ExportRequest.Format).items()
-}
+_EXPORTS = _names(scope_pb2.ExportRequest.Format, "-")
 
 
 def export_format(name: str) -> Any:
@@ -91,6 +94,11 @@ def recipe_message(recipe: Recipe | None) -> recipe_pb2.Recipe | None:
         convention=_number_of("convention", _CONVENTIONS, recipe.convention),
         per_channel=recipe.per_channel,
         decimals=recipe.decimals,
+        scale_rule=recipe.scale_rule and _number_of("scale_rule", _SCALE_RULES, recipe.scale_rule),
+        group_size=recipe.group_size,
+        block=recipe.block
+        and recipe_pb2.Recipe.Block(rows=recipe.block[0], columns=recipe.block[1]),
+        per_token=recipe.per_token,
     )
 
 
@@ -111,6 +119,10 @@ def recipe_of(message: recipe_pb2.Recipe) -> Recipe:
         convention=_name_of(_CONVENTIONS, message.convention),
         per_channel=message.per_channel,
         decimals=_optional(message, "decimals"),
+        scale_rule=_name_of(_SCALE_RULES, message.scale_rule) if message.scale_rule else None,
+        group_size=_optional(message, "group_size"),
+        block=(message.block.rows, message.block.columns) if message.HasField("block") else None,
+        per_token=message.per_token,
     )
 
 
@@ -143,6 +155,7 @@ def settings_message(
         keep_last=settings.keep_last,
         recipe=recipe_message(settings.recipe),
         description=description_message(description),
+        trials=filter(None, map(recipe_message, settings.trials)),
     )
     if settings.window:
         setattr(message.window, settings.window.kind, settings.window.value)
@@ -160,6 +173,7 @@ def settings_of(message: stats_pb2.Settings) -> Settings:
         valid_range=None if valid is None else (valid.min, valid.max),
         keep_last=message.keep_last,
         recipe=recipe_of(message.recipe) if message.HasField("recipe") else None,
+        trials=[recipe_of(trial) for trial in message.trials],
     )
 
 
@@ -214,6 +228,13 @@ def _trace_of(message: trace_pb2.Trace) -> Trace:
     )
 
 
+def _trial_of(message: stats_pb2.Trial) -> Trial:
+    figures = ("sqnr_db", "mean_squared_error", "bits_per_value")
+    return Trial(
+        recipe_of(message.recipe), message.count, *(_optional(message, f) for f in figures)
+    )
+
+
 def stats_of(message: stats_pb2.Stats) -> Stats:
     return Stats(
         name=message.name,
@@ -230,6 +251,7 @@ def stats_of(message: stats_pb2.Stats) -> Stats:
         range=range_of(message.range),
         sqnr_db=_optional(message, "sqnr_db"),
         clipped_fraction=_optional(message, "clipped_fraction"),
+        trials=tuple(map(_trial_of, message.trials)),
         channels=_channels_of(message.channels) if message.HasField("channels") else None,
         histogram=_histogram_of(message.histogram) if message.HasField("histogram") else None,
         trace=_trace_of(message.trace) if message.HasField("trace") else None,

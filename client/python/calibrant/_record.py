@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from calibrant._arrays import to_numpy
+from calibrant._arrays import is_a, to_numpy
 
 
 def _show(value: object) -> str:
@@ -20,11 +20,18 @@ def _show(value: object) -> str:
     return f"<{getattr(dtype, 'name', dtype)} {list(shape)}>"
 
 
+def _as_array(tensor: Any) -> object:
+    """The service takes no FP8, but codes have it."""
+    if "float8" not in str(tensor.dtype):
+        return to_numpy(tensor)
+    return to_numpy(tensor.float()) if is_a(tensor, "torch", "Tensor") else np.asarray(tensor)
+
+
 def _same(a: object, b: object) -> bool:
     if isinstance(a, float | np.ndarray) and isinstance(b, float | np.ndarray):
         return np.array_equal(a, b, equal_nan=True)
     if hasattr(a, "dtype") and hasattr(b, "dtype") and not isinstance(a, Record):  # Tensors.
-        return _same(to_numpy(a), to_numpy(b))
+        return _same(_as_array(a), _as_array(b))
     return type(a) is type(b) and a == b
 
 

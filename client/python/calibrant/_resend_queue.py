@@ -18,7 +18,8 @@ from calibrant.v1.stream_pb2 import Refusal
 @dataclass
 class Answer:
     stats: Stats
-    arrays: list[Array]  # The values, and then any outliers' indices and values.
+    arrays: list[Array]  # The values, any outliers' indices and values, and then any codes.
+    global_scale: float | None = None
 
 
 @dataclass(slots=True, eq=False)

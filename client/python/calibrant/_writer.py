@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterator
+from typing import Final
 
 from calibrant._batch import SummaryBatch
 from calibrant._chunks import Assembler
@@ -15,6 +16,8 @@ from calibrant.errors import DataLoss, Error, NotFound, Unavailable
 from calibrant.options import Options
 from calibrant.v1 import stats_pb2
 from calibrant.v1 import stream_pb2 as pb
+
+_CODE_TENSORS: Final = ("elements", "scales", "zero_points")
 
 
 class Writer:
@@ -129,6 +132,8 @@ class Writer:
         heads = [quantized.values]
         if quantized.HasField("outliers"):
             heads += [quantized.outliers.indices, quantized.outliers.values]
+        codes = quantized.codes
+        heads += [getattr(codes, field) for field in _CODE_TENSORS if codes.HasField(field)]
         assembler = Assembler(heads)
         while not assembler.complete:
             if (reply := next(replies, None)) is None:
@@ -137,10 +142,12 @@ class Writer:
                 assembler.add(reply.chunk)
         stats = stats_pb2.Stats()
         stats.CopyFrom(quantized.stats)
+        global_scale = codes.global_scale if codes.HasField("global_scale") else None
         with self._queue.progress:
             # A resent batch is answered again, to nobody.
             if (entry := self._queue.find(quantized.sequence)) and entry.wants_answer:
-                entry.answer, entry.wants_answer = Answer(stats, assembler.arrays), False
+                entry.answer = Answer(stats, assembler.arrays, global_scale)
+                entry.wants_answer = False
                 self._queue.settle()
 
 

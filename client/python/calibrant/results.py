@@ -1,6 +1,6 @@
 """What calls return."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from typing import Generic, TypeVar
 
@@ -20,7 +20,8 @@ T = TypeVar("T", covariant=True)
 class Range(Record):
     """Numbers, or arrays with an entry for each channel.
 
-    Given `min` and `max`, the convention's own op produces the same output as the service.
+    Given `min` and `max`, the convention's own op produces the same output as the service. For
+    NVFP4, `scale` is what multiplies the scales of the blocks.
     """
 
     min: float | NDArray[np.float32]
@@ -91,6 +92,19 @@ class Trace:
     """Oldest first, and at most 256."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Trial(Record):
+    """A recipe's measured error. Each batch was quantized as `fake_quantize` would have done."""
+
+    recipe: Recipe
+    count: float
+    """Of the values measured, weighted under decay. While it is 0 the figures below are None."""
+    sqnr_db: float | None = None
+    mean_squared_error: float | None = None
+    bits_per_value: float | None = None
+    """With each value's share of the scales and zero points."""
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Stats(Record):
     """The statistics of one name's window, and what a recipe makes of them."""
@@ -111,10 +125,13 @@ class Stats(Record):
     """Of the batches that were older than the window's open steps."""
     last_step: int | None = None
     range: Range | None = None
-    """None until there is data."""
+    """None until there is data, and for a block recipe other than NVFP4."""
     sqnr_db: float | None = None
-    """What the recipe would cost, like the next. Only `get` and `list` estimate it."""
+    """What the recipe would cost, like the next. Only `get` and `list` estimate it. A block recipe
+    has the figure of its trial, or None."""
     clipped_fraction: float | None = None
+    trials: tuple[Trial, ...] = ()
+    """From `get` and `list`: one for each of `settings.trials`."""
     channels: ChannelStats | None = field(default=None, repr=False)
     histogram: Histogram | None = field(default=None, repr=False)
     """When it was asked for."""
@@ -138,11 +155,24 @@ class SparseTensor(Record, Generic[T]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Quantized(Record, Generic[T]):
+class FakeQuantized(Record, Generic[T]):
+    """The last four are set by `codes=True`, in the layout of a compressed-tensors checkpoint."""
+
     values: T
     """In the input's type, shape and dtype, and on its device."""
     range: Range | None
-    """None only for an empty tensor of a name that has no data."""
+    """None for a block recipe other than NVFP4, and for an empty tensor without other data."""
+    _: KW_ONLY
+    codes: T | None = None
+    scales: T | None = None
+    zero_points: T | None = None
+    """For integers that are not symmetric."""
+    global_scale: T | None = None
+    """For NVFP4: one float32, as the recipe's convention holds it."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Quantized(FakeQuantized[T]):
     stats: Stats = field(repr=False)
     outliers: SparseTensor[T] | None = None
     """The values that were clipped, when they were asked for."""

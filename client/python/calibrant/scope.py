@@ -8,12 +8,13 @@ from calibrant import _export, _merge, _native, _protos
 from calibrant._arrays import Array, Tensor, View, like
 from calibrant._batch import Header, ValuesBatch
 from calibrant._chunks import Assembler, chunks_of, put_head
+from calibrant._codes import code_fields
 from calibrant._connection import Connection
 from calibrant._names import Blame, checked_tag, full_name, join, some_of
 from calibrant._selection import SelectionArguments, selection
 from calibrant._summarizer import summarized
 from calibrant.collector import Collector
-from calibrant.errors import NotFound, warn
+from calibrant.errors import Error, NotFound, warn
 from calibrant.ops import Ops
 from calibrant.options import Summarize
 from calibrant.recipe import Recipe
@@ -120,6 +121,7 @@ class Scope:
         update: bool = True,
         snapshot: str | None = None,
         outliers: bool = False,
+        codes: bool = False,
         step: int | None = None,
         settings: Settings | None = None,
         **where: Unpack[SelectionArguments],
@@ -127,7 +129,8 @@ class Scope:
         """Observes `x` as `observe` does, and fake-quantizes it by the range that results.
 
         With `update=False` or a `snapshot` it observes nothing, and raises NotFound or NoData if
-        there is no range. The values that come back carry no gradient.
+        there is no range. The values that come back carry no gradient. With `codes`, the result
+        also has the packed codes and their scales.
         """
         name = full_name(self.path, name)
         with Blame(name):
@@ -136,14 +139,21 @@ class Scope:
                 update=update and snapshot is None,
                 snapshot=checked_tag(snapshot),
                 outliers=outliers,
+                codes=codes,
             )
             batch = ValuesBatch(Header(name, step, settings), selection(x, **where), options)
             answer = self._connection.stream.quantize(batch)
         self._connection.ledger.give_warnings()
         stats = _protos.stats_of(answer.stats)
-        values, *sparse = (like(x, array) for array in answer.arrays)
-        clipped = SparseTensor(sparse[0], sparse[1], answer.arrays[0].shape) if sparse else None
-        return Quantized(values, stats.range, stats, clipped)
+        values, *others = answer.arrays
+        clipped = None
+        if outliers:
+            indices, originals, *others = others
+            clipped = SparseTensor(like(x, indices), like(x, originals), values.shape)
+        if codes and not others:
+            raise Error(f"tensor {name}: the server is an older release, which has no codes")
+        fields = code_fields(x, stats.recipe, others, answer.global_scale) if codes else {}
+        return Quantized(like(x, values), stats.range, stats, clipped, **fields)
 
     def gradient(
         self,
@@ -185,8 +195,8 @@ class Scope:
 
         Returns False, and adds nothing, if the scope has had `key`. If a scope inside it has lost
         that merge to a restore or a delete, the names of that scope alone are added again. Raises
-        Conflict where a name exists with another histogram, valid_range or role, or with an axis on
-        one side only.
+        Conflict where a name exists with other trials, another histogram, valid_range or role, or
+        with an axis on one side only.
         """
         return _merge.merge(self._connection, self.path, collector, key, step)
 

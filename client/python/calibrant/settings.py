@@ -1,6 +1,7 @@
 """What is tracked for a name."""
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
@@ -53,11 +54,17 @@ class Settings(Record):
     """Keep the newest batch itself, up to 64 MiB."""
     recipe: Recipe | None = None
     """For requests that bring none."""
+    trials: Sequence[Recipe] = ()
+    """Recipes whose error is measured on each batch as it is observed. It is kept as a tuple."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.window, Window | None):
             raise InvalidArgument(f"window must be cb.last(n) or cb.decay(d), not {self.window!r}")
         checked_recipe(self.recipe)
+        trials = self.trials
+        if not isinstance(trials, Sequence) or not all(isinstance(t, Recipe) for t in trials):
+            raise InvalidArgument(f"trials must be a list of cb.Recipe, not {trials!r}")
+        object.__setattr__(self, "trials", tuple(trials))
         _native.check_settings(self)
 
 
@@ -69,6 +76,7 @@ class TrackingArguments(TypedDict, total=False):
     histogram: HistogramMode
     valid_range: tuple[float, float] | None
     keep_last: bool
+    trials: Sequence[Recipe]
 
 
 class SettingsArguments(TrackingArguments, total=False):

@@ -49,6 +49,23 @@ void ReadEnds(nb::handle recipe, const char* field, std::vector<float>& out) {
   out.assign(ends.begin(), ends.end());
 }
 
+DType TypeOf(nb::dlpack::dtype given) {
+  using enum nb::dlpack::dtype_code;
+  constexpr std::pair<nb::dlpack::dtype_code, DType> kKinds[] = {
+      {Float, DType::kFloat32}, {Float, DType::kFloat16}, {Bfloat, DType::kBFloat16},
+      {Float, DType::kFloat64}, {Int, DType::kInt8},      {UInt, DType::kUint8},
+      {Int, DType::kInt16},     {UInt, DType::kUint16},   {Int, DType::kInt32},
+      {UInt, DType::kUint32},   {Int, DType::kInt64},     {UInt, DType::kUint64},
+      {Bool, DType::kBool}};
+  for (const auto& [code, dtype] : kKinds) {
+    if (given.code == static_cast<uint8_t>(code) && given.bits == 8 * SizeOf(dtype) &&
+        given.lanes == 1) {
+      return dtype;
+    }
+  }
+  return ValueOf<DType>(InvalidArgument("its dtype is not supported; cast it to float32"));
+}
+
 }  // namespace
 
 void Check(const absl::Status& status) {
@@ -69,6 +86,18 @@ TensorView ViewOf(const Elements& elements, int dtype) {
           elements.data(),
           {elements.shape_ptr(), elements.shape_ptr() + rank},
           {elements.stride_ptr(), elements.stride_ptr() + rank}};
+}
+
+TensorView ViewOf(const Exported& array) {
+  const size_t rank = array.ndim();
+  return {TypeOf(array.dtype()),
+          array.data(),
+          {array.shape_ptr(), array.shape_ptr() + rank},
+          {array.stride_ptr(), array.stride_ptr() + rank}};
+}
+
+CUstream_st* StreamOf(uintptr_t number) {
+  return reinterpret_cast<CUstream_st*>(number);  // NOLINT(performance-no-int-to-ptr)
 }
 
 BatchView BatchOf(TensorView values, std::optional<TensorView> mask, nb::handle selection) {
@@ -94,6 +123,12 @@ Recipe RecipeOf(nb::handle recipe) {
   ReadName(recipe, "convention", out.convention);
   Read(recipe, "per_channel", out.per_channel);
   Read(recipe, "decimals", out.decimals);
+  ReadName(recipe, "scale_rule", out.scale_rule);
+  Read(recipe, "group_size", out.group_size);
+  std::optional<std::pair<int, int>> block;
+  Read(recipe, "block", block);
+  if (block) out.block = {block->first, block->second};
+  Read(recipe, "per_token", out.per_token);
   Check(out.Validate());
   return out;
 }
@@ -123,6 +158,7 @@ Settings SettingsOf(nb::handle settings) {
   Read(settings, "keep_last", out.keep_last);
   if (const nb::object recipe = settings.attr("recipe"); !recipe.is_none())
     out.recipe = RecipeOf(recipe);
+  for (const nb::handle trial : settings.attr("trials")) out.trials.push_back(RecipeOf(trial));
   Check(out.Validate());
   return out;
 }

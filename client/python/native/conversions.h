@@ -18,6 +18,9 @@ namespace nb = nanobind;
 // Its own type gives only the size of an element, since bfloat16 has no buffer format.
 using Elements = nb::ndarray<nb::ro, nb::device::cpu>;
 
+// A DLPack capsule or a NumPy array. It keeps the tensor alive, and takes the GIL to let go of it.
+using Exported = nb::ndarray<nb::ro>;
+
 // Raises the calibrant.Error of the status, if it is one. Needs the GIL.
 void Check(const absl::Status& status);
 
@@ -35,6 +38,10 @@ auto WithoutGil(const Work& work) {
 
 // `dtype` is the wire's number for the type.
 TensorView ViewOf(const Elements& elements, int dtype);
+TensorView ViewOf(const Exported& array);
+
+// Python knows a CUDA stream as a number.
+CUstream_st* StreamOf(uintptr_t number);
 
 // `selection` is a Selection of calibrant/_selection.py, which gives all but the two views.
 BatchView BatchOf(TensorView values, std::optional<TensorView> mask, nb::handle selection);

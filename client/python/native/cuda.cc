@@ -16,42 +16,14 @@
 namespace calibrant::python {
 namespace {
 
-// A DLPack capsule or a NumPy array. It keeps the tensor alive, and takes the GIL to let go of it.
-using Exported = nb::ndarray<nb::ro>;
 using ExportedShard = std::tuple<Exported, uintptr_t, Shape>;
-
-DType TypeOf(nb::dlpack::dtype given) {
-  using enum nb::dlpack::dtype_code;
-  constexpr std::pair<nb::dlpack::dtype_code, DType> kKinds[] = {
-      {Float, DType::kFloat32}, {Float, DType::kFloat16}, {Bfloat, DType::kBFloat16},
-      {Float, DType::kFloat64}, {Int, DType::kInt8},      {UInt, DType::kUint8},
-      {Int, DType::kInt16},     {UInt, DType::kUint16},   {Int, DType::kInt32},
-      {UInt, DType::kUint32},   {Int, DType::kInt64},     {UInt, DType::kUint64},
-      {Bool, DType::kBool}};
-  for (const auto& [code, dtype] : kKinds) {
-    if (given.code == static_cast<uint8_t>(code) && given.bits == 8 * SizeOf(dtype) &&
-        given.lanes == 1) {
-      return dtype;
-    }
-  }
-  return ValueOf<DType>(InvalidArgument("its dtype is not supported; cast it to float32"));
-}
-
-TensorView ViewOf(const Exported& array) {
-  const size_t rank = array.ndim();
-  return {TypeOf(array.dtype()),
-          array.data(),
-          {array.shape_ptr(), array.shape_ptr() + rank},
-          {array.stride_ptr(), array.stride_ptr() + rank}};
-}
 
 void MakeBatch(CudaBatchView* self, Shape shape, const std::vector<ExportedShard>& shards,
                bool hold, const std::optional<Exported>& mask, nb::handle selection) {
   CudaBatchView batch;
   auto exported = std::make_shared<std::vector<Exported>>();
   for (const auto& [array, stream, origin] : shards) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): Python knows a stream as a number.
-    batch.shards.push_back({{ViewOf(array), reinterpret_cast<CUstream_st*>(stream)}, origin});
+    batch.shards.push_back({{ViewOf(array), StreamOf(stream)}, origin});
     exported->push_back(array);
   }
   TensorView whole = batch.shards.at(0).tensor.view;

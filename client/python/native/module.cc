@@ -9,6 +9,7 @@
 
 #include "client/python/native/conversions.h"
 #include "client/python/native/cuda.h"
+#include "client/python/native/fake_quantize.h"
 #include "common/name.h"
 #include "kernels/base/status.h"
 #include "kernels/ranges/conventions.h"
@@ -152,6 +153,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   python::DefineChecks(module);
   python::DefineSummaries(module);
   python::DefineCuda(module);
+  python::DefineFakeQuantize(module);
   module.def("read", python::ReadElements);
   module.def("grids", python::Grids);
 }

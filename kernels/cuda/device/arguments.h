@@ -6,15 +6,18 @@
 #include <cstdint>
 
 #include "kernels/base/host_device.h"
+#include "kernels/scalar/block.h"
 #include "kernels/scalar/classify.h"
 #include "kernels/scalar/quantize.h"
 #include "kernels/summary/moments.h"
+#include "kernels/summary/trial_sums.h"
 #include "kernels/tensor/dtype.h"
 #include "kernels/tensor/shape.h"
 
 namespace calibrant::cuda {
 
-inline constexpr uint32_t kBlockThreads = 256;
+inline constexpr uint32_t kBlockThreadBits = 8;
+inline constexpr uint32_t kBlockThreads = 1 << kBlockThreadBits;
 inline constexpr uint32_t kWarpThreads = 32;
 
 // A launch takes no more values than this, so that its indices and counts fit 32 bits.
@@ -181,6 +184,44 @@ struct QuantizeArguments {
   CALIBRANT_HOST_DEVICE uint32_t ChannelOf(uint32_t index) const {
     return channels.Remainder(first_channel + run_length.Quotient(first_in_run + index));
   }
+};
+
+// A thread of the vector kernel for blocks holds this many values at a time.
+inline constexpr int kBlockValuesPerThread = 16;
+
+// A strided tensor and its masks, whose values are numbered in row-major order from `first`.
+struct FilteredValues {
+  Elements elements;
+  Mask masks[kMaxMasks];
+  ValidRange valid_range;
+  Geometry geometry;  // Of one channel, with runs of one value.
+  uint32_t first = 0;
+};
+
+// A BlockJob. Columns are counted in what a thread of the kernel loads: a vector, or one value.
+struct BlockArguments {
+  BlockFormat format;
+  FilteredValues values;  // The vector kernel reads only `elements`, which are then dense.
+  void* out = nullptr;
+  uint8_t* clipped = nullptr;
+  BlockScale* scales = nullptr;
+
+  uint32_t rows = 0;
+  uint32_t columns = 0;
+  uint32_t block_rows = 0;
+  Divisor block_columns;
+  Divisor blocks_per_row;
+  uint32_t block_count = 0;
+  uint32_t team_bits = 0;  // A team of 2^team_bits threads takes a block: up to a warp, or all.
+
+  const float* tensor_peak = nullptr;  // If it is not null, NVFP4's global scale comes from it.
+  TrialSums* trial = nullptr;          // If it is not null, the kernel adds to it.
+  double bits_per_value = 0;           // For `trial`.
+};
+
+struct PeakArguments {
+  FilteredValues values;
+  uint32_t* peak = nullptr;  // Raised to the bits of the largest magnitude that counts.
 };
 
 }  // namespace calibrant::cuda

@@ -1,5 +1,6 @@
 // The kernels' entry points. nvcc makes a fatbin of this file, which the library embeds. The tests'
 // stand-in driver compiles it as C++, with a CALIBRANT_DEFINE_KERNEL of its own.
+#include "kernels/cuda/device/blocks.cuh"
 #include "kernels/cuda/device/drain.cuh"
 #include "kernels/cuda/device/kernel_list.h"
 #include "kernels/cuda/device/quantize.cuh"

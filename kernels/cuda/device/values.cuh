@@ -16,15 +16,15 @@ inline constexpr int kValuesInFlight = 16;
 // The bits of two bfloat16 values, the first in the low half.
 using Pair = uint32_t;
 
-// Rounds to nearest, ties to even. What a value past the largest bfloat16 becomes is unspecified:
-// that largest value, or an infinity.
+// Rounds to nearest, ties to even. A value past the largest bfloat16 becomes an infinity.
 __device__ inline Pair RoundToPair(float first, float second) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
   Pair pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
   return pair;
 #else
-  return Narrow<BFloat16>(first).bits | Pair{Narrow<BFloat16>(second).bits} << 16;
+  const auto half = [](float x) { return Narrow<BFloat16>(RoundTo(DType::kBFloat16, x)).bits; };
+  return half(first) | Pair{half(second)} << 16;
 #endif
 }
 

@@ -1,4 +1,4 @@
-// A tensor's distribution, with a range drawn on it.
+// A tensor's distribution, with its range drawn on it if it has one.
 
 import { axis, chart, colour } from "./chart-view.js";
 import { edgesOf, rebin } from "./density.js";
@@ -12,6 +12,7 @@ const ZOOMED_MARGIN = 0.2;
 const rangeOverlay = {
   id: "range",
   beforeDatasetsDraw({ ctx, chartArea: { top, bottom, height }, scales }, _, { min, max }) {
+    if (min === undefined) return;
     const [left, right] = [min, max].map((end) => scales.x.getPixelForValue(end));
     ctx.save();
     ctx.fillStyle = colour("wash");
@@ -49,17 +50,17 @@ function keepPowersOfTen(scale) {
  */
 export function histogramChart(histogram, range, { log, zoom }) {
   if (histogram.values.every((value) => value === 0)) return note("Every value is zero.");
-  const [min, max] = viewOf(histogram, range, zoom);
+  const [min, max] = viewOf(histogram, range ?? [0, 0], zoom);
   const { width, shares, zeroShare } = rebin(histogram, min, max, BARS);
   const bars = shares.map((share, index) => ({
     x: min + (index + 0.5) * width,
     y: share > 0 ? share / width : null,
   }));
-  const isClipped = ({ x }) => x + width / 2 < range[0] || x - width / 2 > range[1];
+  const isClipped = ({ x }) => range && (x + width / 2 < range[0] || x - width / 2 > range[1]);
   const [kept, clipped] = [colour("series"), colour("mark")];
   const figure = chart({
-    label: `Histogram of the values, with the range ${interval(...range)}`,
-    legend: [["dashes", "Range"], ["series", "Inside"], ["mark", "Outside"]],
+    label: `Histogram of the values${range ? `, with the range ${interval(...range)}` : ""}`,
+    legend: range ? [["dashes", "Range"], ["series", "Inside"], ["mark", "Outside"]] : [],
     type: "bar",
     data: {
       datasets: [{
@@ -75,7 +76,7 @@ export function histogramChart(histogram, range, { log, zoom }) {
     },
     plugins: [rangeOverlay],
     options: {
-      plugins: { range: { min: range[0], max: range[1] } },
+      plugins: { range: { min: range?.[0], max: range?.[1] } },
       scales: {
         x: axis({
           min,

@@ -10,15 +10,71 @@ import { checkbox, select } from "./widgets.js";
  * @property {string} convention
  * @property {boolean} symmetric
  * @property {boolean} per_channel
+ * @property {string} [scale_rule]
+ * @property {number | string} [group_size]
+ * @property {number[] | string} [block]
+ * @property {boolean} [per_token]
  */
 
-export const RECIPE_KEYS = ["method", "format", "bits", "convention", "symmetric", "per_channel"];
+export const RECIPE_KEYS = [
+  "method", "format", "bits", "convention", "symmetric", "per_channel",
+  "scale_rule", "group_size", "block", "per_token",
+];
 
-export const METHODS = ["sigma", "minmax", "percentile", "mse", "entropy", "smooth_l1"]
-  .map((method) => [method, method]);
-const FORMATS = [["int", "Integer"], ["fp8_e4m3", "FP8 E4M3"], ["fp8_e5m2", "FP8 E5M2"]];
-const BITS = Array.from({ length: 15 }, (_, index) => [`${index + 2}`, `${index + 2}`]);
-const CONVENTIONS = [["tensorflow", "TensorFlow"], ["pytorch", "PyTorch"], ["onnx", "ONNX"]];
+const asOptions = (values) => values.map((value) => [`${value}`, `${value}`]);
+
+export const METHODS = asOptions(["sigma", "minmax", "percentile", "mse", "entropy", "smooth_l1"]);
+const BLOCK_METHODS = asOptions(["minmax", "mse"]);
+const PLAIN_FORMATS = [["int", "Integer"], ["fp8_e4m3", "FP8 E4M3"], ["fp8_e5m2", "FP8 E5M2"]];
+const BLOCK_FORMATS = [
+  ["mxfp4", "MXFP4"], ["mxfp6_e2m3", "MXFP6 E2M3"], ["mxfp6_e3m2", "MXFP6 E3M2"],
+  ["mxfp8_e4m3", "MXFP8 E4M3"], ["mxfp8_e5m2", "MXFP8 E5M2"], ["nvfp4", "NVFP4"],
+];
+const SCALE_RULES = asOptions(["floor", "even", "rceil"]);
+const CONVENTION_NAMES = {
+  tensorflow: "TensorFlow",
+  pytorch: "PyTorch",
+  onnx: "ONNX",
+  "compressed-tensors": "compressed-tensors",
+  torchao: "torchao",
+  modelopt: "Model Optimizer",
+};
+
+// Which values share a scale, for a format that leaves that open.
+const NO_BLOCKS = { group_size: null, block: null, per_token: false };
+const SHARINGS = [
+  ["None", NO_BLOCKS],
+  ...[32, 64, 128].map((size) => [`Groups of ${size}`, { group_size: size }]),
+  ["Tiles of 128,128", { block: "128,128" }],
+  ["Each token", { per_token: true }],
+];
+
+function sharingOf({ group_size, block, per_token }) {
+  if (group_size) return `Groups of ${group_size}`;
+  return block ? `Tiles of ${block}` : per_token ? "Each token" : "None";
+}
+
+const isMx = ({ format }) => format.startsWith("mx");
+const hasOwnBlocks = ({ format }) => BLOCK_FORMATS.some(([each]) => each === format);
+
+/** Whether every few values have a scale of their own. */
+export const hasBlocks = (recipe) => hasOwnBlocks(recipe) || sharingOf(recipe) !== "None";
+
+export const methodsFor = (recipe) => (hasBlocks(recipe) ? BLOCK_METHODS : METHODS);
+
+/** The conventions that have the recipe's format. The first is the default. */
+function conventionsFor(recipe) {
+  const { format } = recipe;
+  const compressed = /e3m2|e5m2/.test(format) ? [] : ["compressed-tensors"];
+  if (format === "nvfp4") return [...compressed, "torchao", "modelopt"];
+  if (isMx(recipe)) return ["torchao", ...compressed];
+  if (hasBlocks(recipe)) return ["compressed-tensors"];
+  return format === "int" ? ["tensorflow", "pytorch", "onnx", ...compressed] : ["tensorflow"];
+}
+
+const chosenFrom = (choices, value) => (choices.includes(value) ? value : choices[0]);
+const conventionOf = (recipe) => chosenFrom(conventionsFor(recipe), recipe.convention);
+const mostBits = (recipe) => (conventionOf(recipe) === "compressed-tensors" ? 8 : 16);
 
 /**
  * The recipe that an address spells.
@@ -34,23 +90,35 @@ export function recipeIn(query, usualMethod) {
     convention: query.convention || "tensorflow",
     symmetric: query.symmetric === "1",
     per_channel: query.per_channel === "1",
+    scale_rule: query.scale_rule,
+    group_size: query.group_size,
+    block: query.block,
+    per_token: query.per_token === "1",
   };
 }
 
 /**
  * A recipe's parameters, without defaults and without what its format does not take.
- * @param {Recipe} recipe
+ * @param {Recipe} given
  * @returns {import("./address.js").Parameters}
  */
-export function parametersOf({ method, format, bits, convention, symmetric, per_channel }) {
+export function parametersOf(given) {
+  const recipe = { ...given, ...(hasOwnBlocks(given) && NO_BLOCKS) };
+  const { method, format, scale_rule: rule } = recipe;
   const isInteger = format === "int";
+  const convention = conventionOf(recipe);
+  const bits = Math.min(recipe.bits, mostBits(recipe));
   return {
-    method,
+    method: hasBlocks(recipe) && method !== "mse" ? "minmax" : method,
     format: !isInteger && format,
-    bits: isInteger && Number(bits) !== 8 && bits,
-    convention: isInteger && convention !== "tensorflow" && convention,
-    symmetric: isInteger && symmetric,
-    per_channel,
+    bits: isInteger && bits !== 8 && bits,
+    convention: convention !== conventionsFor(recipe)[0] && convention,
+    symmetric: isInteger && recipe.symmetric,
+    per_channel: !hasBlocks(recipe) && recipe.per_channel,
+    scale_rule: isMx(recipe) && convention === "torchao" && rule !== "floor" && rule,
+    group_size: recipe.group_size,
+    block: recipe.block,
+    per_token: recipe.per_token,
   };
 }
 
@@ -59,14 +127,28 @@ export function parametersOf({ method, format, bits, convention, symmetric, per_
  * @param {Recipe} recipe
  * @param {(changes: Partial<Recipe>) => void} change
  */
-export function gridControls(recipe, change, { hasChannels = true } = {}) {
+export function gridControls(recipe, change, { hasChannels = true, offersBlocks = false } = {}) {
   const setter = (key) => (value) => change({ [key]: value });
   const disabled = recipe.format !== "int";
+  const conventions = conventionsFor(recipe).map((each) => [each, CONVENTION_NAMES[each]]);
+  const bits = asOptions(Array.from({ length: mostBits(recipe) - 1 }, (_, index) => index + 2));
+  // A change to or from blocks brings the new format's default convention.
+  const reshape = (changes) => change(hasBlocks(recipe) || hasBlocks({ ...recipe, ...changes })
+    ? { ...changes, convention: "tensorflow" }
+    : changes);
+  const share = (name) => reshape({ ...NO_BLOCKS, ...Object.fromEntries(SHARINGS)[name] });
   return [
-    select("Format", recipe.format, FORMATS, setter("format")),
-    select("Bits", `${recipe.bits}`, BITS, setter("bits"), { disabled }),
-    select("Convention", recipe.convention, CONVENTIONS, setter("convention"), { disabled }),
+    select("Format", recipe.format, [...PLAIN_FORMATS, ...(offersBlocks ? BLOCK_FORMATS : [])],
+      (format) => reshape({ format })),
+    !hasOwnBlocks(recipe) && select("Bits", `${recipe.bits}`, bits, setter("bits"), { disabled }),
+    offersBlocks && !hasOwnBlocks(recipe) &&
+      select("Blocks", sharingOf(recipe), asOptions(SHARINGS.map(([name]) => name)), share),
+    select("Convention", conventionOf(recipe), conventions, setter("convention"),
+      { disabled: conventions.length === 1 }),
+    isMx(recipe) && conventionOf(recipe) === "torchao" &&
+      select("Scale rule", recipe.scale_rule || "floor", SCALE_RULES, setter("scale_rule")),
     checkbox("Symmetric", recipe.symmetric || disabled, setter("symmetric"), { disabled }),
-    hasChannels && checkbox("Per channel", recipe.per_channel, setter("per_channel")),
+    hasChannels && !hasBlocks(recipe) &&
+      checkbox("Per channel", recipe.per_channel, setter("per_channel")),
   ];
 }

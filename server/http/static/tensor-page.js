@@ -8,8 +8,11 @@ import * as format from "./format.js";
 import { histogramChart } from "./histogram-chart.js";
 import { historyChart } from "./history-chart.js";
 import { badge, whoAndWhen } from "./problems.js";
-import { METHODS, RECIPE_KEYS, gridControls, parametersOf, recipeIn } from "./recipe.js";
+import {
+  RECIPE_KEYS, gridControls, hasBlocks, methodsFor, parametersOf, recipeIn,
+} from "./recipe.js";
 import { table } from "./table.js";
+import { trialsCard } from "./trials-card.js";
 import { card, checkbox, figures, heading, note, select } from "./widgets.js";
 
 const NO_RECIPE = Object.fromEntries(RECIPE_KEYS.map((key) => [key, null]));
@@ -41,6 +44,7 @@ export function render(tensor, query) {
     }),
     originsCard(tensor),
     distributionCard(tensor, query),
+    trialsCard(stats),
     h("div", { class: "pair" },
       methodsCard(tensor),
       card("Over time", null,
@@ -79,28 +83,34 @@ function distributionCard({ stats, histogram }, query) {
   const view = { log: query.log === "1", zoom: query.zoom === "1" };
   const change = (changes) => go(withRecipe(recipe, changes));
   const toggle = (label, key) => checkbox(label, view[key], (on) => go(hereWith({ [key]: on })));
-  const isDrawable = histogram?.values.length > 0 && range[0] !== null;
+  const isDrawable = histogram?.values.length > 0 && stats.count > 0;
   return card("Distribution",
     isDrawable &&
-      h("div", { class: "actions" }, toggle("Log scale", "log"), toggle("Zoom to range", "zoom")),
+      h("div", { class: "actions" },
+        toggle("Log scale", "log"), stats.range && toggle("Zoom to range", "zoom")),
     h("div", { class: "controls", "data-key": "recipe" },
-      select("Method", recipe.method, METHODS, (method) => change({ method })),
-      gridControls(recipe, change, { hasChannels: Boolean(stats.channels) }),
+      select("Method", recipe.method, methodsFor(recipe), (method) => change({ method })),
+      gridControls(recipe, change, { hasChannels: Boolean(stats.channels), offersBlocks: true }),
       hasRecipe(query) && h("a", { href: hereWith(NO_RECIPE) }, "Use its own recipe")),
     h("div", { class: "cost", "data-key": "cost" },
       figures({
-        [recipe.per_channel ? "Range of all channels" : "Range"]: format.interval(...range),
+        [recipe.per_channel ? "Range of all channels" : "Range"]:
+          stats.range || !hasBlocks(recipe) ? format.interval(...range) : "By block",
         SQNR: format.decibels(stats.sqnr_db),
         Clipped: format.percent(stats.clipped_fraction),
       }),
+      hasBlocks(recipe) && stats.sqnr_db === null &&
+        note("The cost of a block format is known only from a trial of the same recipe."),
       recipe.per_channel && stats.settings.histogram !== "channel" &&
         note("The cost per channel is known only for names with histogram=channel.")),
     isDrawable
-      ? histogramChart(histogram, range, view)
+      ? histogramChart(histogram, stats.range && range, view)
       : note(stats.count > 0 ? "This name keeps no histogram." : "No finite value has come yet."));
 }
 
 function methodsCard({ methods, stats: { recipe } }) {
+  if (hasBlocks(recipe))
+    return card("Methods", null, note("For a block format, declare a trial of each method."));
   if (methods.length === 0) return card("Methods", null, note("There is nothing to compare yet."));
   const best = Math.max(...methods.map((each) => each.sqnr_db ?? -Infinity));
   const named = ({ method, sqnr_db: sqnr }) =>

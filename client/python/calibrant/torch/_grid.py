@@ -12,6 +12,9 @@ from calibrant.recipe import Recipe
 
 _FP8 = {"fp8_e4m3": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2}
 
+# The greatest value that still rounds to E4M3's greatest, 448.
+_E4M3_REACH = 464
+
 
 class Grid(NamedTuple):
     """The levels run from `lowest * scale` to `highest * scale`."""
@@ -21,7 +24,12 @@ class Grid(NamedTuple):
     highest: torch.Tensor
 
 
-def grid_of(low: torch.Tensor, high: torch.Tensor, recipe: Recipe) -> Grid:
+def grid_of(
+    low: torch.Tensor, high: torch.Tensor, recipe: Recipe, dtype: torch.dtype = torch.float32
+) -> Grid:
+    """Only the grids of compressed-tensors depend on the tensor's type."""
+    if recipe.convention == "compressed-tensors":
+        return _compressed_grid(low, high, recipe, dtype)
     if recipe.format in _FP8:
         return _fp8_grid(high, torch.finfo(_FP8[recipe.format]).max)
     if recipe.convention == "tensorflow":
@@ -36,6 +44,8 @@ def grid_of(low: torch.Tensor, high: torch.Tensor, recipe: Recipe) -> Grid:
 
 def quantize(x: torch.Tensor, grid: Grid, recipe: Recipe) -> tuple[torch.Tensor, torch.Tensor]:
     """The nearest levels in float32, and where the straight-through gradient passes."""
+    if recipe.convention == "compressed-tensors":
+        return _quantize_compressed(x, grid, recipe)
     scale, lo, hi = grid
     rule = recipe.convention if recipe.format == "int" else recipe.format
     if rule == "tensorflow":
@@ -74,6 +84,70 @@ def cast(y: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 def _divide(x: torch.Tensor, divisor: float) -> torch.Tensor:
     """On a GPU, `x / divisor` multiplies by the reciprocal, which rounds differently."""
     return x / torch.full_like(x, divisor)
+
+
+def _rounded(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """As an op on tensors of that type would round. The compiler drops a cast there and back."""
+    if dtype.itemsize >= 4:
+        return x
+    info = torch.finfo(dtype)
+    binade = (x.view(torch.int32) & 0x7F800000).view(torch.float32).clamp(info.tiny, 2.0**127)
+    step = binade * info.eps
+    rounded = torch.round(x / step) * step
+    return torch.where(rounded.abs() > info.max, rounded * torch.inf, rounded)
+
+
+def _compressed_scale(
+    low: torch.Tensor,
+    high: torch.Tensor,
+    levels: tuple[int, int],
+    symmetric: bool,
+    dtype: torch.dtype,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The scale and the zero point."""
+    qmin, qmax = levels
+    below, above = _rounded(-low, dtype), _rounded(high, dtype)
+    if symmetric:
+        scale = _rounded(_divide(above, (qmax - qmin) / 2), dtype)
+        zero_point = torch.zeros_like(scale)
+    else:
+        scale = _rounded(_divide(_rounded(above + below, dtype), qmax - qmin), dtype)
+        exact = _rounded(qmin + _rounded(below / scale, dtype), dtype)
+        zero_point = exact.nan_to_num(0).clamp(max=qmax).round()
+    return torch.where(scale == 0, max(torch.finfo(dtype).eps, 2**-23), scale), zero_point
+
+
+def _compressed_grid(
+    low: torch.Tensor, high: torch.Tensor, recipe: Recipe, dtype: torch.dtype
+) -> Grid:
+    is_integer = recipe.format == "int"
+    qmax = 2 ** (recipe.bits - 1) - 1 if is_integer else 448
+    qmin = -qmax - is_integer
+    arguments = low, high, (qmin, qmax), recipe.symmetric or not is_integer
+    scale, zero_point = _compressed_scale(*arguments, dtype)
+    if dtype == torch.float16:  # The range may be wider than it holds.
+        wide_scale, wide_zero_point = _compressed_scale(*arguments, torch.float32)
+        zero_point = torch.where(scale.isinf(), wide_zero_point, zero_point)
+        scale = torch.where(scale.isinf(), wide_scale, scale)
+    if is_integer:
+        return Grid(scale, qmin - zero_point, qmax - zero_point)
+    end = _rounded(high / scale, dtype).clamp(qmax, _E4M3_REACH)
+    return Grid(scale, -end, end)
+
+
+def _quantize_compressed(
+    x: torch.Tensor, grid: Grid, recipe: Recipe
+) -> tuple[torch.Tensor, torch.Tensor]:
+    scale, lo, hi = grid
+    quotient = _rounded(x.float() / scale, x.dtype)
+    if recipe.format == "int":
+        zero_point = 2 ** (recipe.bits - 1) - 1 - hi
+        unclamped = torch.round(_rounded(quotient + zero_point, x.dtype)) - zero_point
+    else:
+        unclamped = quotient + 0.0
+    clamped = torch.clamp(unclamped, lo, hi)
+    levels = clamped if recipe.format == "int" else clamped.to(torch.float8_e4m3fn).float()
+    return levels * scale, clamped == unclamped
 
 
 def _fp8_grid(high: torch.Tensor, greatest: float) -> Grid:

@@ -19,6 +19,8 @@ def frozen(buffer: torch.Tensor, recipe: Recipe, axis: int, like: torch.Tensor) 
     Runtimes fuse QuantizeLinear only if its scale and zero point are constants. Both exporters
     record every op of their own thread, so the constants are computed on another.
     """
+    if recipe.has_blocks or recipe.convention == "compressed-tensors":
+        raise InvalidArgument(f"ONNX has no operator that computes {recipe}")
     if recipe.format != "int" and _is_torchscript():
         raise InvalidArgument("the TorchScript exporter has no FP8; export with dynamo=True")
     with ThreadPoolExecutor(1) as thread:

@@ -18,7 +18,7 @@ from calibrant.errors import InvalidArgument, warn
 from calibrant.recipe import Recipe, checked_recipe
 from calibrant.scope import Scope
 from calibrant.settings import TrackingArguments, declaration
-from calibrant.torch import _dense, _dtensor, _grid, _onnx_export, _range_buffer
+from calibrant.torch import _blocks, _dense, _dtensor, _grid, _onnx_export, _range_buffer
 from calibrant.torch._modules import is_recomputing, is_tracing
 from calibrant.torch._omissions import Unobservable
 
@@ -31,7 +31,8 @@ class FakeQuantize(nn.Module):
     """Fake-quantizes on the tensor's own device, with the straight-through gradient.
 
     In training mode it also summarizes its input, on that same device. It never calls the server:
-    `sync` sends those summaries and sets the range. Until then it passes its input through.
+    `sync` sends those summaries and sets the range. Until then it passes its input through. A
+    block recipe other than NVFP4 needs no range, and so quantizes from the start.
 
     Args:
         recipe: Default `Recipe()`. It becomes the name's own, which exports then use.
@@ -64,6 +65,7 @@ class FakeQuantize(nn.Module):
             if channels is not None and (channels < 1 or not self.recipe.is_per_channel):
                 raise InvalidArgument("channels must be positive, and needs a recipe per channel")
         self.observing = True
+        self._spelled_recipe = _blocks.spelled(self.recipe)
         self.collector = self._new_collector()
         self._create_range(channels)
 
@@ -89,10 +91,12 @@ class FakeQuantize(nn.Module):
             self._observe(x, mask)
         if shape is None:
             return x
+        if self.recipe.has_blocks:
+            return self._quantize_blocks(x)
 
         rows = _range_buffer.decode(_dtensor.local(self.range).to(x.device))
         low, high, is_set = (row.view(shape) for row in rows)
-        grid = _grid.grid_of(low, high, self.recipe)
+        grid = _grid.grid_of(low, high, self.recipe, x.dtype)
         grid = _grid.Grid(*(_dtensor.replicated(part, like=x) for part in grid))
         is_set = _dtensor.replicated(is_set, like=x)
         y, passes = _grid.quantize(x.detach(), grid, self.recipe)
@@ -131,6 +135,16 @@ class FakeQuantize(nn.Module):
             self._create_range(None, old["min"].device)
             self.set_range(old["min"], old["max"])
         self._copies.add(self)
+
+    def _quantize_blocks(self, x: torch.Tensor) -> torch.Tensor:
+        axes = 2 if self.recipe.block else 1
+        if not self.recipe.has_range:
+            y, clipped = _blocks.quantize(x.detach(), self._spelled_recipe, None, axes)
+            return _grid.straight_through(x, y, ~clipped)
+        _, peak, is_set = _range_buffer.decode(_dtensor.local(self.range).to(x.device))
+        y, clipped = _blocks.quantize(x.detach(), self._spelled_recipe, peak, axes)
+        is_set = _dtensor.replicated(is_set.view(()), like=x)
+        return _grid.straight_through(x, torch.where(is_set, y, x.detach()), ~(clipped & is_set))
 
     def _new_collector(self) -> Collector:
         collector = Collector()

@@ -89,6 +89,13 @@ def _describe(recipe: Recipe) -> str:
     words = (
         [recipe.format] if recipe.format != "int" else [f"{recipe.bits} bits", recipe.convention]
     )
+    usual = (
+        ("tensorflow", "compressed-tensors")
+        if recipe.has_blocks
+        else ("tensorflow", "pytorch", "onnx")
+    )
+    if recipe.format != "int" and recipe.convention not in usual:
+        words.append(recipe.convention)
     words += [flag for flag in ("symmetric", "narrow_range") if getattr(recipe, flag)]
     return ", ".join([*words, *["per channel"] * recipe.is_per_channel])
 
@@ -99,6 +106,8 @@ def _for_ours(
     with Blame(quantizer.name, "quantizer"):
         if not isinstance(scope, Scope):
             raise InvalidArgument("a cb.torch.FakeQuantize loads from a scope, or its state dict")
+        if not quantizer.recipe.has_range:
+            return lambda: None
         recipe = recipe or quantizer.recipe
         if _describe(recipe) != _describe(quantizer.recipe):
             raise Conflict(
@@ -143,8 +152,12 @@ class _Export:
         rename: Mapping[str, str] | None,
     ) -> "_Export":
         if isinstance(source, Scope):
-            if recipe is not None:  # The range must be chosen for the grid that will use it.
-                recipe = dataclasses.replace(recipe, convention="pytorch")
+            if (
+                recipe is not None and not recipe.has_blocks
+            ):  # The range must be chosen for the grid that will use it.
+                is_compressed = recipe.convention == "compressed-tensors"
+                method = recipe.method or ("minmax" if is_compressed else None)
+                recipe = dataclasses.replace(recipe, method=method, convention="pytorch")
             # A further call of a module keeps a range of its own if it has a quantizer of its own.
             apart = {name: name.replace("#", "@") for name in rename or {} if "#" in name}
             # Tensors without a quantizer do not matter, and a quantizer without one is reported.
