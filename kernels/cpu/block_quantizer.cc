@@ -87,8 +87,7 @@ class Strip {
 
 }  // namespace
 
-void QuantizeBlocksOnThisThread(const Simd& simd, const BlockJob& given, bool bypass_cache) {
-  BlockJob job = given;
+void QuantizeBlocksOnThisThread(const Simd& simd, BlockJob job, bool bypass_cache) {
   // Rows of one block each are a single row of them all.
   if (job.block_rows == 1 && job.block_columns == job.columns) {
     job.columns = job.count();

@@ -7,6 +7,6 @@
 namespace calibrant {
 
 // With `bypass_cache`, other threads see the output only after hwy::FlushStream.
-void QuantizeBlocksOnThisThread(const Simd& simd, const BlockJob& job, bool bypass_cache);
+void QuantizeBlocksOnThisThread(const Simd& simd, BlockJob job, bool bypass_cache);
 
 }  // namespace calibrant

@@ -9,6 +9,8 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include <type_traits>
+
 #include "kernels/cpu/block_scales-inl.h"
 #include "kernels/cpu/quantize-inl.h"
 
@@ -49,7 +51,7 @@ HWY_INLINE FloatVec AsOutput(FloatVec y) {
 // even and the odd values, so that no value changes its lane.
 template <typename T>
 struct Register {
-  static constexpr int kVectors = sizeof(float) / sizeof(T);
+  static constexpr int kVectors = std::is_same_v<T, float> ? 1 : 2;
 
   static HWY_INLINE int64_t Size() { return kVectors * FloatLanes(); }
 

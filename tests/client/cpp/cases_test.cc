@@ -249,8 +249,9 @@ TEST_F(CasesTest, StartUpBias) {
 }
 
 TEST_F(CasesTest, TinyRange) {
-  for (const auto& convention : EnumNames<Convention>::kAll) {
-    const Recipe recipe = {.method = Method::kMinMax, .convention = convention.first};
+  using enum Convention;
+  for (const Convention convention : {kTensorFlow, kPyTorch, kOnnx, kCompressedTensors}) {
+    const Recipe recipe = {.method = Method::kMinMax, .convention = convention};
     const Quantized q =
         Must(client_.Quantize("x", TensorView::Of(Floats{0, 1e-37F}), {.recipe = recipe}));
     EXPECT_THAT(FloatsOf(q.values), kAllFinite);

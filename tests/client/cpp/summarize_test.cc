@@ -201,7 +201,7 @@ TEST_F(CudaClientTest, TheServerDrainsABatchOnceAndUploadsItOnce) {
   const Floats x = Normal(5 << 18);
   const int64_t before = STAND_IN(StandInDownloadedBytes)();
   const Quantized answer = Must(client_.Quantize("x", TensorView::Of(x)));
-  EXPECT_EQ(STAND_IN(StandInDownloadedBytes)() - before, (5 << 20) + sizeof(uint32_t));
+  EXPECT_EQ(STAND_IN(StandInDownloadedBytes)() - before, (5 << 20) + sizeof(uint64_t));
   server_.reset();
   server_ = StartServer("store.db", "cpu");
   EXPECT_TRUE(Must(client_.Quantize("y", TensorView::Of(x))).values.data == answer.values.data);

@@ -86,7 +86,7 @@ def _warn_of_first_calls(names: list[str]) -> None:
 
 def _describe(recipe: Recipe) -> str:
     """All that decides which levels a range has."""
-    words = (
+    words: list[str] = (
         [recipe.format] if recipe.format != "int" else [f"{recipe.bits} bits", recipe.convention]
     )
     usual = (
