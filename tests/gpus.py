@@ -105,7 +105,8 @@ class GpuArray:
     def __init__(self, driver, values, ordinal=0):
         values = np.array(values, order="C")
         memory = _Memory(driver, ordinal, values)
-        self.driver, self.ordinal, self.shape = driver, ordinal, values.shape
+        self.driver, self.ordinal = driver, ordinal
+        self.shape, self.dtype = values.shape, values.dtype
         self._array = np.asarray(memory)
         self._queue("cuMemcpyHtoDAsync_v2", memory.source, c_size_t(values.nbytes))
 
@@ -180,6 +181,7 @@ def play_jax(driver, monkeypatch):
     class Array:
         is_fully_addressable = True
         sharding = property(lambda self: self._array.sharding)
+        dtype = property(lambda self: self._array.dtype)
 
         def __init__(self, array, is_copy=False):
             self._array, self._is_copy, self.shape = array, is_copy, array.shape
@@ -206,6 +208,8 @@ def play_jax(driver, monkeypatch):
         def addresses(array):
             return {shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards}
 
+        if not isinstance(x, Array):
+            return Array(jax.device_put(x, *arguments, **keywords))
         result = jax.device_put(x._array, *arguments, **keywords)
         return Array(result, is_copy=addresses(result).isdisjoint(addresses(x._array)))
 
@@ -254,6 +258,14 @@ def play_torch(driver, monkeypatch):
             if function.__name__ not in reads_no_values:
                 catch_up()
             return super().__torch_function__(function, classes, arguments, keywords)
+
+    def stay_on_gpu(name):
+        """Inside a custom operator, PyTorch does not call __torch_function__."""
+        method = getattr(torch.Tensor, name)
+        setattr(OnGpu, name, lambda *given, **named: method(*given, **named).as_subclass(OnGpu))
+
+    for name in "detach", "resolve_neg", "new_empty":
+        stay_on_gpu(name)
 
     def export(x):
         assert x.untyped_storage().data_ptr() in recorded, "PyTorch may reuse its memory"

@@ -84,9 +84,10 @@ def test_pytorch_s_views(net, cuda, dtype):
 )
 def test_fake_quantize_works_where_the_tensor_is(upload, request, recipe):
     is_jax = request.node.callspec.params["upload"] == "jax"
+    x = upload(X)  # As for CuPy's own operations, only the current stream may reuse its memory.
     with pytest.warns(cb.CalibrantWarning, match="copied") if is_jax else contextlib.nullcontext():
-        got = cb.fake_quantize(upload(X), recipe, axis=1)
-    assert type(got.values) is type(upload(X))
+        got = cb.fake_quantize(x, recipe, axis=1)
+    assert type(got.values) is type(x)
     assert got == cb.fake_quantize(X, recipe, axis=1)
 
 
