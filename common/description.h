@@ -29,6 +29,12 @@ struct Description {
   std::string port;              // Which of the module's inputs or outputs, unless it is the first.
   std::optional<int64_t> order;  // Its place in the order of execution, from 0.
   std::string graph_name;        // Its name in the ONNX graph that has computed it.
+  std::string same_as;           // The name that has the same values, and their second moments.
+  std::string scaled_by;         // The module whose weights can scale each of its channels.
+
+  // Damage is the KL divergence of the model's predictions from those of the float model.
+  std::optional<double> sensitivity;  // The damage for each unit of mean squared error.
+  std::optional<double> damage;       // What quantizing its module was measured to do.
 
   absl::Status Validate() const;
 
@@ -37,6 +43,9 @@ struct Description {
 
   // Takes the fields that `newer` knows.
   void Update(const Description& newer);
+
+  // Of its texts.
+  int64_t Bytes() const;
 
   // A short text such as "input of fc1, float16". Empty if nothing is known.
   std::string ToString() const;

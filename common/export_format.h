@@ -6,7 +6,14 @@
 namespace calibrant {
 
 // The numbers are those of the wire's ExportRequest.Format.
-enum class ExportFormat { kJson = 1, kOnnxRuntime, kPyTorch, kTensorRt, kCompressedTensors };
+enum class ExportFormat {
+  kJson = 1,
+  kOnnxRuntime,
+  kPyTorch,
+  kTensorRt,
+  kCompressedTensors,
+  kImatrix
+};
 
 template <>
 struct EnumNames<ExportFormat> {
@@ -15,7 +22,8 @@ struct EnumNames<ExportFormat> {
       {ExportFormat::kOnnxRuntime, "onnxruntime"},
       {ExportFormat::kPyTorch, "pytorch"},
       {ExportFormat::kTensorRt, "tensorrt"},
-      {ExportFormat::kCompressedTensors, "compressed-tensors"}};
+      {ExportFormat::kCompressedTensors, "compressed-tensors"},
+      {ExportFormat::kImatrix, "imatrix"}};
 };
 
 // How a quantizer numbers its integer levels: from -2^(bits-1), or from 0. The numbers are those

@@ -28,12 +28,18 @@ Json SettingsJson(const Settings& settings) {
 }
 
 Json DescriptionJson(const Description& description) {
-  return {{"role", description.role ? Json(NameOf(*description.role)) : Json()},
-          {"dtype", description.dtype ? Json(NameOf(*description.dtype)) : Json()},
-          {"module", TextOrNull(description.module)},
-          {"port", TextOrNull(description.port)},
-          {"order", OrNull(description.order)},
-          {"graph_name", TextOrNull(description.graph_name)}};
+  Json json = {{"role", description.role ? Json(NameOf(*description.role)) : Json()},
+               {"dtype", description.dtype ? Json(NameOf(*description.dtype)) : Json()},
+               {"module", TextOrNull(description.module)},
+               {"port", TextOrNull(description.port)},
+               {"order", OrNull(description.order)},
+               {"graph_name", TextOrNull(description.graph_name)}};
+  // Like a recipe's newer keys, these are left out where they say nothing.
+  if (!description.same_as.empty()) json["same_as"] = description.same_as;
+  if (!description.scaled_by.empty()) json["scaled_by"] = description.scaled_by;
+  if (description.sensitivity) json["sensitivity"] = *description.sensitivity;
+  if (description.damage) json["damage"] = *description.damage;
+  return json;
 }
 
 Json TrialJson(const Trial& trial) {
@@ -89,6 +95,7 @@ Json JsonOf(const Stats& stats) {
   json["range"] = stats.range ? RangeJson(*stats.range) : Json();
   json["sqnr_db"] = OrNull(stats.sqnr_db);
   json["clipped_fraction"] = OrNull(stats.clipped_fraction);
+  if (stats.estimated_damage) json["estimated_damage"] = *stats.estimated_damage;
   json["channels"] = stats.channels ? MomentsOf(*stats.channels) : Json();
   json["settings"] = SettingsJson(stats.settings);
   json["recipe"] = JsonOf(stats.recipe);

@@ -127,15 +127,24 @@ v1::Description ToProto(const Description& description) {
   proto.set_port(description.port);
   if (description.order) proto.set_order(*description.order);
   proto.set_graph_name(description.graph_name);
+  proto.set_same_as(description.same_as);
+  proto.set_scaled_by(description.scaled_by);
+  if (description.sensitivity) proto.set_sensitivity(*description.sensitivity);
+  if (description.damage) proto.set_damage(*description.damage);
   return proto;
 }
 
 absl::StatusOr<Description> FromProto(const v1::Description& proto) {
-  Description description = {
-      .module = proto.module(), .port = proto.port(), .graph_name = proto.graph_name()};
+  Description description = {.module = proto.module(),
+                             .port = proto.port(),
+                             .graph_name = proto.graph_name(),
+                             .same_as = proto.same_as(),
+                             .scaled_by = proto.scaled_by()};
   ASSIGN_OR_RETURN(description.role, OptionalEnumOf<Role>("role", proto.role()));
   ASSIGN_OR_RETURN(description.dtype, OptionalEnumOf<DType>("dtype", proto.dtype()));
   if (proto.has_order()) description.order = proto.order();
+  if (proto.has_sensitivity()) description.sensitivity = proto.sensitivity();
+  if (proto.has_damage()) description.damage = proto.damage();
   RETURN_IF_ERROR(description.Validate());
   return description;
 }
@@ -194,6 +203,7 @@ v1::Stats ToProto(const Stats& stats) {
   if (stats.range) *proto.mutable_range() = ToProto(*stats.range);
   if (stats.sqnr_db) proto.set_sqnr_db(*stats.sqnr_db);
   if (stats.clipped_fraction) proto.set_clipped_fraction(*stats.clipped_fraction);
+  if (stats.estimated_damage) proto.set_estimated_damage(*stats.estimated_damage);
   if (stats.channels) {
     v1::ChannelStats& channels = *proto.mutable_channels();
     Copy(stats.channels->count, channels.mutable_count());
@@ -231,6 +241,7 @@ absl::StatusOr<Stats> FromProto(const v1::Stats& proto) {
   if (proto.has_range()) stats.range = FromProto(proto.range());
   if (proto.has_sqnr_db()) stats.sqnr_db = proto.sqnr_db();
   if (proto.has_clipped_fraction()) stats.clipped_fraction = proto.clipped_fraction();
+  if (proto.has_estimated_damage()) stats.estimated_damage = proto.estimated_damage();
   if (const v1::ChannelStats& channels = proto.channels(); proto.has_channels()) {
     stats.channels = {ToVector(channels.count()),     ToVector(channels.mean()),
                       ToVector(channels.std()),       ToVector(channels.min()),

@@ -58,10 +58,11 @@ struct Stats {
   std::optional<double> sqnr_db;
   std::optional<double> clipped_fraction;
   Settings settings;
-  Recipe recipe;                  // The one that gave `range`.
-  std::optional<Bins> histogram;  // When asked for.
-  std::optional<Trace> trace;     // Likewise.
-  std::vector<Trial> trials;      // From Get and List, one for each in `settings`.
+  Recipe recipe;                           // The one that gave `range`.
+  std::optional<Bins> histogram;           // When asked for.
+  std::optional<Trace> trace;              // Likewise.
+  std::vector<Trial> trials;               // From Get and List, one for each in `settings`.
+  std::optional<double> estimated_damage;  // From `sqnr_db` and the description's sensitivity.
 };
 
 }  // namespace calibrant

@@ -9,7 +9,7 @@ else()
 endif()
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
-set(protos backup calibrant ops recipe scope stats stream tensor trace)
+set(protos backup calibrant moments ops recipe scope stats stream tensor trace)
 set(out ${CMAKE_CURRENT_BINARY_DIR})
 list(TRANSFORM protos PREPEND calibrant/v1/)
 list(TRANSFORM protos APPEND .proto OUTPUT_VARIABLE inputs)
@@ -44,6 +44,9 @@ target_link_libraries(calibrant_protos PUBLIC protobuf::libprotobuf)
 add_dependencies(calibrant_protos calibrant_generated)
 
 add_library(calibrant_grpc ${service}.cc)
+if(NOT CALIBRANT_QUICK)
+  target_compile_options(calibrant_grpc PRIVATE -O1)  # The stubs only pass each call on to gRPC.
+endif()
 target_link_libraries(calibrant_grpc PUBLIC calibrant_protos ${CALIBRANT_GRPC_LIBRARY})
 
 # What only the server's store holds.

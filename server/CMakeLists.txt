@@ -19,6 +19,7 @@ add_library(calibrant_core
   exports/entries.cc
   exports/export.cc
   exports/formats.cc
+  exports/imatrix.cc
   exports/members.cc
   exports/parameters.cc
   exports/safetensors_writer.cc
@@ -54,6 +55,7 @@ add_library(calibrant_core
   state/piece_reading.cc
   state/piece_writing.cc
   state/record.cc
+  state/tiles.cc
   state/tracer.cc
   store/backup.cc
   store/client_rows.cc
@@ -78,6 +80,7 @@ add_library(calibrant_core
   tensors/live_tensor.cc
   tensors/loader.cc
   tensors/merge.cc
+  tensors/stored_tiles.cc
   tensors/tensor_cache.cc)
 target_link_libraries(calibrant_core
   PUBLIC calibrant_common

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "kernels/base/status.h"
@@ -69,7 +70,8 @@ absl::StatusOr<ReportRow> RowFor(const Client& client, const Stats& stats,
   if (!stats.settings.axis) recipe.per_channel = false;
   ASSIGN_OR_RETURN(const auto chosen, GetIfServed(client, stats, recipe, arguments.snapshot));
   ReportRow row = {chosen.value_or(stats)};
-  if (!chosen) row.stats.sqnr_db = row.stats.clipped_fraction = std::nullopt;
+  if (!chosen)
+    row.stats.sqnr_db = row.stats.clipped_fraction = row.stats.estimated_damage = std::nullopt;
 
   recipe.per_channel = recipe.IsPerChannel();
   recipe.min = recipe.max = {};
@@ -106,7 +108,9 @@ absl::StatusOr<std::vector<ReportRow>> MakeReport(const Client& client,
     ASSIGN_OR_RETURN(rows.emplace_back(), RowFor(client, stats, arguments));
   }
   std::ranges::stable_sort(rows, {}, [](const ReportRow& row) {
-    return std::pair(!row.stats.sqnr_db.has_value(), row.stats.sqnr_db.value_or(0));
+    const Stats& stats = row.stats;
+    return std::tuple(-stats.settings.description.damage.value_or(-1),
+                      -stats.estimated_damage.value_or(-1), !stats.sqnr_db, stats.sqnr_db);
   });
   return rows;
 }

@@ -27,7 +27,7 @@ struct ReportRow {
 // Its place among all its tensor's trials, from 1 for the least error. None if it is not measured.
 std::optional<int64_t> RankOf(const Trial& trial, std::span<const Trial> all);
 
-// The costliest first.
+// The costliest first: by measured damage, then by estimated damage, and then by SQNR.
 absl::StatusOr<std::vector<ReportRow>> MakeReport(const Client& client, const Arguments& arguments);
 
 }  // namespace calibrant::cli

@@ -142,6 +142,12 @@ std::string RankedTrials(std::span<const ReportRow> all) {
                      Aligned(rows), Aligned(key));
 }
 
+std::string DamageText(const Stats& stats) {
+  if (const auto measured = stats.settings.description.damage)
+    return fmt::format("{:.2e}", *measured);
+  return stats.estimated_damage ? fmt::format("about {:.2e}", *stats.estimated_damage) : "-";
+}
+
 }  // namespace
 
 std::string ToTable(std::span<const Stats> all) {
@@ -170,16 +176,20 @@ std::string ToTable(std::span<const QuantizeResult> all) {
 }
 
 std::string ToTable(std::span<const ReportRow> all) {
-  std::vector<Row> rows = {{"NAME", "METHOD", "SQNR", "CLIPPED", "|"}};
+  std::vector<Row> rows = {{"NAME", "DAMAGE", "METHOD", "SQNR", "CLIPPED", "|"}};
   for (const Method method : kReportedMethods) rows[0].emplace_back(NameOf(method));
   std::string warnings;
   for (const auto& [stats, by_method, its_warnings] : all) {
-    rows.push_back({Printable(stats.name), std::string(NameOf(stats.recipe.ChosenMethod())),
-                    Decibels(stats.sqnr_db), Percent(stats.clipped_fraction), "|"});
+    rows.push_back({Printable(stats.name), DamageText(stats),
+                    std::string(NameOf(stats.recipe.ChosenMethod())), Decibels(stats.sqnr_db),
+                    Percent(stats.clipped_fraction), "|"});
     for (const auto& other : by_method)
       rows.back().push_back(Decibels(other ? other->sqnr_db : std::nullopt));
     for (const std::string& warning : its_warnings)
       warnings += fmt::format("  {}: {}\n", Printable(stats.name), warning);
+  }
+  if (std::ranges::all_of(all, [](const ReportRow& row) { return DamageText(row.stats) == "-"; })) {
+    for (Row& row : rows) row.erase(row.begin() + 1);
   }
   return Aligned(rows) + RankedTrials(all) + (warnings.empty() ? "" : "\nWarnings\n" + warnings);
 }

@@ -61,6 +61,10 @@ absl::Status Authorize(const Rights& rights, const v1::ValueRequest& request) {
   return ReadsName(rights, request.name());
 }
 
+absl::Status Authorize(const Rights& rights, const v1::SecondMomentsRequest& request) {
+  return ReadsName(rights, request.name());
+}
+
 absl::Status Authorize(const Rights& rights, const v1::DeleteRequest& request) {
   return (request.recursive() ? WritesScope : WritesName)(rights, request.name());
 }

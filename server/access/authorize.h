@@ -18,6 +18,7 @@ absl::Status Authorize(const Rights& rights, const v1::GetSettingsRequest& reque
 absl::Status Authorize(const Rights& rights, const v1::GetRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::ListRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::ValueRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::SecondMomentsRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::DeleteRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::GradientRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::RunOpRequest& request);

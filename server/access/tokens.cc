@@ -27,7 +27,7 @@ std::string TextAt(const nlohmann::json& entry, const char* key) {
 absl::StatusOr<std::vector<std::string>> PrefixesAt(const nlohmann::json& entry, const char* key) {
   std::vector<std::string> prefixes;
   if (!entry.contains(key)) return prefixes;
-  const absl::Status wrong = InvalidArgument("\"{}\" must be a list of scopes", key);
+  absl::Status wrong = InvalidArgument("\"{}\" must be a list of scopes", key);
   if (!entry[key].is_array()) return wrong;
   for (const nlohmann::json& scope : entry[key]) {
     if (!scope.is_string()) return wrong;

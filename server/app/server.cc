@@ -94,6 +94,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Options& options,
   return server;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a stream has an owner while it is drained.
 Server::~Server() {
   serving_ = false;
   health_watch_ = {};

@@ -8,6 +8,7 @@
 #include "kernels/base/status.h"
 #include "server/exports/entries.h"
 #include "server/exports/formats.h"
+#include "server/exports/imatrix.h"
 #include "server/exports/warnings.h"
 #include "server/queries/describe.h"
 
@@ -17,6 +18,7 @@ namespace {
 // What an export holds of a tensor, as its statistics and in the file, and of each of its channels.
 constexpr int64_t kExportedTensorBytes = 3 << 10;
 constexpr int64_t kExportedChannelBytes = 256;
+constexpr int64_t kImatrixValueBytes = 12;  // In a string that doubles, and in its copy.
 
 class Exporter {
  public:
@@ -31,6 +33,8 @@ class Exporter {
     RETURN_IF_ERROR(CheckOptions(plan_));
     ASSIGN_OR_RETURN(const ScopeMembers members, ListMembers());
     ASSIGN_OR_RETURN(const std::vector<FileEntry> entries, PlanEntries(plan_, members));
+    if (plan_.format == ExportFormat::kImatrix)
+      return std::move(*this).RunImatrix(entries, members);
     if (std::ranges::all_of(entries, &FileEntry::is_unused)) {
       return InvalidArgument(
           "{}: it is not its module's first tensor, and the scope has no other; rename it to the "
@@ -47,6 +51,29 @@ class Exporter {
   }
 
  private:
+  // It holds no ranges, and has no use for a tensor that is known to be no input.
+  absl::StatusOr<ExportedFile> RunImatrix(std::span<const FileEntry> entries,
+                                          const ScopeMembers& members) && {
+    Imatrix imatrix;
+    for (const FileEntry& entry : entries) {
+      if (members.at(entry.members[0]).role.value_or(Role::kInput) != Role::kInput) continue;
+      const std::string name = FullName(entry.members[0]);
+      ASSIGN_OR_RETURN(const Reading input,
+                       Annotate(queries_.Read(name, plan_.snapshot, {}, pace_), TensorLabel(name)));
+      RETURN_IF_ERROR(Hold(std::ssize(input.digest.channels) * int64_t{sizeof(float)}));
+      const absl::Status status = input.record.settings.axis
+                                      ? imatrix.Add(entry.key, input.digest)
+                                      : InvalidArgument("it has no channel axis");
+      if (absl::IsAlreadyExists(status))
+        return InvalidArgument("{}: {}", TensorLabel(name), MessageOf(status));
+      if (!status.ok()) RETURN_IF_ERROR(LeaveOut(entry, status));
+    }
+    RETURN_IF_ERROR(Hold(imatrix.ValueCount() * kImatrixValueBytes));
+    ASSIGN_OR_RETURN(file_.data,
+                     Annotate(imatrix.Render(plan_.scope), "scope " + Printable(plan_.scope)));
+    return std::move(file_);
+  }
+
   std::string FullName(const std::string& member) const { return JoinName(plan_.scope, member); }
 
   // Waiting for more while it holds some could deadlock.
@@ -94,17 +121,19 @@ class Exporter {
     }
     absl::StatusOr<Stats> stats = entry.fault.ok() ? StatsFor(readings) : entry.fault;
     if (IsServersFault(stats.status())) return stats.status();
-    if (!stats.ok()) {
-      if (plan_.skip_missing) return Skip(entry);
-      return {stats.status().code(),
-              fmt::format("{}: {}; missing=skip leaves it out", label, MessageOf(stats.status()))};
-    }
+    if (!stats.ok()) return LeaveOut(entry, stats.status());
     if (!taken_.insert(entry.key).second)
       return InvalidArgument("{}: another tensor is also exported as {}", label,
                              Printable(entry.key));
     const int64_t channels = stats->channels ? std::ssize(stats->channels->count) : 0;
     tensors_.push_back({entry.key, *std::move(stats)});
     return Hold(channels * kExportedChannelBytes);
+  }
+
+  absl::Status LeaveOut(const FileEntry& entry, const absl::Status& reason) {
+    if (plan_.skip_missing) return Skip(entry);
+    return {reason.code(), fmt::format("{}: {}; missing=skip leaves it out",
+                                       TensorLabel(FullName(entry.members[0])), MessageOf(reason))};
   }
 
   absl::Status Skip(const FileEntry& entry) {

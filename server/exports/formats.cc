@@ -176,6 +176,7 @@ absl::StatusOr<std::string> Render(const ExportPlan& plan, ExportedTensors tenso
     case ExportFormat::kPyTorch: return RenderPyTorch(tensors, plan.levels);
     case ExportFormat::kTensorRt: return RenderTensorRt(tensors, plan.tensorrt_version);
     case ExportFormat::kCompressedTensors: return RenderCompressedTensors(tensors);
+    case ExportFormat::kImatrix: return InvalidArgument("format imatrix holds no ranges");
     case ExportFormat::kJson: break;
   }
   return RenderJson(tensors);

@@ -38,7 +38,11 @@ Health HealthOf(const Reading& reading, const Stats& stats) {
                    .late_count = stats.late_count,
                    .last_step = stats.last_step,
                    .sqnr_db = stats.sqnr_db,
-                   .clipped_fraction = stats.clipped_fraction};
+                   .clipped_fraction = stats.clipped_fraction,
+                   .damage = stats.settings.description.damage,
+                   .estimated_damage = stats.estimated_damage};
+  if (health.role == Role::kInput && record.settings.axis == -1)
+    health.token_count = reading.digest.total.total() / std::max<int64_t>(record.channel_count, 1);
   if (stats.count == 0) return health;
   health.min = stats.min;
   health.max = stats.max;

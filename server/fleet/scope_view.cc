@@ -13,7 +13,8 @@ namespace {
 
 constexpr size_t kMaxInnerViews = 256;
 
-std::optional<double> ValueOf(const Health& row, Column column, Time start) {
+std::optional<double> ValueOf(const Health& row, Column column, Time start,
+                              const ScopeView::Totals& totals) {
   switch (column) {
     case Column::kOrder: return static_cast<double>((row.first_seen - start).count());
     case Column::kName: return 0;
@@ -22,6 +23,9 @@ std::optional<double> ValueOf(const Health& row, Column column, Time start) {
     case Column::kStd: return row.std;
     case Column::kSqnr: return row.sqnr_db;
     case Column::kClipped: return row.clipped_fraction;
+    // Estimates are of another recipe than what was measured, so the two do not compare.
+    case Column::kDamage: return totals.has_measured_damage ? row.damage : row.estimated_damage;
+    case Column::kTokens: return row.token_count;
     case Column::kDrift: break;
   }
   return row.drift;
@@ -64,6 +68,8 @@ ScopeView::ScopeView(Rows rows) : rows_(std::move(rows)) {
         std::max(totals_.worst_clipped_fraction, row->clipped_fraction);
     totals_.worst_drift = std::max(totals_.worst_drift, row->drift);
     totals_.non_finite_count = AddCounts(totals_.non_finite_count, row->non_finite_count);
+    totals_.has_measured_damage |= row->damage.has_value();
+    totals_.has_estimated_damage |= row->estimated_damage.has_value();
     totals_.problem_count += std::ssize(row->problems);
     problems_.insert(problems_.end(), row->problems.begin(), row->problems.end());
     if (problems_.size() > 8 * kMaxProblems) KeepGravest(problems_);
@@ -113,7 +119,7 @@ void ScopeView::Sort(Column column, Order& order) const {
   std::vector<uint32_t> others;
   for (uint32_t i = 0; i < rows_.size(); ++i) {
     // From a nearby time, so that a double keeps the nanoseconds.
-    if (const auto value = ValueOf(*rows_[i], column, rows_[0]->first_seen);
+    if (const auto value = ValueOf(*rows_[i], column, rows_[0]->first_seen, totals_);
         value && std::isfinite(*value)) {
       valued.emplace_back(*value, i);
     } else {

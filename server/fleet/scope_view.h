@@ -15,14 +15,16 @@
 
 namespace calibrant {
 
-enum class Column { kOrder, kName, kRange, kStd, kSqnr, kClipped, kDrift };
+enum class Column { kOrder, kName, kRange, kStd, kSqnr, kClipped, kDrift, kDamage, kTokens };
 
 template <>
 struct EnumNames<Column> {
   static constexpr std::pair<Column, std::string_view> kAll[] = {
-      {Column::kOrder, "order"}, {Column::kName, "name"},    {Column::kRange, "range"},
-      {Column::kStd, "std"},     {Column::kSqnr, "sqnr_db"}, {Column::kClipped, "clipped_fraction"},
-      {Column::kDrift, "drift"}};
+      {Column::kOrder, "order"},       {Column::kName, "name"},
+      {Column::kRange, "range"},       {Column::kStd, "std"},
+      {Column::kSqnr, "sqnr_db"},      {Column::kClipped, "clipped_fraction"},
+      {Column::kDrift, "drift"},       {Column::kDamage, "damage"},
+      {Column::kTokens, "token_count"}};
 };
 
 // Of a list of problems.
@@ -43,6 +45,8 @@ class ScopeView {
     std::optional<double> worst_drift;
     int64_t non_finite_count = 0;
     int64_t problem_count = 0;
+    bool has_measured_damage = false;
+    bool has_estimated_damage = false;
   };
 
   // `rows` are in the order of their keys.

@@ -226,6 +226,7 @@ absl::StatusOr<Json> TensorPage(const Call& call) {
 
 std::string_view ExtensionOf(ExportFormat format) {
   if (format == ExportFormat::kJson || format == ExportFormat::kOnnxRuntime) return "json";
+  if (format == ExportFormat::kImatrix) return "gguf";
   return format == ExportFormat::kTensorRt ? "cache" : "safetensors";
 }
 

@@ -50,6 +50,9 @@ Json JsonOf(const Health& row) {
           {"sqnr_db", OrNull(row.sqnr_db)},
           {"clipped_fraction", OrNull(row.clipped_fraction)},
           {"drift", OrNull(row.drift)},
+          {"damage", OrNull(row.damage)},
+          {"estimated_damage", OrNull(row.estimated_damage)},
+          {"token_count", OrNull(row.token_count)},
           {"non_finite_count", row.non_finite_count},
           {"late_count", row.late_count},
           {"last_step", OrNull(row.last_step)},
@@ -87,6 +90,7 @@ Json JsonOf(const SurveyedScope& scope) {
           {"worst_sqnr_db", OrNull(totals.worst_sqnr_db)},
           {"worst_clipped_fraction", OrNull(totals.worst_clipped_fraction)},
           {"worst_drift", OrNull(totals.worst_drift)},
+          {"has_damage", totals.has_measured_damage || totals.has_estimated_damage},
           {"non_finite_count", totals.non_finite_count},
           {"problem_count", scope.problem_count()}};
 }

@@ -1,5 +1,6 @@
 #include "server/ingest/incoming_merge.h"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -15,7 +16,7 @@ namespace {
 
 constexpr size_t kMaxRequestIdBytes = 128;
 
-// What a summary takes beside its bytes.
+// What a summary or a tile takes beside its bytes.
 constexpr int64_t kSummaryOverheadBytes = 256;
 
 absl::StatusOr<MergePart> PartOf(const std::string& name, const v1::NamedSummary& named,
@@ -34,8 +35,12 @@ absl::StatusOr<MergePart> PartOf(const std::string& name, const v1::NamedSummary
 }  // namespace
 
 absl::Status IncomingMerge::Add(v1::MergeRequest request) {
+  for (v1::Tile& tile : *request.mutable_tiles()) {
+    tile.DiscardUnknownFields();
+    tile.clear_lost_exactness();
+  }
   bytes_ += static_cast<int64_t>(request.ByteSizeLong()) +
-            request.summaries_size() * kSummaryOverheadBytes;
+            (request.summaries_size() + request.tiles_size()) * kSummaryOverheadBytes;
   RETURN_IF_ERROR(CheckHoldable("the merge", bytes_, max_bytes_));
   RETURN_IF_ERROR(Hold(bytes_));
   if (request.has_chunk()) {
@@ -45,6 +50,15 @@ absl::Status IncomingMerge::Add(v1::MergeRequest request) {
   }
   std::ranges::move(*request.mutable_summaries(), std::back_inserter(summaries_));
   request.clear_summaries();
+  tiles_.resize(summaries_.size());
+  for (v1::Tile& tile : *request.mutable_tiles()) {
+    if (tiles_.empty())
+      return InvalidArgument("a tile came before any summary had named its tensor");
+    ++tile_count_;
+    tile_bytes_ += static_cast<int64_t>(tile.ByteSizeLong());
+    tiles_.back().push_back(std::move(tile));
+  }
+  request.clear_tiles();
   if (!std::exchange(started_, true)) head_ = std::move(request);
   return absl::OkStatus();
 }
@@ -53,6 +67,10 @@ absl::StatusOr<MergePlan> IncomingMerge::Finish() && {
   if (head_.summary_count() != 0 && head_.summary_count() != std::ssize(summaries_)) {
     return InvalidArgument("the merge announced {} summaries, and {} came", head_.summary_count(),
                            summaries_.size());
+  }
+  if (head_.tile_count() != tile_count_) {
+    return InvalidArgument("the merge announced {} tiles, and {} came", head_.tile_count(),
+                           tile_count_);
   }
   MergePlan plan = {{.key = head_.key(), .request_id = head_.request_id()}};
   ASSIGN_OR_RETURN(plan.mark.prefix, PrefixOf(head_.scope()));
@@ -65,7 +83,7 @@ absl::StatusOr<MergePlan> IncomingMerge::Finish() && {
   RETURN_IF_ERROR(CheckStep(plan.step));
 
   std::set<std::string> keys;
-  int64_t room = max_bytes_;
+  int64_t room = max_bytes_ - tile_bytes_;
   for (v1::NamedSummary& named : summaries_) {
     const std::string name = plan.mark.prefix + named.name();
     const std::string label = TensorLabel(name);
@@ -73,6 +91,7 @@ absl::StatusOr<MergePlan> IncomingMerge::Finish() && {
       return InvalidArgument("{}: the merge holds it twice", label);
     ASSIGN_OR_RETURN(plan.parts.emplace_back(),
                      Annotate(PartOf(name, std::exchange(named, {}), room), label));
+    plan.parts.back().tiles = std::move(tiles_[plan.parts.size() - 1]);
     room -= BytesOf(plan.parts.back().summary);
     RETURN_IF_ERROR(Hold(max_bytes_ - room));
   }
@@ -80,6 +99,7 @@ absl::StatusOr<MergePlan> IncomingMerge::Finish() && {
 }
 
 absl::Status IncomingMerge::Hold(int64_t bytes) {
+  bytes = std::min(bytes + tile_bytes_, max_bytes_);  // Their delta will copy the tiles.
   if (memory_ == nullptr || memory_->TryGrow(bytes)) return absl::OkStatus();
   return Unavailable("the server's --max-memory-bytes has no room for the merge just now");
 }

@@ -32,8 +32,11 @@ class IncomingMerge {
   Quota::Lease* memory_;
   int64_t bytes_ = 0;
   bool started_ = false;
-  v1::MergeRequest head_;  // Without its summaries.
+  v1::MergeRequest head_;  // Without its summaries and tiles.
   std::vector<v1::NamedSummary> summaries_;
+  std::vector<std::vector<v1::Tile>> tiles_;  // For each summary.
+  int64_t tile_count_ = 0;
+  int64_t tile_bytes_ = 0;
 };
 
 }  // namespace calibrant

@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "calibrant/v1/calibrant.pb.h"
+
 namespace calibrant {
 namespace {
 
@@ -73,11 +75,9 @@ Metrics::Metrics(const std::string& device, const std::string& description)
   auto& requests = Family(BuildCounter(), registry_, "requests_total", "Calls begun.");
   auto& durations = Family(BuildHistogram(), registry_, "request_duration_seconds",
                            "Time to handle a call, or one message of a stream.");
-  for (const char* name :
-       {"Observe", "Quantize", "ResumeWriter",   "Declare",       "GetSettings",
-        "Get",     "List",     "Value",          "Delete",        "Gradient",
-        "RunOp",   "Merge",    "CreateSnapshot", "ListSnapshots", "DeleteSnapshot",
-        "Restore", "Compare",  "Export",         "Backup",        "Load"}) {
+  const auto& service = *v1::GetRequest::descriptor()->file()->FindServiceByName("Calibrant");
+  for (int i = 0; i < service.method_count(); ++i) {
+    const std::string name(service.method(i)->name());
     const prometheus::Labels labels = {{"method", name}};
     methods_.emplace(name,
                      Method{name, requests.Add(labels), durations.Add(labels, SecondsBuckets())});

@@ -59,6 +59,14 @@ void AddTrials(const Digest& digest, Stats& stats) {
   }
 }
 
+std::optional<double> EstimatedDamage(const Stats& stats) {
+  const std::optional<double> sensitivity = stats.settings.description.sensitivity;
+  if (!sensitivity || !stats.sqnr_db) return std::nullopt;
+  const double mean_square = stats.mean * stats.mean + stats.std * stats.std;
+  const double damage = *sensitivity * mean_square * std::pow(10, -*stats.sqnr_db / 10);
+  return std::isfinite(damage) ? std::optional(damage) : std::nullopt;
+}
+
 absl::Status AddTotalHistogram(Reading& reading, Pace& pace) {
   if (reading.channel_windows.empty() || !reading.digest.histograms.empty())
     return absl::OkStatus();
@@ -142,6 +150,7 @@ absl::StatusOr<Stats> StatsOf(Reading& reading, const Recipe& recipe, int64_t ch
                  .range = std::move(range),
                  .settings = record.settings,
                  .recipe = recipe};
+  if (stats.settings.description.damage == 0.0) stats.settings.description.damage.reset();
   if (record.settings.axis && !digest.channels.empty()) stats.channels = ChannelStatsOf(digest);
   return stats;
 }
@@ -153,6 +162,7 @@ absl::StatusOr<Stats> Describe(Reading& reading, const std::optional<Recipe>& re
   ASSIGN_OR_RETURN(Stats stats, StatsOf(reading, chosen, reading.record.channel_count, pace));
   RETURN_IF_ERROR(AddHistogramStats(reading, with_bins, stats, pace));
   AddTrials(reading.digest, stats);
+  stats.estimated_damage = EstimatedDamage(stats);
   stats.trace = reading.trace;
   return stats;
 }

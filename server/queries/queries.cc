@@ -84,6 +84,18 @@ absl::StatusOr<Tensor> Queries::Value(const std::string& name, const std::string
   return *std::move(kept);
 }
 
+absl::StatusOr<TilePage> Queries::Tiles(const std::string& name, const std::string& snapshot,
+                                        int32_t first, Pace& pace) {
+  const std::string label = TensorLabel(name);
+  journal_.Flush();  // Tiles are read from the store.
+  RETURN_IF_ERROR(Annotate(ReadRecord(name, snapshot, pace).status(), label));
+  ASSIGN_OR_RETURN(const int64_t id, Annotate(FindSnapshot(store_, KeyOf(name), snapshot), label));
+  ASSIGN_OR_RETURN(std::optional<TilePage> page,
+                   Annotate(cache_.loader().LoadTiles(id, KeyOf(name), first, pace), label));
+  if (!page) return Annotate(NoSuchName(), label);
+  return *std::move(page);
+}
+
 absl::StatusOr<std::vector<std::string>> Queries::ListKeys(const std::string& scope,
                                                            const std::string& after, int limit,
                                                            const std::string& snapshot,

@@ -39,6 +39,10 @@ class Queries {
   // The batch that the tensor keeps.
   absl::StatusOr<Tensor> Value(const std::string& name, const std::string& snapshot = "");
 
+  // A page of its second moments, from the tile of number `first` on.
+  absl::StatusOr<TilePage> Tiles(const std::string& name, const std::string& snapshot,
+                                 int32_t first, Pace& pace);
+
   absl::StatusOr<std::vector<std::string>> ListKeys(const std::string& scope,
                                                     const std::string& after, int limit,
                                                     const std::string& snapshot = "",

@@ -197,12 +197,15 @@ class MergeReactor final : public CallReactor<grpc::ServerReadReactor<v1::MergeR
     if (!ok) return stalled() ? End(absl::CancelledError()) : OnWorker([this] { Conclude(); });
     if (std::exchange(started_, true)) return Take();
     const int64_t count = std::clamp<int64_t>(request_.summary_count(), 1, 1 << 30);
-    const auto bytes = count * kUsualSummaryBytes + static_cast<int64_t>(request_.ByteSizeLong());
+    const int64_t tile_count = std::clamp<int64_t>(request_.tile_count(), 0, 1 << 30);
+    const int64_t bytes = count * kUsualSummaryBytes + tile_count * kMostTileBytes +
+                          static_cast<int64_t>(request_.ByteSizeLong());
     WithMemory(std::min(bytes, context().max_tensor_bytes), [this] { Take(); });
   }
 
  private:
   static constexpr int64_t kUsualSummaryBytes = 64 << 10;
+  static constexpr int64_t kMostTileBytes = 1040 << 10;  // With its copy in a delta.
 
   void Take() {
     const absl::Status status = merge_.Add(std::exchange(request_, {}));

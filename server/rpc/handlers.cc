@@ -152,6 +152,19 @@ absl::StatusOr<std::deque<v1::ValueResponse>> Handle(const RequestContext& conte
   return replies;
 }
 
+absl::StatusOr<std::deque<v1::SecondMomentsResponse>> Handle(
+    const RequestContext& context, const v1::SecondMomentsRequest& request) {
+  Pace pace = context.NewPace();
+  absl::StatusOr<TilePage> page =
+      context.core.queries.Tiles(request.name(), request.snapshot(), request.first_tile(), pace);
+  RETURN_IF_ERROR(context.WithSuggestions(page.status(), request.name()));
+  std::deque<v1::SecondMomentsResponse> replies(1);
+  replies.front().set_channel_count(page->channel_count);
+  replies.front().set_next_tile(page->next);
+  for (v1::Tile& tile : page->tiles) *replies.emplace_back().mutable_tile() = std::move(tile);
+  return replies;
+}
+
 absl::StatusOr<v1::DeleteResponse> Handle(const RequestContext& context,
                                           const v1::DeleteRequest& request) {
   const absl::StatusOr<int64_t> count =

@@ -23,6 +23,8 @@ absl::StatusOr<v1::ListResponse> Handle(const RequestContext& context,
                                         const v1::ListRequest& request);
 absl::StatusOr<std::deque<v1::ValueResponse>> Handle(const RequestContext& context,
                                                      const v1::ValueRequest& request);
+absl::StatusOr<std::deque<v1::SecondMomentsResponse>> Handle(
+    const RequestContext& context, const v1::SecondMomentsRequest& request);
 absl::StatusOr<v1::DeleteResponse> Handle(const RequestContext& context,
                                           const v1::DeleteRequest& request);
 absl::StatusOr<v1::Snapshot> Handle(const RequestContext& context,

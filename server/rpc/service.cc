@@ -36,12 +36,13 @@ using CallbackMethods =
          Api::WithCallbackMethod_ResumeWriter, Api::WithCallbackMethod_Declare,
          Api::WithCallbackMethod_GetSettings, Api::WithCallbackMethod_Get,
          Api::WithCallbackMethod_List, Api::WithCallbackMethod_Value,
-         Api::WithCallbackMethod_Delete, Api::WithCallbackMethod_Gradient,
-         Api::WithCallbackMethod_RunOp, Api::WithCallbackMethod_Merge,
-         Api::WithCallbackMethod_CreateSnapshot, Api::WithCallbackMethod_ListSnapshots,
-         Api::WithCallbackMethod_DeleteSnapshot, Api::WithCallbackMethod_Restore,
-         Api::WithCallbackMethod_Compare, Api::WithCallbackMethod_Export,
-         Api::WithCallbackMethod_Backup, Api::WithCallbackMethod_Load>::Type;
+         Api::WithCallbackMethod_SecondMoments, Api::WithCallbackMethod_Delete,
+         Api::WithCallbackMethod_Gradient, Api::WithCallbackMethod_RunOp,
+         Api::WithCallbackMethod_Merge, Api::WithCallbackMethod_CreateSnapshot,
+         Api::WithCallbackMethod_ListSnapshots, Api::WithCallbackMethod_DeleteSnapshot,
+         Api::WithCallbackMethod_Restore, Api::WithCallbackMethod_Compare,
+         Api::WithCallbackMethod_Export, Api::WithCallbackMethod_Backup,
+         Api::WithCallbackMethod_Load>::Type;
 using Context = grpc::CallbackServerContext;
 using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
@@ -134,6 +135,11 @@ class Service::Methods final : public CallbackMethods {
   grpc::ServerWriteReactor<v1::ValueResponse>* Value(Context* context,
                                                      const v1::ValueRequest* request) override {
     return Download<v1::ValueResponse>("Value", context, request);
+  }
+
+  grpc::ServerWriteReactor<v1::SecondMomentsResponse>* SecondMoments(
+      Context* context, const v1::SecondMomentsRequest* request) override {
+    return Download<v1::SecondMomentsResponse>("SecondMoments", context, request);
   }
 
   grpc::ServerWriteReactor<v1::ExportResponse>* Export(Context* context,

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "common/description.h"
 #include "common/trace.h"
@@ -17,6 +19,12 @@ namespace calibrant {
 struct Arrival {
   std::shared_ptr<const Labels> labels;  // Null for none.
   Time time;
+};
+
+// A tile of second moments, as its block in the store.
+struct EncodedTile {
+  int32_t number = 0;
+  std::string block;
 };
 
 // A tensor's state is its edits, applied in the order of their commits.
@@ -33,8 +41,10 @@ struct Edit {
 
   // Roughly, in memory.
   int64_t Bytes() const {
-    return int64_t{sizeof(Edit)} + BytesOf(summary) + std::ssize(description.module) +
-           std::ssize(description.graph_name) + (kept ? std::ssize(kept->data) : 0);
+    int64_t bytes = int64_t{sizeof(Edit)} + BytesOf(summary) + description.Bytes();
+    for (const EncodedTile& tile : tiles)
+      bytes += 2 * std::ssize(tile.block);  // A delta copies it.
+    return bytes + (kept ? std::ssize(kept->data) : 0);
   }
 
   std::optional<Recipe> recipe;  // The tensor's new default.
@@ -52,6 +62,8 @@ struct Edit {
   // For keep_last: the batch, without its data if it is too large, and the piece that will hold it.
   std::shared_ptr<const Tensor> kept;
   int64_t kept_token = 0;
+
+  std::vector<EncodedTile> tiles;  // They go to the store alone, and never into Contents.
 };
 
 }  // namespace calibrant

@@ -104,8 +104,7 @@ int64_t Outline::WindowBytes() const {
 
 int64_t Outline::Bytes() const {
   const Settings& settings = record_.settings;
-  return std::ssize(record_.name) + std::ssize(settings.description.module) +
-         std::ssize(settings.description.graph_name) +
+  return std::ssize(record_.name) + settings.description.Bytes() +
          (settings.recipe ? 2 * int64_t{sizeof(float)} * std::ssize(settings.recipe->min) : 0) +
          std::ssize(settings.trials) * int64_t{sizeof(Recipe)} +
          std::ssize(steps_.open) * (kMapNodeBytes + int64_t{sizeof(Counts)});

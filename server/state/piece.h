@@ -29,6 +29,12 @@ struct Piece {
   int64_t bytes = 0;   // Of the head and the blocks.
   int64_t number = 0;  // The last commit that it holds. Set by the store, like `time`.
   Time time;
+
+  // The numbers of the tiles that its last blocks hold. Set by DecodeTileNumbers.
+  std::vector<int32_t> tiles;
+
+  // The blocks before those.
+  int64_t summary_block_count() const { return block_count - std::ssize(tiles); }
 };
 
 // A piece on its way to the store.

@@ -15,6 +15,13 @@ namespace {
 
 absl::Status DamagedHead() { return DataLoss("its stored settings or steps are damaged"); }
 
+absl::Status ParseHead(const Piece& piece, store::PieceHead& head) {
+  const std::optional<std::string_view> bytes = WithoutChecksum(piece.head);
+  const bool is_sound =
+      bytes && head.ParseFromArray(bytes->data(), static_cast<int>(bytes->size()));
+  return is_sound ? absl::OkStatus() : DamagedHead();
+}
+
 Time TimeOfNanoseconds(int64_t count) { return Time(std::chrono::nanoseconds(count)); }
 
 bool IsCount(int64_t count) { return count >= 0 && count <= kMaxWindowValues; }
@@ -96,9 +103,7 @@ class Replay {
 
   absl::Status Run(std::span<const Piece> pieces) {
     for (const Piece& piece : pieces) {
-      const std::optional<std::string_view> bytes = WithoutChecksum(piece.head);
-      if (!bytes || !head_.ParseFromArray(bytes->data(), static_cast<int>(bytes->size())))
-        return DamagedHead();
+      RETURN_IF_ERROR(ParseHead(piece, head_));
       // When two replicas create a tensor, both deltas have an outline, and the first holds.
       if (!outline) RETURN_IF_ERROR(Begin(piece.kind));
       RETURN_IF_ERROR(ApplyEdits());
@@ -199,6 +204,16 @@ absl::StatusOr<Outline> DecodeOutline(std::span<const Piece> pieces) {
   return *std::move(replay.outline);
 }
 
+absl::Status DecodeTileNumbers(std::span<Piece> pieces) {
+  store::PieceHead head;
+  for (Piece& piece : pieces) {
+    RETURN_IF_ERROR(ParseHead(piece, head));
+    if (head.tiles_size() > piece.block_count) return DamagedHead();
+    piece.tiles.assign(head.tiles().begin(), head.tiles().end());
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Contents> DecodeContents(std::span<const Piece> pieces,
                                         const BlockSource& next_block, int64_t max_bytes) {
   Replay replay(&next_block, max_bytes);
@@ -207,7 +222,7 @@ absl::StatusOr<Contents> DecodeContents(std::span<const Piece> pieces,
 }
 
 absl::StatusOr<Tensor> DecodeKept(const Piece& piece, const BlockSource& next_block) {
-  const absl::Status damaged = DataLoss("its kept batch is damaged");
+  absl::Status damaged = DataLoss("its kept batch is damaged");
   v1::Tensor head;
   if (!head.ParseFromString(piece.head)) return damaged;
   const absl::StatusOr<ChunkCounter> form = ChunkCounter::Begin(head);

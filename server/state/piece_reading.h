@@ -18,7 +18,10 @@ namespace calibrant {
 // Needs only the pieces' heads.
 absl::StatusOr<Outline> DecodeOutline(std::span<const Piece> pieces);
 
-// Gives the blocks of some pieces, one after the other.
+// Sets each piece's `tiles` from its head.
+absl::Status DecodeTileNumbers(std::span<Piece> pieces);
+
+// Gives the blocks of some pieces, one after the other, but for those of tiles.
 using BlockSource = std::function<absl::StatusOr<std::string>()>;
 
 // ResourceExhausted if the contents take more than `max_bytes` of memory.

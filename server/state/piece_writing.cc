@@ -133,6 +133,12 @@ std::vector<NewPiece> EncodeDelta(const std::optional<Outline>& birth, Edits edi
     if (!edit.continues) AddSummary(edits.subspan(i), delta);
     proto.set_block_count(delta.piece.block_count - blocks_before);
   }
+  for (const auto& edit : edits) {
+    for (const EncodedTile& tile : edit->tiles) {
+      head.add_tiles(tile.number);
+      delta.AddBlock(tile.block);
+    }
+  }
   delta.SetHead(WithChecksum(head.SerializeAsString()));
 
   std::vector<NewPiece> pieces;
@@ -161,6 +167,7 @@ absl::StatusOr<BaseLayout> EncodeBaseBlocks(const Contents& contents, const Bloc
 std::string EncodeBaseHead(const Outline& outline, const BaseLayout& layout) {
   store::PieceHead head;
   PutOutline(outline, layout, *head.mutable_outline());
+  head.mutable_tiles()->Add(layout.tiles.begin(), layout.tiles.end());
   return WithChecksum(head.SerializeAsString());
 }
 

@@ -25,6 +25,7 @@ struct BaseLayout {
   int64_t trace_blocks = 0;
   int64_t tail_blocks = 0;
   std::map<int64_t, int64_t> step_blocks;
+  std::vector<int32_t> tiles;  // The numbers of those that follow, a block each.
   double tail_scale = 1;
 };
 

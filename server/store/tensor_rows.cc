@@ -11,6 +11,10 @@ namespace {
 
 using Row = SqlConnection::Row;
 
+constexpr const char* kSelectBlock = "SELECT data FROM blocks WHERE token = ?1 AND part = ?2";
+
+absl::Status BlockHasGone() { return Aborted("its pieces were replaced"); }
+
 class BlockReader {
  public:
   BlockReader(Store& store, std::span<const Piece> pieces) : store_(&store), pieces_(pieces) {}
@@ -29,20 +33,19 @@ class BlockReader {
     RETURN_IF_ERROR(store_->Read([&](SqlConnection& db) {
       for (size_t bytes = 0; !pieces_.empty() && bytes < kSummaryBlockBytes;) {
         const Piece& piece = pieces_.front();
-        if (part_ >= piece.block_count) {
+        if (part_ >= piece.summary_block_count()) {
           pieces_ = pieces_.subspan(1);
           part_ = 0;
           continue;
         }
-        RETURN_IF_ERROR(db.Post("SELECT data FROM blocks WHERE token = ?1 AND part = ?2",
-                                {piece.token, part_++},
+        RETURN_IF_ERROR(db.Post(kSelectBlock, {piece.token, part_++},
                                 [this](const Row& row) { fetched_.push_back(row.Text(0)); }));
         bytes += piece.bytes / piece.block_count + 1;
         ++wanted;
       }
       return db.Flush();
     }));
-    return fetched_.size() == wanted ? absl::OkStatus() : Aborted("its pieces were replaced");
+    return fetched_.size() == wanted ? absl::OkStatus() : BlockHasGone();
   }
 
   Store* store_;
@@ -92,6 +95,13 @@ absl::StatusOr<std::optional<StoredTensor>> FindTensor(Store& store, int64_t sna
 
 BlockSource BlocksOf(Store& store, std::span<const Piece> pieces) {
   return BlockReader(store, pieces);
+}
+
+absl::StatusOr<std::string> ReadBlock(Store& store, int64_t token, int64_t part) {
+  absl::StatusOr<std::string> block = BlockHasGone();
+  RETURN_IF_ERROR(
+      store.Read(kSelectBlock, {token, part}, [&](const Row& row) { block = row.Text(0); }));
+  return block;
 }
 
 absl::StatusOr<std::vector<std::string>> ListKeys(Store& store, int64_t snapshot,

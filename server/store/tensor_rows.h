@@ -30,7 +30,11 @@ absl::StatusOr<std::optional<StoredTensor>> FindTensor(Store& store, int64_t sna
 
 // Reads the blocks of `pieces`, which must outlive the result, about a mebibyte at a time. Aborted
 // means that a block has gone: a fold or a delete has come first, or else the store is damaged.
+// It passes over the blocks that each piece lists in its `tiles`.
 BlockSource BlocksOf(Store& store, std::span<const Piece> pieces);
+
+// One block, which is Aborted likewise.
+absl::StatusOr<std::string> ReadBlock(Store& store, int64_t token, int64_t part);
 
 // In byte order, the first `limit` keys after `after` that begin with `prefix`.
 absl::StatusOr<std::vector<std::string>> ListKeys(Store& store, int64_t snapshot,

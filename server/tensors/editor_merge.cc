@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "common/name.h"
+#include "server/state/tiles.h"
 #include "server/tensors/editor.h"
 
 namespace calibrant {
@@ -57,6 +58,8 @@ absl::StatusOr<AfterCommit<MergeOutcome>> Editor::Merge(MergePlan plan) {
     MergePart& part = plan.parts[i];
     Edit edit = {part.settings.recipe, part.settings.description, plan.step, arrival};
     edit.SetSummary(std::move(part.summary));
+    for (v1::Tile& tile : part.tiles)
+      edit.tiles.push_back({NumberOf(tile), EncodeTile(v1::Tile(std::move(tile)))});
     changes.push_back(Prepare(targets[i], part.name, std::move(edit), created + Time::duration(i)));
   }
 

@@ -6,6 +6,7 @@
 #include "common/name.h"
 #include "server/state/piece_writing.h"
 #include "server/store/fold_rows.h"
+#include "server/tensors/stored_tiles.h"
 
 namespace calibrant {
 namespace {
@@ -35,7 +36,14 @@ absl::StatusOr<std::optional<Fold>> EncodeFold(const Loader& loader, Anchor& anc
     RETURN_IF_ERROR(pace.Check());
     return StageFold(loader.store(), fold);
   };
-  ASSIGN_OR_RETURN(const BaseLayout layout, EncodeBaseBlocks(tensor->contents->contents, add));
+  ASSIGN_OR_RETURN(BaseLayout layout, EncodeBaseBlocks(tensor->contents->contents, add));
+  const StoredTiles tiles(loader.store(), tensor->stored.pieces,
+                          tensor->outline.record().channel_count);
+  layout.tiles = tiles.Numbers();
+  for (const int32_t number : layout.tiles) {
+    ASSIGN_OR_RETURN(const v1::Tile tile, tiles.Sum(number));
+    RETURN_IF_ERROR(add(EncodeTile(tile)));
+  }
   fold.base.SetHead(EncodeBaseHead(tensor->outline, layout));
   anchor.base_bytes = fold.base.piece.bytes;
   return fold;

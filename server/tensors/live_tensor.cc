@@ -222,6 +222,7 @@ absl::Status LiveTensor::Verify(Pace& pace) {
 // It leaves the tensor unloaded if a commit fails meanwhile.
 absl::Status LiveTensor::Load(bool with_contents, Pace& pace) {
   std::vector<std::shared_ptr<Delta>> deltas;
+  deltas.reserve(pending_.size());
   for (const Pending& each : pending_) deltas.push_back(each.delta.lock());
   const Freshness now = FreshNow();
   const auto wanted = with_contents ? Loader::Wanted::kReservedContents : Loader::Wanted::kOutline;

@@ -54,8 +54,8 @@ class LiveTensor : public std::enable_shared_from_this<LiveTensor> {
     bool must_be_new = false;
     std::optional<TensorRecord> shape;
     int64_t bytes = 0;
-    std::optional<Summary>
-        pooled;  // The edit's summary, once the journal keeps the edit without it.
+    // The edit's summary, once the journal keeps the edit without it.
+    std::optional<Summary> pooled;
   };
 
   LiveTensor(const Loader& loader, int64_t snapshot, std::string key);

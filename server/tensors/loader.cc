@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/tensors/stored_tiles.h"
+
 namespace calibrant {
 namespace {
 
@@ -46,6 +48,7 @@ absl::Status Loader::LoadContents(LoadedTensor& tensor, Pace& pace) const {
   Quota::Lease expected(memory_);
   expected.Resize(std::min(tensor.outline.WindowBytes(), max_bytes));
   make_room_();
+  RETURN_IF_ERROR(DecodeTileNumbers(tensor.stored.pieces));
   const BlockSource blocks = BlocksOf(store_, tensor.stored.pieces);
   const auto paced_blocks = [&]() -> absl::StatusOr<std::string> {
     RETURN_IF_ERROR(pace.CheckClient());
@@ -68,6 +71,27 @@ absl::StatusOr<std::optional<Tensor>> Loader::LoadKept(int64_t snapshot,
     return DecodeKept(*kept, BlocksOf(store_, {&*kept, 1}));
   };
   return ReadPieces<Tensor>(store_, snapshot, key, read);
+}
+
+absl::StatusOr<std::optional<TilePage>> Loader::LoadTiles(int64_t snapshot, std::string_view key,
+                                                          int32_t first, Pace& pace) const {
+  const auto read = [&](StoredTensor stored) -> absl::StatusOr<std::optional<TilePage>> {
+    ASSIGN_OR_RETURN(const Outline outline, DecodeOutline(stored.pieces));
+    RETURN_IF_ERROR(DecodeTileNumbers(stored.pieces));
+    TilePage page = {outline.record().channel_count};
+    const StoredTiles tiles(store_, stored.pieces, page.channel_count);
+    for (const int32_t number : tiles.Numbers()) {
+      if (number < first) continue;
+      if (page.tiles.size() == kTilesInPage) {
+        page.next = number;
+        break;
+      }
+      RETURN_IF_ERROR(pace.Check());
+      ASSIGN_OR_RETURN(page.tiles.emplace_back(), tiles.Sum(number));
+    }
+    return page;
+  };
+  return ReadPieces<TilePage>(store_, snapshot, key, read);
 }
 
 }  // namespace calibrant

@@ -7,7 +7,9 @@
 #include <optional>
 #include <string_view>
 #include <utility>
+#include <vector>
 
+#include "calibrant/v1/moments.pb.h"
 #include "server/limits/pace.h"
 #include "server/store/tensor_rows.h"
 
@@ -29,6 +31,15 @@ struct LoadedTensor {
   Outline outline;
   std::shared_ptr<LeasedContents> contents;  // Null unless they were asked for.
   Pace::Memory memory;                       // What the load has reserved in the slow lane.
+};
+
+// A page's tiles take half a mebibyte each at most.
+inline constexpr size_t kTilesInPage = 16;
+
+struct TilePage {
+  int64_t channel_count = 0;
+  std::vector<v1::Tile> tiles;
+  int32_t next = 0;  // The number of the next page's first tile, or 0.
 };
 
 // Thread-safe.
@@ -53,6 +64,10 @@ class Loader {
 
   // The batch that the tensor keeps, or none.
   absl::StatusOr<std::optional<Tensor>> LoadKept(int64_t snapshot, std::string_view key) const;
+
+  // Its tiles from the number `first` on. None if there is no such tensor.
+  absl::StatusOr<std::optional<TilePage>> LoadTiles(int64_t snapshot, std::string_view key,
+                                                    int32_t first, Pace& pace) const;
 
  private:
   absl::Status LoadContents(LoadedTensor& tensor, Pace& pace) const;

@@ -5,6 +5,7 @@
 #include "common/accumulator.h"
 #include "common/name.h"
 #include "kernels/base/status.h"
+#include "server/state/tiles.h"
 #include "server/tensors/batch.h"
 
 namespace calibrant {
@@ -17,6 +18,24 @@ Settings Completed(Settings wanted, const Settings& existing) {
   wanted.keep_last = wanted.keep_last || existing.keep_last;
   if (wanted.trials.empty()) wanted.trials = existing.trials;  // Whose counts then fall behind.
   return wanted;
+}
+
+absl::Status CheckTiles(const MergePart& part, const Settings& settings, int64_t channel_count) {
+  if (part.tiles.empty()) return absl::OkStatus();
+  if (settings.window != WindowSpec()) {
+    return InvalidArgument("it has window={}, and second moments are of everything seen",
+                           settings.window.ToString());
+  }
+  if (!settings.axis) return InvalidArgument("second moments need a name with a channel axis");
+  if (channel_count == 0 && part.summary.HasValues())
+    channel_count = std::ssize(part.summary.channels);
+  if (channel_count == 0)
+    return NoData("it has had no values, which must come before its second moments");
+  for (const v1::Tile& tile : part.tiles) {
+    RETURN_IF_ERROR(CheckTile(tile, channel_count));
+    RETURN_IF_ERROR(CheckSums(tile));
+  }
+  return absl::OkStatus();
 }
 
 // A user's key has no line break, so these two cannot be mistaken for one.
@@ -70,8 +89,9 @@ absl::StatusOr<Settings> PlanMergePart(const MergePart& part, const TensorRecord
   }
   if (record == nullptr || record->channel_count == 0)
     RETURN_IF_ERROR(limits.CheckChannels(std::ssize(part.summary.channels)));
-  RETURN_IF_ERROR(
-      CheckSummary(part.summary, settings, record != nullptr ? record->channel_count : 0));
+  const int64_t channel_count = record != nullptr ? record->channel_count : 0;
+  RETURN_IF_ERROR(CheckSummary(part.summary, settings, channel_count));
+  RETURN_IF_ERROR(CheckTiles(part, settings, channel_count));
   RETURN_IF_ERROR(ChooseRecipe({}, settings).CheckChannels(std::ssize(part.summary.channels)));
   return settings;
 }

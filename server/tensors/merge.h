@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "calibrant/v1/moments.pb.h"
 #include "common/settings.h"
 #include "kernels/summary/summary.h"
 #include "server/limits/limits.h"
@@ -21,6 +22,7 @@ struct MergePart {
   std::string name;  // In full.
   Settings settings;
   Summary summary;  // Without channels if the part only declares the name.
+  std::vector<v1::Tile> tiles;
 };
 
 // Summaries that clients made, to be added all together or not at all.

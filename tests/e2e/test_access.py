@@ -74,6 +74,7 @@ READS = [
     lambda s: s.get("a", snapshot="all"),
     lambda s: s.list(),
     lambda s: s.value("a"),
+    lambda s: pytest.raises(cb.NoData, s.second_moments, "a"),
     lambda s: s.quantize("a", X, update=False),
     lambda s: s.gradient("a", X, X),
     lambda s: s.ops.top_k("a", 1),

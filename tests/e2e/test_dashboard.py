@@ -390,6 +390,28 @@ def test_a_scope_is_sorted_and_paged_by_its_address(dashboard, sender):
     assert dashboard.charted("Ranges by layer", "chart.data.labels") == names[200:]
 
 
+def test_layers_are_ranked_by_damage_and_experts_show_their_tokens(dashboard, sender):
+    net, x = sender.scope("lm"), np.random.default_rng(0).normal(size=(1200, 8))
+    for name, tokens, sensitivity in ("a", 1200, 1), ("b", 30, 900), ("c", 500, 30):
+        net.declare(name, axis=-1, role="input", sensitivity=sensitivity)
+        net.observe(name, x[:tokens])
+    sender.flush()
+    dashboard.await_survey(3)
+    page = dashboard.open("scope", scope="lm")
+    page.get_by_role("link", name="Damage").click()
+    expect(dashboard.names()).to_have_text(["b", "c", "a"])
+    expect(dashboard.card("Tensors").locator("tbody tr").last).to_contain_text(
+        re.compile("≈.*1,200")
+    )
+
+    for name, damage in ("a", 0.25), ("b", 0.01), ("c", 0.5):
+        net.declare(name, damage=damage)
+    expect(dashboard.names()).to_have_text(["c", "a", "b"])
+    expect(dashboard.card("Tensors").locator("tbody tr").first).to_contain_text("5.00e")
+    page.get_by_role("link", name="Tokens").click()
+    expect(dashboard.names()).to_have_text(["b", "c", "a"])
+
+
 def test_drift_follows_the_chosen_snapshot_and_exports_download(dashboard, fleet):
     client = fleet.clients["node-0"]
     fleet.step(3, lambda host, layer, values: values + 100)

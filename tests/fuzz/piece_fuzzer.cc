@@ -3,10 +3,12 @@
 #include <google/protobuf/stubs/logging.h>
 
 #include <deque>
+#include <optional>
 
 #include "common/protos.h"
 #include "server/state/piece_reading.h"
 #include "server/state/piece_writing.h"
+#include "server/state/tiles.h"
 #include "tests/fuzz/require.h"
 
 namespace calibrant {
@@ -48,6 +50,16 @@ void Fold(const Outline& outline, const Contents& contents) {
           "summaries survive a fold");
 }
 
+void SumTiles(const std::deque<std::string>& blocks, int64_t channel_count) {
+  std::optional<v1::Tile> sum;
+  for (const std::string& block : blocks) {
+    const absl::StatusOr<v1::Tile> tile = DecodeTile(block, 0, channel_count);
+    if (!tile.ok()) continue;
+    if (sum) AddTile(*sum, *tile);
+    Require(CheckTile(sum ? *sum : sum.emplace(*tile), channel_count).ok(), "a sum is a tile");
+  }
+}
+
 void FuzzPieces(std::string_view input) {
   const google::protobuf::LogSilencer quiet;
   std::vector<Piece> pieces;
@@ -65,6 +77,7 @@ void FuzzPieces(std::string_view input) {
     }
   }
   const absl::StatusOr<Outline> outline = DecodeOutline(pieces);
+  if (outline.ok()) SumTiles(blocks, outline->record().channel_count);
   const absl::StatusOr<Contents> contents =
       DecodeContents(pieces, SourceOf(blocks), kMaxContentsBytes);
   Require(outline.ok() || !contents.ok(), "contents need an outline");

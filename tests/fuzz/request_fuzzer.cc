@@ -93,7 +93,8 @@ constexpr std::array kCalls = {Call<v1::DeclareRequest>,
                                Call<v1::ListSnapshotsRequest>,
                                Compute<v1::GradientRequest>,
                                Compute<v1::RunOpRequest>,
-                               Call<v1::GetSettingsRequest>};
+                               Call<v1::GetSettingsRequest>,
+                               Call<v1::SecondMomentsRequest>};
 
 // Returns whether the stream goes on.
 bool Stream(Session& session, const std::string& bytes) {

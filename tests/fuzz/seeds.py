@@ -18,7 +18,7 @@ import safetensors.numpy
 
 import calibrant as cb
 from calibrant.collector import encode
-from calibrant.v1 import calibrant_pb2, ops_pb2, scope_pb2, stream_pb2
+from calibrant.v1 import calibrant_pb2, moments_pb2, ops_pb2, scope_pb2, stream_pb2
 
 X = np.array([[-1.5, 0, 2], [3, np.nan, 1e-3]], np.float32)
 TENSOR = {"shape": [2, 3], "data": X.tobytes()}
@@ -90,7 +90,7 @@ def requests():
         yield streamed(batches=[{"name": "s/b", "tensor": TENSOR, "quantize": quantize}]) + framed(
             2, calibrant_pb2.GetRequest(name="s/b", recipe=recipe, include_histogram=True)
         )
-        yield framed(6, scope_pb2.ExportRequest(scope="s", format=1 + i % 5, recipe=recipe))
+        yield framed(6, scope_pb2.ExportRequest(scope="s", format=1 + i % 6, recipe=recipe))
         yield framed(
             9, ops_pb2.GradientRequest(name="s/b", tensor=TENSOR, upstream=TENSOR, recipe=recipe)
         )
@@ -99,6 +99,13 @@ def requests():
     yield framed(5, scope_pb2.CompareRequest(scope="s", tag="v"))
     named = [{"name": "a", "data": summaries()[0]}]
     yield framed(7, scope_pb2.MergeRequest(scope="s", key="k", step=1, summaries=named))
+    tile = {"count": 2, "products": bytes(36), "magnitudes": bytes(12)}
+    named = [{"name": "t", "settings": {"axis": -1}}]
+    yield (
+        streamed(batches=[{"name": "s/t", "tensor": TENSOR, "settings": {"axis": -1}}])
+        + framed(7, scope_pb2.MergeRequest(scope="s", summaries=named, tiles=[tile], tile_count=1))
+        + framed(12, moments_pb2.SecondMomentsRequest(name="s/t"))
+    )
     yield framed(8, scope_pb2.ListSnapshotsRequest(scope="s", page_token="0"))
     one, cube = [{"tensor": TENSOR}], [{"tensor": {**TENSOR, "shape": [2, 3, 1]}}]
     lengths = {"dtype": 6, "shape": [2], "data": b"\1\2"}

@@ -143,6 +143,10 @@ def description_of(message: stats_pb2.Description) -> Description:
         port=message.port or None,
         order=_optional(message, "order"),
         graph_name=message.graph_name or None,
+        same_as=message.same_as or None,
+        scaled_by=message.scaled_by or None,
+        sensitivity=_optional(message, "sensitivity"),
+        damage=_optional(message, "damage"),
     )
 
 
@@ -251,6 +255,7 @@ def stats_of(message: stats_pb2.Stats) -> Stats:
         range=range_of(message.range),
         sqnr_db=_optional(message, "sqnr_db"),
         clipped_fraction=_optional(message, "clipped_fraction"),
+        estimated_damage=_optional(message, "estimated_damage"),
         trials=tuple(map(_trial_of, message.trials)),
         channels=_channels_of(message.channels) if message.HasField("channels") else None,
         histogram=_histogram_of(message.histogram) if message.HasField("histogram") else None,

@@ -29,6 +29,15 @@ class Description(Record):
     """Its place in the order of execution, from 0."""
     graph_name: str | None = None
     """Its name in the ONNX graph that has computed it."""
+    same_as: str | None = None
+    """The name, in the same scope, that has the same values and holds their second moments."""
+    scaled_by: str | None = None
+    """The module whose weights can scale each of its channels, with no other effect."""
+    sensitivity: float | None = None
+    """The damage for each unit of mean squared error in its values. Damage is the KL divergence of
+    the model's predictions from those of the float model."""
+    damage: float | None = None
+    """What quantizing its module was measured to do."""
 
     def __post_init__(self) -> None:
         _native.check_description(self)
@@ -49,3 +58,7 @@ class DescriptionArguments(TypedDict, total=False):
     port: str | None
     order: int | None
     graph_name: str | None
+    same_as: str | None
+    scaled_by: str | None
+    sensitivity: float | None
+    damage: float | None

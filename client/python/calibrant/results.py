@@ -130,6 +130,8 @@ class Stats(Record):
     """What the recipe would cost, like the next. Only `get` and `list` estimate it. A block recipe
     has the figure of its trial, or None."""
     clipped_fraction: float | None = None
+    estimated_damage: float | None = None
+    """From `sqnr_db` and the description's `sensitivity`."""
     trials: tuple[Trial, ...] = ()
     """From `get` and `list`: one for each of `settings.trials`."""
     channels: ChannelStats | None = field(default=None, repr=False)
@@ -142,6 +144,24 @@ class Stats(Record):
     """What the tensor is, as far as that was recorded."""
     recipe: Recipe = field(repr=False)
     """The one that gave `range`."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SecondMoments(Record):
+    """Sums over the rows of a matrix X, whose columns are a name's channels."""
+
+    products: NDArray[np.float32]
+    """XᵀX."""
+    magnitudes: NDArray[np.float32]
+    """Each channel's sum of |x|."""
+    count: int
+    """Of the rows."""
+    full_count: int
+    """Of the rows that are in all the products. The others are only in the diagonal blocks."""
+    is_exact: bool = False
+    """Whether any split of the same rows among workers would have given the same bits."""
+    lost_exactness: bool = False
+    """Whether some workers sent the exact form, but under other bounds than the rest."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Mapping
 from typing import Literal, TypeVar, Unpack
 
-from calibrant import _export, _merge, _native, _protos
+from calibrant import _export, _merge, _native, _protos, _tiles
 from calibrant._arrays import Array, Tensor, View, like
 from calibrant._batch import Header, ValuesBatch
 from calibrant._chunks import Assembler, chunks_of, put_head
@@ -18,13 +18,23 @@ from calibrant.errors import Error, NotFound, warn
 from calibrant.ops import Ops
 from calibrant.options import Summarize
 from calibrant.recipe import Recipe
-from calibrant.results import Comparison, Gradients, Quantized, Snapshot, SparseTensor, Stats
+from calibrant.results import (
+    Comparison,
+    Gradients,
+    Quantized,
+    SecondMoments,
+    Snapshot,
+    SparseTensor,
+    Stats,
+)
 from calibrant.settings import DeclareArguments, Settings, declaration, only_describes
 from calibrant.v1 import calibrant_pb2, ops_pb2, scope_pb2, stats_pb2, stream_pb2
 
 T = TypeVar("T")
 
-ExportFormat = Literal["json", "onnxruntime", "pytorch", "tensorrt", "compressed-tensors"]
+ExportFormat = Literal[
+    "json", "onnxruntime", "pytorch", "tensorrt", "compressed-tensors", "imatrix"
+]
 
 
 class Scope:
@@ -247,6 +257,15 @@ class Scope:
             lambda head, others: Assembler([head.tensor]).finish(others)[0],
         )
 
+    def second_moments(self, name: str, *, snapshot: str | None = None) -> SecondMoments:
+        """What `cb.torch.calibrate` has collected of a layer's input, from all workers.
+
+        Raises NotFound, or NoData if the name has none or a worker has sent only a part of its own.
+        """
+        name = full_name(self.path, name)
+        with Blame(name):
+            return _tiles.read(self._connection, name, snapshot)
+
     def delete(self, name: str, *, recursive: bool = False) -> int:
         """Returns how many names were deleted, and raises NotFound if there is no such name.
 
@@ -313,11 +332,12 @@ class Scope:
         levels: Literal["signed", "unsigned"] | None = None,
         tensorrt_version: str | None = None,
     ) -> bytes:
-        """The scope's ranges as another tool's file. It needs a recipe, given or declared.
+        """The scope's ranges as another tool's file.
 
-        Raises NoData or InvalidArgument for a name without data, or that the format cannot express.
-        `missing="skip"` leaves those out with a warning. It also warns where the file may not do
-        what was meant, as when no method was chosen.
+        Each format but "imatrix" needs a recipe, given or declared. Raises NoData or
+        InvalidArgument for a name without data, or that the format cannot express. `missing="skip"`
+        leaves those out with a warning. It also warns where the file may not do what was meant, as
+        when no method was chosen.
 
         Args:
             levels: For "pytorch": "signed" suits a qint8 quantizer, and "unsigned" a quint8 one.

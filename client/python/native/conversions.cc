@@ -141,6 +141,10 @@ Description DescriptionOf(nb::handle description) {
   ReadText(description, "port", out.port);
   Read(description, "order", out.order);
   ReadText(description, "graph_name", out.graph_name);
+  ReadText(description, "same_as", out.same_as);
+  ReadText(description, "scaled_by", out.scaled_by);
+  Read(description, "sensitivity", out.sensitivity);
+  Read(description, "damage", out.damage);
   Check(out.Validate());
   return out;
 }

@@ -25,6 +25,9 @@ import { urlOf } from "./address.js";
  * @property {?number} sqnr_db
  * @property {?number} clipped_fraction
  * @property {?number} drift
+ * @property {?number} damage
+ * @property {?number} estimated_damage
+ * @property {?number} token_count
  * @property {string[]} problems
  *
  * @typedef {{values: number[], counts: number[]}} Histogram

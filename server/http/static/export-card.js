@@ -14,6 +14,7 @@ const TARGETS = [
   ["pytorch", "PyTorch"],
   ["tensorrt", "TensorRT"],
   ["compressed-tensors", "compressed-tensors"],
+  ["imatrix", "llama.cpp importance matrix"],
 ];
 
 const LEVELS = [

@@ -84,7 +84,7 @@ function tensorsCard({ tensors, snapshots, summary }, query) {
     h("div", { class: "actions" },
       order.sort !== "order" && h("a", { href: unsorted }, "Sort as the chart is"),
       baseline),
-    tensorTable(tensors, { scope: summary.scope, order }),
+    tensorTable(tensors, { scope: summary.scope, order, hasDamage: summary.has_damage }),
     pager({
       label: "Pages of tensors",
       parameter: "offset",

@@ -27,11 +27,26 @@ const MEASURES = [
   { title: "Drift", sort: "drift", worstIsHighest: true, cell: (row) => format.drift(row.drift) },
 ];
 
+const TOKENS = {
+  title: "Tokens",
+  sort: "token_count",
+  cell: (row) => format.integer(row.token_count),
+};
+
+const DAMAGE = {
+  title: "Damage",
+  sort: "damage",
+  worstIsHighest: true,
+  cell: ({ damage, estimated_damage: estimate }) =>
+    damage == null && estimate != null ? `≈ ${format.damage(estimate)}` : format.damage(damage),
+};
+
 /**
  * @param {Row[]} rows
- * @param {{scope?: string, order?: import("./table.js").Order}} [options]
+ * @param {{scope?: string, order?: import("./table.js").Order, hasDamage?: boolean}} [options]
  */
-export function tensorTable(rows, { scope, order } = {}) {
+export function tensorTable(rows, { scope, order, hasDamage = false } = {}) {
+  const hasTokens = rows.some((row) => row.token_count != null);
   const cell = ({ name, role, problems }) =>
     h("span", { class: "badged" },
       tensorLink(name, scope ? format.nameWithin(scope, name) : name),
@@ -39,7 +54,12 @@ export function tensorTable(rows, { scope, order } = {}) {
       problems.map(badge));
   return table({
     label: "Table of tensors",
-    columns: [{ title: "Tensor", sort: "name", cell }, ...MEASURES],
+    columns: [
+      { title: "Tensor", sort: "name", cell },
+      ...(hasDamage ? [DAMAGE] : []),
+      ...(hasTokens ? [TOKENS] : []),
+      ...MEASURES,
+    ],
     rows,
     key: (row) => row.name,
     order,
