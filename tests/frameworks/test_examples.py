@@ -9,10 +9,13 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import ROOT
+from language_models import divergence
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import calibrant as cb
 
 EXAMPLES = ROOT / "examples/python"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture
@@ -115,6 +118,21 @@ def test_two_ranks_hold_the_ranges_that_one_process_finds(run, fleet):
     assert counts_and_ranges(fleet.scope("examples/qat"), recipe) == counts_and_ranges(
         alone, recipe
     )
+
+
+def test_two_ranks_write_smollm2_in_int4(run, fleet, monkeypatch):
+    run(*TORCHRUN, EXAMPLES / "smollm2_int4.py")
+
+    monkeypatch.syspath_prepend(EXAMPLES)
+    from samples import paragraphs
+
+    tokenizer = AutoTokenizer.from_pretrained("smollm2-int4")
+    tokens = sum(map(len, tokenizer(paragraphs("calibration", 48)).input_ids))
+    assert fleet.second_moments("examples/smol/model.layers.29.mlp.down_proj").count == tokens
+    original = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype="float32")
+    int4 = AutoModelForCausalLM.from_pretrained("smollm2-int4")
+    unseen = tokenizer(paragraphs("test", 8), padding=True, return_tensors="pt")
+    assert divergence(original, int4, [unseen]) < 0.13
 
 
 def test_an_error_on_one_rank_is_raised_on_both(run):

@@ -34,6 +34,7 @@ from calibrant.in_process import fake_quantize
 from calibrant.ops import Ops
 from calibrant.options import Tls
 from calibrant.recipe import Recipe
+from calibrant.reports import LayerReport, Report
 from calibrant.results import (
     ChannelStats,
     Comparison,
@@ -44,6 +45,7 @@ from calibrant.results import (
     Origin,
     Quantized,
     Range,
+    SecondMoments,
     Snapshot,
     SparseTensor,
     Stats,
@@ -76,6 +78,7 @@ __all__ = [
     "Histogram",
     "HistoryPoint",
     "InvalidArgument",
+    "LayerReport",
     "NoData",
     "NotFound",
     "Ops",
@@ -84,8 +87,10 @@ __all__ = [
     "Quantized",
     "Range",
     "Recipe",
+    "Report",
     "ResourceExhausted",
     "Scope",
+    "SecondMoments",
     "Settings",
     "Snapshot",
     "SparseTensor",

@@ -1,8 +1,19 @@
-"""Calibrating and training PyTorch models."""
+"""Calibrating, compressing and training PyTorch models."""
 
+from calibrant.torch.calibration import Calibrated, calibrate
+from calibrant.torch.compression import compress
 from calibrant.torch.fake_quantize import FakeQuantize
 from calibrant.torch.hooks import Attachment, attach
 from calibrant.torch.loading import load
 from calibrant.torch.syncing import sync
 
-__all__ = ["Attachment", "FakeQuantize", "attach", "load", "sync"]
+__all__ = [
+    "Attachment",
+    "Calibrated",
+    "FakeQuantize",
+    "attach",
+    "calibrate",
+    "compress",
+    "load",
+    "sync",
+]

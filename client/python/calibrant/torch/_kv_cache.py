@@ -10,6 +10,8 @@ from torch import nn
 # Of the keys and values, which are [batch, heads, time, features].
 MASK_AXES = (0, 2)
 
+Pair = tuple[torch.Tensor, torch.Tensor]
+
 
 def is_attention(module: nn.Module) -> bool:
     """Transformers gives each attention module the index of its layer in the cache."""
@@ -30,19 +32,20 @@ def _caches(arguments: Iterable[Any]) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def watching(
-    arguments: Iterable[Any], take: Callable[[torch.Tensor, torch.Tensor], None]
+    arguments: Iterable[Any], take: Callable[[torch.Tensor, torch.Tensor], Pair | None]
 ) -> Iterator[None]:
     """Gives `take` the keys and values of each write to a cache that is among `arguments`.
 
     Those are the new positions only, after any rotary embedding: just what would be quantized.
+    If it returns a pair, the cache gets that in their place.
     """
 
     def watched(update: Callable[..., Any]) -> Callable[..., Any]:
         def spy(
             key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any
         ) -> Any:
-            take(key_states, value_states)
-            return update(key_states, value_states, *args, **kwargs)
+            pair = take(key_states, value_states) or (key_states, value_states)
+            return update(*pair, *args, **kwargs)
 
         return spy
 
@@ -56,3 +59,18 @@ def watching(
             del cache.update
             if own is not None:
                 cache.update = own
+
+
+@contextlib.contextmanager
+def watching_module(
+    attention: nn.Module, take: Callable[[torch.Tensor, torch.Tensor], Pair | None]
+) -> Iterator[None]:
+    """The same for every call of one attention module."""
+    with contextlib.ExitStack() as hooks, contextlib.ExitStack() as call:
+
+        def before(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            call.enter_context(watching([*args, *kwargs.values()], take))
+
+        hooks.enter_context(attention.register_forward_pre_hook(before, with_kwargs=True))
+        hooks.enter_context(attention.register_forward_hook(lambda *_: call.close()))
+        yield
