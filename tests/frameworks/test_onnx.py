@@ -154,7 +154,7 @@ def test_providers_get_their_options(net, model, monkeypatch):
     monkeypatch.setattr(onnxruntime, "InferenceSession", Spy)
     providers = [("CPUExecutionProvider", {"use_arena": "0"})]
     cb.onnx.calibrate(model, [FEED], net, providers=providers)
-    assert given == [providers]
+    assert given == [providers] * 2  # The second session finds the sensitivities.
 
 
 def test_inputs_in_every_form_that_onnxruntime_takes(net):

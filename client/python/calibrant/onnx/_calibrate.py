@@ -1,5 +1,6 @@
 """Running a model on batches, and observing its tensors."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Unpack
 
@@ -11,9 +12,10 @@ from calibrant._patterns import matches
 from calibrant._sink import Sink
 from calibrant.errors import InvalidArgument, NoData, warn
 from calibrant.onnx._feeds import Batch, Reader, each_batch, feed_of
-from calibrant.onnx._graph import inner_floats, outer_tensors, softmax_inputs
+from calibrant.onnx._graph import inner_floats, outer_tensors, product_inputs, softmax_inputs
 from calibrant.onnx._model import Model, load
 from calibrant.onnx._naming import identify
+from calibrant.onnx._sensitivity import find_sensitivities
 from calibrant.onnx._session import Provider, Session
 from calibrant.scope import Scope
 from calibrant.settings import SettingsArguments
@@ -31,6 +33,7 @@ def calibrate(
     local: bool = True,
     providers: Sequence[Provider] | None = None,
     session_options: onnxruntime.SessionOptions | None = None,
+    sensitivity: bool = True,
     **settings: Unpack[SettingsArguments],
 ) -> list[str]:
     """Runs the model, observes its floating-point inputs and nodes' outputs, and flushes.
@@ -51,15 +54,20 @@ def calibrate(
             default is those in `session_options`, or else the CPU.
         session_options: For custom operators, threads and so on. Whatever they say, the graph is
             not optimized.
+        sensitivity: At the end, run the start of the last batch once for each input of a
+            convolution or a matrix product, from which `report` estimates their damage.
         **settings: For each name, as in `Scope.declare`.
     """
     wanted = _as_test(include)
     sink = Sink(scope, local, settings)
     proto, data_folder = load(model)
     sources = outer_tensors(proto.graph)
-    scores = softmax_inputs(proto.graph)
+    scores, multiplied = softmax_inputs(proto.graph), product_inputs(proto.graph)
     missed = {"inside a subgraph or a function": list(filter(wanted, inner_floats(proto)))}
-    session = Session(proto, list(filter(wanted, sources)), data_folder, providers, session_options)
+    start = functools.partial(
+        Session, data_folder=data_folder, providers=providers, options=session_options
+    )
+    session = start(proto, list(filter(wanted, sources)))
     del proto  # The session has its own copy of the weights.
     missed["of a type such as a sequence or float8"] = session.unreadable
     if not session.dtypes:
@@ -89,6 +97,24 @@ def calibrate(
     if count == 0:
         raise NoData(f"scope {scope.path}: there were no batches to calibrate with")
     sink.flush()
+
+    probed = {
+        name: dtype
+        for name, dtype in session.dtypes.items()
+        if name in multiplied and identities[name][0] in observed and dtype != "bfloat16"
+    }
+    del session
+    if sensitivity and probed:
+        try:
+            found = find_sensitivities(load(model)[0], probed, feed, start)
+        except Exception as error:  # ONNX Runtime's errors have no other base.
+            found = {}
+            warn(
+                f"scope {scope.path}: there will be no estimates of damage, since a run with noise "
+                f"failed, which sensitivity=False would not try: {error}"
+            )
+        for graph_name, value in found.items():
+            scope.declare(identities[graph_name][0], sensitivity=value, reuse=True)
 
     missed[f"without an axis {axis}, or with over {MAX_RANK} axes"] = list(without_axis)
     if any(missed.values()):

@@ -1,6 +1,6 @@
-"""What a model holds, read without running it."""
+"""A model's graph, read and changed without running it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 import onnx
@@ -9,6 +9,8 @@ from google.protobuf.message import Message
 from calibrant.description import Role
 
 M = TypeVar("M", bound=Message)
+
+PRODUCTS = "Conv", "ConvTranspose", "Gemm", "MatMul"
 
 
 class Source(NamedTuple):
@@ -45,6 +47,20 @@ def outer_tensors(graph: onnx.GraphProto) -> dict[str, Source]:
 
 def softmax_inputs(graph: onnx.GraphProto) -> set[str]:
     return {node.input[0] for node in graph.node if node.op_type == "Softmax"}
+
+
+def product_inputs(graph: onnx.GraphProto) -> set[str]:
+    return {node.input[0] for node in graph.node if node.op_type in PRODUCTS}
+
+
+def interpose(graph: onnx.GraphProto, nodes: Mapping[str, onnx.NodeProto]) -> None:
+    """Adds a node for each of some tensors, whose readers then read that node's output."""
+    names = {tensor: node.output[0] for tensor, node in nodes.items()}
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+    for output in graph.output:
+        output.name = names.get(output.name, output.name)
+    graph.node.extend(nodes.values())
 
 
 def inner_floats(model: onnx.ModelProto) -> list[str]:
