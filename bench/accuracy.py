@@ -3,7 +3,7 @@
     scripts/bench accuracy
 
 Every calibrator sees the same tensors of the same ONNX model, in a process of its own, and its
-ranges go through the same quantizer.
+ranges go through the same quantizer. `cb.onnx.quantize` also chooses how weights are rounded.
 """
 
 import subprocess
@@ -14,6 +14,8 @@ from pathlib import Path
 import numpy as np
 from calibrators import CALIBRATORS
 from serving import Server
+
+import calibrant as cb
 
 sys.path.append(str(Path(__file__).parents[1] / "examples/python"))
 import resnet18_onnx as example
@@ -51,6 +53,12 @@ def main() -> None:
             sqnr, agreement = example.fidelity(expected, example.logits(int8, unseen))
             cost = f"{seconds:.1f} s | {peak / 2**20:,.0f} MiB"
             print(f"| {title} | {sqnr:.2f} dB | {agreement:.1%} | {cost} |", flush=True)
+
+        with Server() as server, cb.Client(server.address) as client:
+            cb.onnx.calibrate(model, np.load(images), client)
+            cb.onnx.quantize(model, client, int8)
+        sqnr, agreement = example.fidelity(expected, example.logits(int8, unseen))
+        print(f"| `cb.onnx.quantize` | {sqnr:.2f} dB | {agreement:.1%} | | |")
 
 
 if __name__ == "__main__":

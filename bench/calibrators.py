@@ -42,7 +42,7 @@ class Job:
 
 def ours(recipe: cb.Recipe, job: Job) -> None:
     with cb.Client(job.address) as client:
-        cb.onnx.calibrate(job.model, job.batches(), client)
+        cb.onnx.calibrate(job.model, job.batches(), client, sensitivity=False)  # As the peers.
         job.ranges.write_bytes(client.export("onnxruntime", replace(recipe, convention="onnx")))
 
 

@@ -177,7 +177,7 @@ absl::Status Measure(int64_t bytes) {
 int main(int argc, char** argv) {
   // The benchmark's own buffers come from the pool too.
   setenv(calibrant::cuda::kMemoryLimitVariable, "4000000000", /*replace=*/0);
-  const int64_t mib = argc > 1 ? std::max(std::atoi(argv[1]), 1) : 512;
+  const int64_t mib = argc > 1 ? std::max(std::stoi(argv[1]), 1) : 512;
   const absl::Status status = calibrant::cuda::Measure(mib << 20);
   if (!status.ok()) fmt::print(stderr, "CUDA is not measured: {}\n", calibrant::MessageOf(status));
   return status.ok() ? 0 : 1;

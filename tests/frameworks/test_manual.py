@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 import transformers
 from conftest import ROOT
+from language_models import divergence, text, tiny
 from torch import nn
 
 import calibrant as cb
@@ -33,7 +34,7 @@ def snippets(page, language):
     return found
 
 
-PYTHON = snippets("frameworks.md", "python")
+PYTHON = snippets("frameworks.md", "python") | snippets("compression.md", "python")
 SHELL = snippets("frameworks.md", "sh")
 
 
@@ -64,6 +65,9 @@ def test_no_snippet_lacks_a_test():
         "ONNX": 1,
         "A layer that XLA compiles": 1,
         "A function that asks on every run": 1,
+        "Language models": 1,
+        "The same bits from any workers": 1,
+        "ONNX models": 1,
     }
 
 
@@ -131,6 +135,30 @@ def test_the_onnx_snippet_quantizes_as_the_example_does(run, monkeypatch):
 
     write_int8_model(Path("model.onnx"), Path("ranges.json"), Path("example.onnx"))
     assert onnx.load("int8.onnx") == onnx.load("example.onnx")
+
+
+def test_compressing_a_language_model(run):
+    model, unseen = tiny(), text(1, seed=1)
+    names = run("Language models", model=model, batches=text(4), unseen=unseen)
+    measured = divergence(model, names["quantized"], unseen)
+    assert names["report"].divergence == pytest.approx(measured, rel=1e-3)
+
+
+def test_independent_workers_in_the_exact_form(run, net):
+    run("The same bits from any workers", model=tiny(), batches=(batches := text(4)))
+    tokens = sum(batch["attention_mask"].sum() for batch in batches)
+    name = "model.layers.0.mlp.down_proj"
+    assert net.second_moments(name).count == net.get(name).channels.count[0] == tokens
+
+
+def test_quantizing_an_onnx_model(run):
+    layers = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 4))
+    batches = torch.randn(3, 32, 8)
+    torch.onnx.export(layers.eval(), (batches[0],), "model.onnx")
+    names = run("ONNX models", batches=batches[1:].numpy(), unseen=[batches[0].numpy()])
+    assert len(names["report"].kept) == 1
+    (y,) = onnxruntime.InferenceSession("int8.onnx").run(None, {"input": batches[0].numpy()})
+    np.testing.assert_allclose(y, layers(batches[0]).detach(), atol=0.05)
 
 
 def test_the_keras_layer(run, net):
