@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(Calibrant VERSION 0.1.0 LANGUAGES C CXX)
 
 option(CALIBRANT_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+# For builds that only run tests, which would gain less time than the compiler spends.
+option(CALIBRANT_QUICK "Optimize nothing but the kernels" OFF)
 
 include(cmake/Toolchain.cmake)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
@@ -21,6 +23,9 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 add_subdirectory(kernels)
+if(CALIBRANT_QUICK)
+  add_compile_options(-O0)
+endif()
 add_subdirectory(protos)
 add_subdirectory(common)
 add_subdirectory(server)

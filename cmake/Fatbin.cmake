@@ -1,6 +1,10 @@
 # Compiles the CUDA kernels into a fatbin, and has kernels/cuda/image.cc embed it.
 
-set(CALIBRANT_CUDA_ARCHITECTURES 75 80 90 100 120
+set(architectures 75 80 90 100 120)
+if(DEFINED ENV{CALIBRANT_CUDA_ARCHITECTURES})
+  set(architectures $ENV{CALIBRANT_CUDA_ARCHITECTURES})
+endif()
+set(CALIBRANT_CUDA_ARCHITECTURES ${architectures}
     CACHE STRING "The GPUs to make machine code for, as far as nvcc knows them")
 
 # Machine code serves its own generation. The driver compiles the PTX for later ones.

@@ -4,6 +4,10 @@ option(CALIBRANT_CUDA "Compile the CUDA kernels if nvcc is found" ON)
 option(CALIBRANT_WERROR "Treat warnings as errors" $ENV{CALIBRANT_WERROR})
 set(CALIBRANT_SANITIZE "" CACHE STRING "The value of -fsanitize=, if any")
 
+# Most of a file's compile time goes into the libraries' headers, so its neighbours share that work.
+option(CMAKE_UNITY_BUILD "Compile several files of a target as one unit" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16 CACHE STRING "How many files, or 0 for all")
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -15,6 +19,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # Quantizers must round after every operation, so nothing may be fused.
 set(cxx_flags -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
+# No object names the checkout, so checkouts in different places share the compiler's cache.
+cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH checkout)
+list(APPEND cxx_flags -fmacro-prefix-map=${checkout}/=)
 set(CALIBRANT_NVCC_FLAGS -std=c++20 --expt-relaxed-constexpr --fmad=false)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC 12 raises these falsely, inside std::string and std::optional.

@@ -89,6 +89,7 @@ absl::StatusOr<Results> Run(Backend& backend, const Case& test) {
   ASSIGN_OR_RETURN(const Selection selection,
                    Selection::Create(values.shape, {.lengths = {7, 1, 0, 5, 7, 7, 2, 6}}));
   std::vector<Grid> grids;
+  grids.reserve(test.layout.channels);
   for (int64_t i = 0; i < test.layout.channels; ++i) {
     grids.push_back(QuantizerOf(test.recipe, {-1.3F, 1 + static_cast<float>(i) / 100}).grid);
   }

@@ -27,7 +27,8 @@ def test_the_example_builds_against_the_installed_package(server, tmp_path):
 
 
 def test_the_kernels_configure_on_their_own(tmp_path):
-    cmake("-S", ROOT / "kernels", "-B", tmp_path, "-G", "Ninja", "-DCALIBRANT_CUDA=OFF")
+    options = "-DCALIBRANT_CUDA=OFF", "-DCMAKE_UNITY_BUILD=OFF"
+    cmake("-S", ROOT / "kernels", "-B", tmp_path, "-G", "Ninja", *options)
     rules = (tmp_path / "build.ninja").read_text()
     assert "cuda/gpu.cc" in rules
     assert "kernels.fatbin" not in rules

@@ -5,7 +5,6 @@ import subprocess
 import venv
 from pathlib import Path
 
-import pytest
 from conftest import ROOT
 
 PROGRAM = """
@@ -29,8 +28,15 @@ def source_of(kind, build):
     return f"git+{ROOT.as_uri()}"
 
 
-@pytest.mark.parametrize("kind", ["wheel", "git"])
-def test_it_installs_and_needs_no_system_library(server, kind):
+def pytest_generate_tests(metafunc):
+    """Installing from git compiles the SDK once more."""
+    is_long = metafunc.config.getoption("--long")
+    metafunc.parametrize("kind", ["wheel", "git"] if is_long else ["wheel"])
+
+
+def test_it_installs_and_needs_no_system_library(server, kind, monkeypatch):
+    # Optimizing would take most of the time, and has no bearing on what gets installed.
+    monkeypatch.setenv("SKBUILD_CMAKE_BUILD_TYPE", "None")
     venv.create("clean", with_pip=True)
     subprocess.run(
         ["clean/bin/pip", "install", "--quiet", source_of(kind, server.build)], check=True

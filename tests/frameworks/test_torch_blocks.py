@@ -101,7 +101,8 @@ def test_a_model_learns_through_its_quantizers(net):
         torch.onnx.export(model.eval(), (x,), dynamo=False)
 
 
-def test_blocks_that_lie_on_two_ranks(server, tmp_path):
+def test_blocks_that_lie_on_two_ranks(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     (script := tmp_path / "ranks.py").write_text(f"""
 import torch, calibrant as cb
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh

@@ -56,9 +56,9 @@ TEST_P(BackendTest, SummarizesEveryHalfPrecisionPattern) {
 }
 
 TEST_P(BackendTest, BinsValuesOnAndBesideEveryTie) {
-  std::vector<float> values;
-  for (uint32_t high = 0; high < 1 << 16; ++high) {
-    values.push_back(BitCast<float>(high << 16 | (0x7FFF + high / 2 % 3)));
+  std::vector<float> values(1 << 16);
+  for (uint32_t high = 0; high < values.size(); ++high) {
+    values[high] = BitCast<float>(high << 16 | (0x7FFF + high / 2 % 3));
   }
   ExpectRightSummary(*backend_, Converted(values, DType::kFloat32));
 }

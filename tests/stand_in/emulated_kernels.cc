@@ -73,7 +73,7 @@ bool Register(std::string_view name, int resident, void (*body)(const Arguments&
 }  // namespace
 
 #define CALIBRANT_DEFINE_KERNEL(name, Arguments, blocks, ...) \
-  const bool name = Register<Arguments>(#name, blocks, __VA_ARGS__);
+  bool name = Register<Arguments>(#name, blocks, __VA_ARGS__);
 #include "kernels/cuda/device/kernels.cu"  // NOLINT(bugprone-suspicious-include)
 
 const stand_in::Kernel* stand_in::FindKernel(std::string_view name) {

@@ -40,8 +40,8 @@ absl::Status Serve(const std::string& path, const std::string& address, bool bro
           broken ? std::make_unique<FaultyBackend>(FaultyBackend::Fault::kError) : NewCpuBackend(),
           Credentials()));
   std::optional<CuttingProxy> proxy;
-  std::cout << server->grpc_address() << std::endl;
-  for (std::string command; std::cin >> command; std::cout << std::endl) {
+  std::cout << server->grpc_address() << "\n" << std::flush;
+  for (std::string command; std::cin >> command; std::cout << "\n" << std::flush) {
     if (int count = 0; command == "lose" || command == "doubt") {
       std::cin >> count;
       (command == "lose" ? faults.lost : faults.doubtful) = count;

@@ -46,7 +46,8 @@ void DefineCuda(nb::module_& module) {
         return ValueOf(WithoutGil([&] { return SummarizeInBackground(self, like.settings()); }));
       });
   nb::class_<FutureSummary>(module, "FutureSummary").def("wait", [](const FutureSummary& self) {
-    const FutureSummary mine = self;  // Several threads may wait.
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): several threads may wait.
+    const FutureSummary mine = self;
     WithoutGil([&] { mine.wait(); });
     Check(mine.get().status());
     return nb::bytes(mine.get()->data(), mine.get()->size());

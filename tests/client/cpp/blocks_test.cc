@@ -1,6 +1,5 @@
 // Block formats, codes and trials: through the server, in process, and on a GPU.
 #include <cmath>
-#include <random>
 
 #include "tests/client/cpp/server_fixture.h"
 #include "tests/support/gpu.h"
@@ -10,14 +9,6 @@ namespace calibrant {
 namespace {
 
 using BlocksTest = ServerTest;
-
-Floats BellShaped(int64_t count) {
-  std::mt19937 random(3);
-  std::normal_distribution<float> normal;
-  Floats values(count);
-  for (float& x : values) x = normal(random);
-  return values;
-}
 
 std::vector<Recipe> SomeTrials() {
   return {{.format = Format::kMxFp4},
@@ -46,7 +37,7 @@ TEST_F(BlocksTest, AnMxBlockHasTheLevelsAndTheCodesOfTheSpecification) {
 }
 
 TEST_F(BlocksTest, LargeCodesTravelInChunksAndAreThoseMadeInProcess) {
-  const Floats x = BellShaped(int64_t{1100} * 1024);
+  const Floats x = Normal(int64_t{1100} * 1024);
   const TensorView view = TensorView::Of(x.data(), {1100, 1024});
   const Recipe recipe = {.group_size = 4};
   const Quantized served = Must(client_.Quantize("x", view, {.recipe = recipe, .codes = true}));
@@ -62,7 +53,7 @@ TEST_F(BlocksTest, LargeCodesTravelInChunksAndAreThoseMadeInProcess) {
 TEST_F(BlocksTest, CudaTensorsAreQuantizedOnTheirStream) {
   SKIP_WITHOUT_GPU();
   GpuProgram program;
-  const Floats x = BellShaped(int64_t{3} * 6 * 40);
+  const Floats x = Normal(int64_t{3} * 6 * 40);
   std::vector<Recipe> recipes = SomeTrials();
   recipes.push_back({.method = Method::kMinMax, .bits = 4, .per_channel = true});
   recipes.push_back({.method = Method::kMse, .convention = Convention::kCompressedTensors});
@@ -79,7 +70,7 @@ TEST_F(BlocksTest, CudaTensorsAreQuantizedOnTheirStream) {
 TEST_F(BlocksTest, CudaGraphsCaptureABlockRecipeThatNeedsNoRangeFromTheHost) {
   SKIP_WITHOUT_GPU();
   GpuProgram program;
-  const Floats x = BellShaped(64);
+  const Floats x = Normal(64);
   const Floats peak = {9};
   const CudaTensor tensor = program.Upload(x);
   const CudaTensor out = program.Upload(x);
@@ -102,7 +93,7 @@ TEST_F(BlocksTest, CudaGraphsCaptureABlockRecipeThatNeedsNoRangeFromTheHost) {
 TEST_F(BlocksTest, CudaTrialsEqualThoseOfTheHostForStridesMasksAndGraphs) {
   SKIP_WITHOUT_GPU();
   GpuProgram program;
-  Floats x = BellShaped(int64_t{3} * 40 * 6);
+  Floats x = Normal(int64_t{3} * 40 * 6);
   x[17] = kNan;
   const std::vector<uint8_t> keep = {1, 0, 1};
   const BatchOptions options = {.mask = TensorView::Of(keep),

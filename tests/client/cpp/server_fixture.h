@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <memory>
 #include <mutex>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,14 @@
 namespace calibrant {
 
 using Floats = std::vector<float>;
+
+inline Floats Normal(int64_t count) {
+  std::mt19937 random(1);
+  std::normal_distribution<float> normal;
+  Floats values(count);
+  for (float& x : values) x = normal(random);
+  return values;
+}
 
 class ServerTest : public testing::Test {
  protected:

@@ -1,6 +1,5 @@
 // Batches that are summarized in the client, on the host or on a GPU.
 #include <numeric>
-#include <random>
 
 #include "tests/client/cpp/server_fixture.h"
 #include "tests/support/cutting_proxy.h"
@@ -11,14 +10,6 @@ namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-Floats Normal(int64_t count) {
-  std::mt19937 random(1);
-  std::normal_distribution<float> normal;
-  Floats values(count);
-  for (float& x : values) x = normal(random);
-  return values;
-}
 
 void ExpectSame(const Stats& got, const Stats& want) {
   EXPECT_EQ(std::tie(got.count, got.excluded_count, got.last_step),

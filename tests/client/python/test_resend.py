@@ -205,6 +205,7 @@ def test_a_client_that_drops_closes_without_its_server(faulty):
 
 
 def test_an_interrupted_call_leaves_the_client_working(faulty):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
     with cb.Client(faulty.address) as client:
         faulty.stop()
         interrupt = (threading.main_thread().ident, signal.SIGINT)
