@@ -1,6 +1,8 @@
 // Sends a fixed amount of work, for growth.py, and prints the seconds until it was durable.
 //
-//   load ADDRESS STREAMS NAMES BATCHES VALUES_PER_BATCH
+//   load ADDRESS STREAMS NAMES BATCHES VALUES_PER_BATCH [ranks]
+//
+// With `ranks`, each stream is a source of its own, and sends all names at each numbered step.
 #include <fmt/core.h>
 
 #include <future>
@@ -17,7 +19,8 @@ namespace {
 constexpr int64_t kCount = 32 << 20;
 
 absl::Status Load(const std::vector<std::string>& arguments) {
-  if (arguments.size() != 5) return InvalidArgument("needs ADDRESS STREAMS NAMES BATCHES VALUES");
+  if (arguments.size() < 5) return InvalidArgument("needs ADDRESS STREAMS NAMES BATCHES VALUES");
+  const bool as_ranks = arguments.size() > 5;
   const int64_t streams = std::stoll(arguments[1]);
   const int64_t names = std::stoll(arguments[2]);
   const int64_t batches = std::stoll(arguments[3]);
@@ -26,11 +29,15 @@ absl::Status Load(const std::vector<std::string>& arguments) {
   ClientOptions options = {.address = arguments[0], .summarize = Summarize::kServer};
   if (streams > 1) options.resend_buffer_bytes = 8 << 20;  // They share this machine's memory.
   const auto send = [&](int64_t first) -> absl::Status {
-    ASSIGN_OR_RETURN(const Client client, Client::Connect(options));
+    ClientOptions own = options;
+    if (as_ranks) own.labels["rank"] = std::to_string(first);
+    ASSIGN_OR_RETURN(const Client client, Client::Connect(own));
     for (int64_t i = first; i < batches; i += streams) {
       const float* x = &values[i * count % (kCount - count)];
-      RETURN_IF_ERROR(
-          client.Observe(fmt::format("load/{}", i % names), TensorView::Of(x, {count})));
+      const int64_t turn = as_ranks ? i / streams : i;
+      const auto step = as_ranks ? std::optional(turn / names) : std::nullopt;
+      RETURN_IF_ERROR(client.Observe(fmt::format("load/{}", turn % names),
+                                     TensorView::Of(x, {count}), {.step = step}));
     }
     return client.Close();
   };

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import subprocess
 import time
@@ -46,8 +47,15 @@ class WatchedServer(Server):
         counters = Path(f"/proc/{self._process.pid}/io").read_text()
         return int(re.findall(r"wchar: (\d+)", counters)[0])
 
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self._process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def store_path(self) -> Path:
+        return Path(self._store.name, "db")
+
     def store_bytes(self) -> int:
-        return Path(self._store.name, "db").stat().st_size
+        return self.store_path().stat().st_size
 
     def metric(self, name: str) -> float:
         return float(re.findall(rf"(?m)^calibrant_{name} (\S+)", self._fetch("/metrics"))[0])

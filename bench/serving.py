@@ -16,22 +16,25 @@ def peak_bytes(process: int | str = "self") -> int:
 
 
 class Server:
-    def __init__(self, *more_flags: str) -> None:
+    def __init__(self, *more_flags: str, program: str | None = None) -> None:
         """A later flag, such as another --store, overrules an earlier one."""
+        program = program or str(BUILD / "bin/calibrant-server")
         # Beside the build, since /tmp may be memory, where durability is free.
         self._store = tempfile.TemporaryDirectory(dir=BUILD)
         flags = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--log-level", "warn"]
         flags += ["--device", "cpu"]  # A GPU's rows are measured apart.
-        command = [str(BUILD / "bin/calibrant-server"), *flags, f"--store={self._store.name}/db"]
+        command = [program, *flags, f"--store={self._store.name}/db"]
         self._process = subprocess.Popen([*command, *more_flags], stdout=subprocess.PIPE, text=True)
         assert self._process.stdout
         self.address: str
         self.http: str
         self.address, self.http, _ = re.findall(r"=(\S+)", self._process.stdout.readline())
 
-    def load(self, streams: int, names: int, batches: int, values: int) -> float:
+    def load(
+        self, streams: int, names: int, batches: int, values: int, *, as_ranks: bool = False
+    ) -> float:
         """The seconds until so many batches, of so many values each, are durable."""
-        sizes = map(str, (streams, names, batches, values))
+        sizes = [*map(str, (streams, names, batches, values)), *["ranks"] * as_ranks]
         return float(subprocess.check_output([BUILD / "bench/load", self.address, *sizes]))
 
     def peak_bytes(self) -> int:

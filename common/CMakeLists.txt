@@ -7,6 +7,7 @@ add_library(calibrant_common
   description.cc
   fake_quantize.cc
   gpu_summary.cc
+  incident.cc
   name.cc
   protos.cc
   settings.cc

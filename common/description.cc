@@ -51,6 +51,7 @@ void Description::Update(const Description& newer) {
   if (!newer.scaled_by.empty()) scaled_by = newer.scaled_by;
   if (newer.sensitivity) sensitivity = newer.sensitivity;
   if (newer.damage) damage = newer.damage;
+  if (newer.training.has_value()) training = newer.training;
 }
 
 int64_t Description::Bytes() const {

@@ -36,6 +36,8 @@ struct Description {
   std::optional<double> sensitivity;  // The damage for each unit of mean squared error.
   std::optional<double> damage;       // What quantizing its module was measured to do.
 
+  std::optional<bool> training;  // Whether its model is learning.
+
   absl::Status Validate() const;
 
   // A conflict if `newer` has another role, since a name would then pool two different tensors.

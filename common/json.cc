@@ -39,6 +39,7 @@ Json DescriptionJson(const Description& description) {
   if (!description.scaled_by.empty()) json["scaled_by"] = description.scaled_by;
   if (description.sensitivity) json["sensitivity"] = *description.sensitivity;
   if (description.damage) json["damage"] = *description.damage;
+  if (description.training.has_value()) json["training"] = *description.training;
   return json;
 }
 
@@ -103,6 +104,24 @@ Json JsonOf(const Stats& stats) {
   json["trials"] = Json::array();
   for (const Trial& trial : stats.trials) json["trials"].push_back(TrialJson(trial));
   return json;
+}
+
+Json JsonOf(std::optional<Time> time) {
+  if (!time) return {};
+  const auto milliseconds = std::chrono::floor<std::chrono::milliseconds>(time->time_since_epoch());
+  return static_cast<double>(milliseconds.count()) / 1000;
+}
+
+Json JsonOf(const Incident& incident) {
+  return {{"kind", NameOf(incident.kind)},
+          {"name", incident.name},
+          {"step", incident.step},
+          {"labels", incident.labels},
+          {"time", JsonOf(incident.time)},
+          {"finding", incident.finding},
+          {"source_count", incident.source_count},
+          {"affected_count", incident.affected_count},
+          {"last_step", incident.last_step}};
 }
 
 }  // namespace calibrant

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "common/incident.h"
 #include "common/stats.h"
 
 namespace calibrant {
@@ -20,5 +21,7 @@ inline Json TextOrNull(const std::string& text) { return text.empty() ? Json() :
 
 Json JsonOf(const Recipe& recipe);
 Json JsonOf(const Stats& stats);
+Json JsonOf(std::optional<Time> time);  // In seconds since 1970.
+Json JsonOf(const Incident& incident);
 
 }  // namespace calibrant

@@ -131,6 +131,7 @@ v1::Description ToProto(const Description& description) {
   proto.set_scaled_by(description.scaled_by);
   if (description.sensitivity) proto.set_sensitivity(*description.sensitivity);
   if (description.damage) proto.set_damage(*description.damage);
+  if (description.training.has_value()) proto.set_training(*description.training);
   return proto;
 }
 
@@ -145,6 +146,7 @@ absl::StatusOr<Description> FromProto(const v1::Description& proto) {
   if (proto.has_order()) description.order = proto.order();
   if (proto.has_sensitivity()) description.sensitivity = proto.sensitivity();
   if (proto.has_damage()) description.damage = proto.damage();
+  if (proto.has_training()) description.training = proto.training();
   RETURN_IF_ERROR(description.Validate());
   return description;
 }

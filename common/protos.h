@@ -3,9 +3,11 @@
 #pragma once
 
 #include "absl/status/statusor.h"
+#include "calibrant/v1/incident.pb.h"
 #include "calibrant/v1/scope.pb.h"
 #include "calibrant/v1/stats.pb.h"
 #include "calibrant/v1/stream.pb.h"
+#include "common/incident.h"
 #include "common/settings.h"
 #include "common/snapshot.h"
 #include "common/stats.h"
@@ -33,6 +35,9 @@ Time FromProto(const google::protobuf::Timestamp& proto);
 
 v1::Trace ToProto(const Trace& trace);
 Trace FromProto(const v1::Trace& proto);
+
+v1::Incident ToProto(const Incident& incident);
+absl::StatusOr<Incident> FromProto(const v1::Incident& proto);
 
 v1::Stats ToProto(const Stats& stats);
 absl::StatusOr<Stats> FromProto(const v1::Stats& proto);

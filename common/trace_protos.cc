@@ -1,4 +1,4 @@
-// The conversions of times and traces.
+// The conversions of times, traces and incidents.
 #include <google/protobuf/util/time_util.h>
 
 #include <algorithm>
@@ -73,6 +73,34 @@ Trace FromProto(const v1::Trace& proto) {
                              point.std()});
   }
   return trace;
+}
+
+v1::Incident ToProto(const Incident& incident) {
+  v1::Incident proto;
+  proto.set_kind(static_cast<v1::Incident::Kind>(incident.kind));
+  proto.set_name(incident.name);
+  proto.set_step(incident.step);
+  proto.mutable_labels()->insert(incident.labels.begin(), incident.labels.end());
+  *proto.mutable_time() = ToProto(incident.time);
+  proto.set_finding(incident.finding);
+  proto.set_source_count(incident.source_count);
+  proto.set_affected_count(incident.affected_count);
+  proto.set_last_step(incident.last_step);
+  return proto;
+}
+
+absl::StatusOr<Incident> FromProto(const v1::Incident& proto) {
+  ASSIGN_OR_RETURN(const auto kind,
+                   EnumOf<IncidentKind>("an incident's kind", proto.kind(), std::nullopt));
+  return Incident{.kind = kind,
+                  .name = proto.name(),
+                  .step = proto.step(),
+                  .labels = {proto.labels().begin(), proto.labels().end()},
+                  .time = FromProto(proto.time()),
+                  .finding = proto.finding(),
+                  .source_count = proto.source_count(),
+                  .affected_count = proto.affected_count(),
+                  .last_step = proto.last_step()};
 }
 
 }  // namespace calibrant

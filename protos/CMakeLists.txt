@@ -9,7 +9,7 @@ else()
 endif()
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
-set(protos backup calibrant moments ops recipe scope stats stream tensor trace)
+set(protos backup calibrant incident moments ops recipe scope stats stream tensor trace)
 set(out ${CMAKE_CURRENT_BINARY_DIR})
 list(TRANSFORM protos PREPEND calibrant/v1/)
 list(TRANSFORM protos APPEND .proto OUTPUT_VARIABLE inputs)

@@ -14,6 +14,13 @@ add_library(calibrant_core
   access/rights.cc
   access/tokens.cc
   core/upkeep.cc
+  detection/incidents.cc
+  detection/monitor.cc
+  detection/other_sources.cc
+  detection/own_past.cc
+  detection/spread.cc
+  detection/step_history.cc
+  detection/symptom.cc
   devices/open.cc
   devices/race.cc
   exports/entries.cc
@@ -51,6 +58,7 @@ add_library(calibrant_core
   rpc/tensor_handlers.cc
   rpc/worker_pool.cc
   scopes/scopes.cc
+  state/monitor_coding.cc
   state/outline.cc
   state/piece_reading.cc
   state/piece_writing.cc
@@ -103,7 +111,9 @@ add_library(calibrant_serving
   app/server.cc
   http/api.cc
   http/fleet_json.cc
+  http/heat_maps.cc
   http/http_server.cc
+  http/incident_api.cc
   http/query.cc
   http/static_files.cc
   metrics/fleet_metrics.cc

@@ -53,6 +53,7 @@ calibrant_test(core_test
     server/core/replicas_test.cc
     server/core/rules_test.cc
     server/core/work_test.cc
+    server/detection/monitor_test.cc
     server/devices/open_test.cc
     server/fleet/surveyor_test.cc
     server/ingest/incoming_merge_test.cc

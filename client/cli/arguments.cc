@@ -56,6 +56,8 @@ void AddSettingsFlags(CLI::App& command, SettingsFlags& settings) {
   AddEnumFlag<DType>(about, "--dtype", description.dtype, "Its element type in the model");
   about.add_option("--module", description.module, "Its module's path");
   about.add_option("--order", description.order, "Its place in the order of execution, from 0");
+  about.add_flag_callback(
+      "--training", [&] { description.training = true; }, "Its model is learning");
 }
 
 void AddInputFlags(CLI::App& command, Arguments& arguments) {
@@ -112,11 +114,14 @@ void DefineScopeCommands(CLI::App& app, Arguments& arguments) {
   const auto add = [&](Command command, const char* name, const char* help) -> CLI::App& {
     CLI::App& sub = AddCommand(app, arguments, command, name, help);
     sub.add_option("SCOPE", arguments.name)
-        ->required(command != Command::kList && command != Command::kReport);
+        ->required(command != Command::kList && command != Command::kReport &&
+                   command != Command::kIncidents);
     return sub;
   };
   add(Command::kList, "list", "Show the names in a scope");
   add(Command::kReport, "report", "Rank a scope's tensors by what quantizing would cost");
+  add(Command::kIncidents, "incidents", "Show where the runs in a scope went wrong")
+      .add_flag("-f,--follow", arguments.follow, "Go on printing new ones, until interrupted");
 
   CLI::App& snapshot =
       add(Command::kSnapshot, "snapshot", "Take a snapshot of a scope, or list its snapshots");

@@ -41,6 +41,7 @@ struct Arguments {
     kSnapshot,
     kRestore,
     kCompare,
+    kIncidents,
     kExport,
     kBackup,
     kLoad
@@ -62,6 +63,7 @@ struct Arguments {
   std::string output;
   bool no_update = false;
   bool recursive = false;
+  bool follow = false;
   std::string snapshot;  // A tag.
   bool delete_snapshot = false;
   ExportFormat export_format = ExportFormat::kJson;

@@ -60,6 +60,9 @@ std::string ToJson(std::span<const QuantizeResult> all, bool as_array) {
 std::string ToJson(std::span<const ReportRow> all, bool as_array) { return Dump(all, as_array); }
 std::string ToJson(std::span<const Snapshot> all, bool as_array) { return Dump(all, as_array); }
 std::string ToJson(std::span<const Comparison> all, bool as_array) { return Dump(all, as_array); }
+std::string ToJson(std::span<const Incident> all, bool as_array) { return Dump(all, as_array); }
+
+std::string ToJsonLine(const Incident& incident) { return JsonOf(incident).dump() + "\n"; }
 
 std::string ToJson(const Exported& file) {
   return Json{{"size_bytes", file.data.size()},

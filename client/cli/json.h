@@ -15,6 +15,10 @@ std::string ToJson(std::span<const QuantizeResult> all, bool as_array = true);
 std::string ToJson(std::span<const ReportRow> all, bool as_array = true);
 std::string ToJson(std::span<const Snapshot> all, bool as_array = true);
 std::string ToJson(std::span<const Comparison> all, bool as_array = true);
+std::string ToJson(std::span<const Incident> all, bool as_array = true);
 std::string ToJson(const Exported& file);
+
+// On one line.
+std::string ToJsonLine(const Incident& incident);
 
 }  // namespace calibrant::cli

@@ -1,6 +1,8 @@
 // calibrant: the command-line client.
 #include <cstdio>
 #include <set>
+#include <thread>
+#include <tuple>
 
 #include "client/cli/arguments.h"
 #include "client/cli/inputs.h"
@@ -20,7 +22,14 @@ using Output = absl::StatusOr<std::string>;
 // Larger tensors are read again from their file if they have to be resent.
 constexpr int64_t kResendBufferBytes = 16 << 20;
 
+constexpr std::chrono::seconds kFollowPeriod(1);
+
 void Warn(std::string_view message) { fmt::print(stderr, "calibrant: {}\n", message); }
+
+absl::Status Print(const std::string& text) {
+  if (std::fputs(text.c_str(), stdout) >= 0 && std::fflush(stdout) == 0) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, "cannot write to standard output");
+}
 
 // The SDK may warn while a progress line shows, as when it waits for a lost server.
 void WarnOverProgress(std::string_view message) {
@@ -135,6 +144,27 @@ Output Compare(const Client& scope, const Arguments& arguments) {
   return Rows(all, arguments);
 }
 
+// Prints each incident once. One that takes another's place is new.
+absl::Status FollowIncidents(const Client& scope, bool json) {
+  std::set<std::tuple<IncidentKind, std::string, int64_t, Time>> printed;
+  for (;; std::this_thread::sleep_for(kFollowPeriod)) {
+    ASSIGN_OR_RETURN(const std::vector<Incident> all, scope.Incidents());
+    for (const Incident& each : all) {
+      if (printed.emplace(each.kind, each.name, each.step, each.time).second)
+        RETURN_IF_ERROR(Print(json ? ToJsonLine(each) : ToTable({&each, 1})));
+    }
+  }
+}
+
+Output ShowIncidents(const Client& scope, const Arguments& arguments) {
+  if (arguments.follow) return FollowIncidents(scope, arguments.json);
+  const absl::StatusOr<std::vector<Incident>> all = scope.Incidents();
+  if (!all.ok() || !all->empty() || arguments.json) return Rows(all, arguments);
+  // A mistyped scope must not pass for a healthy run.
+  ASSIGN_OR_RETURN(const std::vector<Stats> tensors, scope.List({.recipe = Recipe()}));
+  return Rows(all, arguments, tensors.empty() ? "tensors" : "incidents");
+}
+
 Output Export(const Client& scope, const Arguments& arguments) {
   ASSIGN_OR_RETURN(
       const Exported exported,
@@ -189,6 +219,7 @@ Output Run(const Client& client, const Arguments& arguments) {
     case kSnapshot: return TakeSnapshot(scope, arguments);
     case kRestore: return Restore(scope, arguments);
     case kCompare: return Compare(scope, arguments);
+    case kIncidents: return ShowIncidents(scope, arguments);
     case kExport: return Export(scope, arguments);
     case kBackup: return Backup(client, arguments);
     case kLoad: return Load(client, arguments);
@@ -200,8 +231,7 @@ Output Run(const Client& client, const Arguments& arguments) {
 absl::Status ConnectAndRun(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, Connect(arguments));
   ASSIGN_OR_RETURN(const std::string output, Run(client, arguments));
-  if (std::fputs(output.c_str(), stdout) >= 0 && std::fflush(stdout) == 0) return absl::OkStatus();
-  return absl::ErrnoToStatus(errno, "cannot write to standard output");
+  return Print(output);
 }
 
 }  // namespace

@@ -212,6 +212,13 @@ std::string TimeText(std::chrono::system_clock::time_point time) {
   return fmt::format("{:%FT%TZ}", fmt::gmtime(std::chrono::system_clock::to_time_t(time)));
 }
 
+std::string ToTable(std::span<const Incident> all) {
+  std::string text;
+  for (const Incident& each : all)
+    text += fmt::format("{}: {}\n", NameOf(each.kind), each.ToString());
+  return text;
+}
+
 std::string Describe(const Stats& stats) {
   std::string text = Printable(stats.name) + "\n";
   const auto add = [&](std::string_view label, const std::string& value) {

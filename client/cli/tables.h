@@ -16,6 +16,9 @@ std::string ToTable(std::span<const ReportRow> all);
 std::string ToTable(std::span<const Snapshot> all);
 std::string ToTable(std::span<const Comparison> all);
 
+// One sentence for each.
+std::string ToTable(std::span<const Incident> all);
+
 // In UTC, as RFC 3339 writes it.
 std::string TimeText(std::chrono::system_clock::time_point time);
 

@@ -20,6 +20,7 @@
 #include "client/cpp/results.h"
 #include "common/export_format.h"
 #include "common/fake_quantize.h"
+#include "common/incident.h"
 #include "common/settings.h"
 #include "common/snapshot.h"
 #include "common/stats.h"
@@ -94,6 +95,9 @@ class Client {
 
   // Every name in the scope, in full and in byte order.
   absl::StatusOr<std::vector<Stats>> List(const ListOptions& options = {}) const;
+
+  // Where the runs in the scope went wrong, the earliest first.
+  absl::StatusOr<std::vector<Incident>> Incidents() const;
 
   // The newest batch of a name that has keep_last.
   absl::StatusOr<Tensor> Value(std::string_view name, std::string_view snapshot = "") const;

@@ -82,6 +82,19 @@ absl::StatusOr<std::vector<Stats>> Client::List(const ListOptions& options) cons
   return all;
 }
 
+absl::StatusOr<std::vector<Incident>> Client::Incidents() const {
+  ASSIGN_OR_RETURN(const auto request, ForScope<v1::ListIncidentsRequest>(scope_));
+  std::vector<Incident> all;
+  RETURN_IF_ERROR(CallPaged(*connection_, &Stub::ListIncidents, request,
+                            [&](const v1::ListIncidentsResponse& page) -> absl::Status {
+                              for (const v1::Incident& incident : page.incidents()) {
+                                ASSIGN_OR_RETURN(all.emplace_back(), FromProto(incident));
+                              }
+                              return absl::OkStatus();
+                            }));
+  return all;
+}
+
 absl::StatusOr<Snapshot> Client::CreateSnapshot(const std::string& tag) const {
   ASSIGN_OR_RETURN(const auto request, ForTag<v1::CreateSnapshotRequest>(scope_, tag));
   ASSIGN_OR_RETURN(const v1::Snapshot snapshot,

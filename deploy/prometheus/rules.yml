@@ -106,6 +106,20 @@ groups:
   # values. Names without a scope have no `scope` label, and appear as "/".
   - name: calibrant-scopes
     rules:
+      # Prometheus's external label `calibrant_url` says where browsers find the dashboard.
+      - alert: CalibrantIncident
+        expr: >-
+          time() - max by (scope, tensor, kind, step, source) (calibrant_incident_timestamp_seconds)
+          < 3600
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.kind }} in {{ $labels.tensor }} at step {{ $labels.step }}
+            {{- with $labels.source }} on {{ . }}{{ end }}.
+          dashboard_url: >-
+            {{ or $externalLabels.calibrant_url "http://127.0.0.1:7808" -}}
+            /incident?name={{ $labels.tensor | urlquery }}&step={{ $labels.step }}
+
       - alert: CalibrantNonFiniteValues
         expr: >-
           max by (scope) (calibrant_scope_non_finite_values) > 0

@@ -29,7 +29,7 @@ class BasicHistogram {
     listed_.push_back(static_cast<int16_t>(bin));
   }
 
-  void Add(int bin, Count count) { Page(PageOf(bin))[(bin + kBinTableZero) % kPageBins] += count; }
+  void Add(int bin, Count count) { Page(PageOf(bin))[PlaceOf(bin)] += count; }
 
   // Makes room in the list for so many values.
   void ReserveListed(size_t count) { listed_.reserve(count); }
@@ -75,6 +75,32 @@ class BasicHistogram {
     });
   }
 
+  Count CountIn(int bin) const {
+    const Count* page = FindPage(PageOf(bin));
+    return static_cast<Count>(std::count(listed_.begin(), listed_.end(), bin)) +
+           (page != nullptr ? page[PlaceOf(bin)] : 0);
+  }
+
+  // The bin of the value at each rank, counted from 0. The ranks ascend, and stay below the number
+  // of values. It finds each one's page by the pages' totals, and so looks at few bins.
+  template <size_t N>
+  std::array<int, N> BinsAt(const std::array<Count, N>& ranks) const {
+    std::array<Count, kPageCount> totals = {};
+    for (const int bin : listed_) ++totals[PageOf(bin)];
+    ForEachPage([&](int number, const Count* counts) {
+      totals[number] += std::reduce(counts, counts + kPageBins);
+    });
+    std::array<int, N> bins = {};
+    int number = 0;
+    Count below = 0;
+    for (size_t i = 0; i < N; ++i) {
+      while (number + 1 < kPageCount && below + totals[number] <= ranks[i])
+        below += totals[number++];
+      bins[i] = BinInPageAt(number, ranks[i] - below);
+    }
+    return bins;
+  }
+
   // Roughly, in memory.
   int64_t Bytes() const {
     return static_cast<int64_t>(
@@ -94,6 +120,21 @@ class BasicHistogram {
   static constexpr size_t kMaxSorted = 128;
 
   static int PageOf(int bin) { return (bin + kBinTableZero) / kPageBins; }
+  static int PlaceOf(int bin) { return (bin + kBinTableZero) % kPageBins; }
+
+  // Null if no value has touched it.
+  const Count* FindPage(int number) const {
+    return pages_.empty() || slots_[number] == 0 ? nullptr : pages_[slots_[number] - 1].data();
+  }
+
+  int BinInPageAt(int number, Count rank) const {
+    std::array<Count, kPageBins> counts = {};
+    if (const Count* page = FindPage(number)) std::copy_n(page, kPageBins, counts.begin());
+    for (const int bin : listed_) counts[PlaceOf(bin)] += PageOf(bin) == number ? 1 : 0;
+    int place = 0;
+    while (place + 1 < kPageBins && counts[place] <= rank) rank -= counts[place++];
+    return number * kPageBins + place - kBinTableZero;
+  }
 
   Count* Page(int number) {
     if (pages_.empty() || slots_[number] == 0) [[unlikely]]

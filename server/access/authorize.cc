@@ -23,17 +23,16 @@ absl::Status WritesScope(const Rights& rights, const std::string& scope) {
   return Annotate(rights.CheckWrite(prefix), ScopeLabel(scope));
 }
 
-// A list leaves out what may not be read, so any part will do.
-absl::Status ListsScope(const Rights& rights, const std::string& scope) {
-  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(scope));
-  return rights.ReadableIn(prefix).empty() ? ReadsScope(rights, scope) : absl::OkStatus();
-}
-
 }  // namespace
 
 absl::Status ReadsScope(const Rights& rights, const std::string& scope) {
   ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(scope));
   return Annotate(rights.CheckRead(prefix), ScopeLabel(scope));
+}
+
+absl::Status ListsScope(const Rights& rights, const std::string& scope) {
+  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(scope));
+  return rights.ReadableIn(prefix).empty() ? ReadsScope(rights, scope) : absl::OkStatus();
 }
 
 // Callers have writers of their own, and a reader needs one to quantize.
@@ -97,6 +96,10 @@ absl::Status Authorize(const Rights& rights, const v1::RestoreRequest& request) 
 }
 
 absl::Status Authorize(const Rights& rights, const v1::CompareRequest& request) {
+  return ListsScope(rights, request.scope());
+}
+
+absl::Status Authorize(const Rights& rights, const v1::ListIncidentsRequest& request) {
   return ListsScope(rights, request.scope());
 }
 

@@ -12,6 +12,9 @@ namespace calibrant {
 // For pages, which have no request message.
 absl::Status ReadsScope(const Rights& rights, const std::string& scope);
 
+// A list leaves out what may not be read, so any part of the scope will do.
+absl::Status ListsScope(const Rights& rights, const std::string& scope);
+
 absl::Status Authorize(const Rights& rights, const v1::ResumeWriterRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::DeclareRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::GetSettingsRequest& request);
@@ -27,6 +30,7 @@ absl::Status Authorize(const Rights& rights, const v1::ListSnapshotsRequest& req
 absl::Status Authorize(const Rights& rights, const v1::DeleteSnapshotRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::RestoreRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::CompareRequest& request);
+absl::Status Authorize(const Rights& rights, const v1::ListIncidentsRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::ExportRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::BackupRequest& request);
 absl::Status Authorize(const Rights& rights, const v1::LoadRequest& request);

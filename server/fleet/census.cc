@@ -16,6 +16,10 @@ int64_t RowBytes(std::string_view key) {
   return 2 * (int64_t{sizeof(Health)} + 2 * std::ssize(key)) + 64;
 }
 
+int64_t SymptomBytes(const Health& row) {
+  return row.patient != nullptr ? row.patient->Bytes() : 0;
+}
+
 // A scope's view, and half a minute of its rates.
 constexpr int64_t kScopeBytes = 3 << 10;
 
@@ -82,7 +86,7 @@ absl::StatusOr<ScopeView::Rows> Census::Updated(const ScopeView::Rows& old_rows,
     for (; change != changes.end() && change->key < key; ++change)
       RETURN_IF_ERROR(Add(*change, rows));
     // It gives its room back and takes it again, so a row that was in stays in.
-    next_.row_bytes -= RowBytes(key);
+    next_.row_bytes -= RowBytes(key) + SymptomBytes(*row);
     const bool has_changed = change != changes.end() && change->key == key;
     RETURN_IF_ERROR(Add(has_changed ? *change++ : row->stored, rows));
   }
@@ -107,7 +111,7 @@ absl::Status Census::Add(const TensorVersion& tensor, ScopeView::Rows& rows) {
     if (!health) return absl::OkStatus();
     row = std::make_shared<Health>(*std::move(health));
   }
-  next_.row_bytes += bytes;
+  next_.row_bytes += bytes + SymptomBytes(*row);
   rows.push_back(std::move(row));
   return absl::OkStatus();
 }

@@ -15,15 +15,27 @@ constexpr double kMuchClipping = 0.05;
 // Two samples of one distribution differ by more than this, times sqrt(1/n + 1/m), once in 10^5.
 constexpr double kChanceDrift = 2.5;
 
-absl::StatusOr<std::optional<Reading>> Read(const Loader& loader, int64_t snapshot,
-                                            std::string_view key, Pace& pace) {
-  ASSIGN_OR_RETURN(const std::optional<LoadedTensor> tensor,
-                   loader.Load(snapshot, key, Loader::Wanted::kContents, pace));
-  if (!tensor) return std::nullopt;
-  Reading reading =
-      ReadingOf(tensor->outline, tensor->contents, {.histograms = true, .trace = true});
-  reading.memory = tensor->memory;
+Reading ReadAll(const LoadedTensor& tensor) {
+  Reading reading = ReadingOf(tensor.outline, tensor.contents, {.histograms = true, .trace = true});
+  reading.memory = tensor.memory;
   return reading;
+}
+
+// None if the snapshot lacks the tensor, or cannot give it.
+absl::StatusOr<std::optional<Reading>> ReadBaseline(const Loader& loader,
+                                                    const SnapshotRecord& baseline,
+                                                    std::string_view key, Pace& pace) {
+  const auto tensor = loader.Load(baseline.id, key, {.contents = true}, pace);
+  if (IsServersFault(tensor.status())) return tensor.status();
+  return tensor.ok() && *tensor ? std::optional(ReadAll(**tensor)) : std::nullopt;
+}
+
+// Whether its non-finite values may all be a loss scaler's or a mask's.
+bool IsOnlyInDoubt(const Health& health) {
+  return health.is_training && health.patient != nullptr &&
+         std::ranges::all_of(health.patient->symptoms, [](const Symptom& each) {
+           return each.finding.is_doubtful || each.finding.kind() != IncidentKind::kNonFinite;
+         });
 }
 
 Health HealthOf(const Reading& reading, const Stats& stats) {
@@ -40,7 +52,8 @@ Health HealthOf(const Reading& reading, const Stats& stats) {
                    .sqnr_db = stats.sqnr_db,
                    .clipped_fraction = stats.clipped_fraction,
                    .damage = stats.settings.description.damage,
-                   .estimated_damage = stats.estimated_damage};
+                   .estimated_damage = stats.estimated_damage,
+                   .is_training = record.settings.description.training == true};
   if (health.role == Role::kInput && record.settings.axis == -1)
     health.token_count = reading.digest.total.total() / std::max<int64_t>(record.channel_count, 1);
   if (stats.count == 0) return health;
@@ -68,29 +81,34 @@ bool IsBeyondChance(double drift, const Reading& now, const Reading& then) {
 
 absl::StatusOr<std::optional<Health>> AssessSound(const Loader& loader, std::string_view key,
                                                   const SnapshotRecord* baseline, Pace& pace) {
-  ASSIGN_OR_RETURN(std::optional<Reading> now, Read(loader, kCurrent, key, pace));
-  if (!now) return std::nullopt;
-  ASSIGN_OR_RETURN(const Stats stats, Describe(*now, std::nullopt, /*with_bins=*/false, pace));
-  Health health = HealthOf(*now, stats);
+  ASSIGN_OR_RETURN(std::optional<LoadedTensor> tensor,
+                   loader.Load(kCurrent, key, {.contents = true, .monitor = true}, pace));
+  if (!tensor) return std::nullopt;
+  Reading now = ReadAll(*tensor);
+  ASSIGN_OR_RETURN(const Stats stats, Describe(now, std::nullopt, /*with_bins=*/false, pace));
+  Health health = HealthOf(now, stats);
+  health.has_steps = !tensor->monitor->state().history.points().empty();
+  if (std::optional<Patient> patient = tensor->AsPatient())
+    health.patient = std::make_shared<Patient>(*std::move(patient));
+  tensor.reset();
   const auto report = [&](Trouble kind, std::optional<double> value,
                           const std::optional<Origin>& origin = {}, const std::string& tag = "") {
     health.problems.push_back(
         {kind, std::string(TopPrefixOf(key)), health.name, value, tag, origin});
   };
 
-  const Trace& trace = *now->trace;
-  if (health.non_finite_count > 0)
+  const Trace& trace = *now.trace;
+  if (health.non_finite_count > 0 && !IsOnlyInDoubt(health))
     report(Trouble::kNonFinite, health.non_finite_count, trace.non_finite_origin);
   if (baseline != nullptr) {
-    RETURN_IF_ERROR(PoolChannels(*now, pace));
-    absl::StatusOr<std::optional<Reading>> read = Read(loader, baseline->id, key, pace);
-    if (IsServersFault(read.status())) return read.status();
-    std::optional<Reading> then = std::move(read).value_or(std::nullopt);
+    RETURN_IF_ERROR(PoolChannels(now, pace));
+    ASSIGN_OR_RETURN(std::optional<Reading> then, ReadBaseline(loader, *baseline, key, pace));
     if (then) {
       RETURN_IF_ERROR(PoolChannels(*then, pace));
-      health.drift = DriftOf(*now, *then);
+      health.drift = DriftOf(now, *then);
     }
-    if (health.drift > kMuchDrift && IsBeyondChance(*health.drift, *now, *then))
+    if (!health.is_training && health.drift > kMuchDrift &&
+        IsBeyondChance(*health.drift, now, *then))
       report(Trouble::kDrift, health.drift, LatestExtreme(trace), baseline->snapshot.tag);
   }
   if (health.clipped_fraction > kMuchClipping)

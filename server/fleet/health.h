@@ -60,7 +60,10 @@ struct Health {
   std::optional<double> damage;
   std::optional<double> estimated_damage;
   std::optional<int64_t> token_count;  // Of an input whose last axis has its channels.
+  bool is_training = false;
+  bool has_steps = false;  // That its clients have numbered.
   std::vector<Problem> problems;
+  std::shared_ptr<const Patient> patient;  // Null without symptoms.
 };
 
 // Reads the store itself, and so takes no tensor's lock and evicts little. None if the tensor has

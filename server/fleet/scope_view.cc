@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -58,7 +59,24 @@ void KeepGravest(std::vector<Problem>& problems) {
   if (problems.size() > kMaxProblems) problems.resize(kMaxProblems);
 }
 
+void KeepLatest(Incidents& incidents) {
+  const auto time_of = [](const auto& each) { return each->incident.time; };
+  if (incidents.size() > kMaxProblems) {
+    Incidents latest = incidents;
+    std::ranges::stable_sort(latest, std::greater(), time_of);
+    const std::set kept(latest.begin(), latest.begin() + kMaxProblems);
+    std::erase_if(incidents, [&](const auto& each) { return !kept.contains(each); });
+  }
+  std::map<std::string_view, Time> latest_in_run;
+  for (const auto& each : incidents)
+    latest_in_run[each->run] = std::max(latest_in_run[each->run], time_of(each));
+  std::ranges::stable_sort(incidents, std::greater(), [&](const auto& each) {
+    return std::pair(latest_in_run.at(each->run), std::string_view(each->run));
+  });
+}
+
 ScopeView::ScopeView(Rows rows) : rows_(std::move(rows)) {
+  std::vector<const Patient*> patients;
   for (const auto& row : rows_) {
     totals_.last_seen = std::max(totals_.last_seen, row->last_seen);
     if (row->sqnr_db)
@@ -66,8 +84,11 @@ ScopeView::ScopeView(Rows rows) : rows_(std::move(rows)) {
           std::min(totals_.worst_sqnr_db.value_or(*row->sqnr_db), *row->sqnr_db);
     totals_.worst_clipped_fraction =
         std::max(totals_.worst_clipped_fraction, row->clipped_fraction);
-    totals_.worst_drift = std::max(totals_.worst_drift, row->drift);
-    totals_.non_finite_count = AddCounts(totals_.non_finite_count, row->non_finite_count);
+    if (!row->is_training) totals_.worst_drift = std::max(totals_.worst_drift, row->drift);
+    if (std::ranges::count(row->problems, Trouble::kNonFinite, &Problem::kind) > 0)
+      totals_.non_finite_count = AddCounts(totals_.non_finite_count, row->non_finite_count);
+    totals_.has_steps |= row->has_steps;
+    if (row->patient != nullptr) patients.push_back(row->patient.get());
     totals_.has_measured_damage |= row->damage.has_value();
     totals_.has_estimated_damage |= row->estimated_damage.has_value();
     totals_.problem_count += std::ssize(row->problems);
@@ -75,6 +96,8 @@ ScopeView::ScopeView(Rows rows) : rows_(std::move(rows)) {
     if (problems_.size() > 8 * kMaxProblems) KeepGravest(problems_);
   }
   KeepGravest(problems_);
+  for (Diagnosis& each : Diagnose(patients))
+    incidents_.push_back(std::make_shared<Diagnosis>(std::move(each)));
 }
 
 void ScopeView::SortAll() const {

@@ -27,11 +27,16 @@ struct EnumNames<Column> {
       {Column::kTokens, "token_count"}};
 };
 
-// Of a list of problems.
+// Of a list of problems, or of incidents.
 inline constexpr size_t kMaxProblems = 50;
 
 // Keeps the gravest, in order.
 void KeepGravest(std::vector<Problem>& problems);
+
+using Incidents = std::vector<std::shared_ptr<const Diagnosis>>;
+
+// Keeps the latest, and puts first the run that has had one last. A run's own stay in their order.
+void KeepLatest(Incidents& incidents);
 
 // It never changes, so a page costs the same however many names there are. Thread-safe.
 class ScopeView {
@@ -45,6 +50,7 @@ class ScopeView {
     std::optional<double> worst_drift;
     int64_t non_finite_count = 0;
     int64_t problem_count = 0;
+    bool has_steps = false;
     bool has_measured_damage = false;
     bool has_estimated_damage = false;
   };
@@ -55,6 +61,7 @@ class ScopeView {
   const Rows& rows() const { return rows_; }
   const Totals& totals() const { return totals_; }
   const std::vector<Problem>& problems() const { return problems_; }
+  const Incidents& incidents() const { return incidents_; }  // All, and the earliest first.
 
   // Null if it has no such name.
   std::shared_ptr<const Health> Find(std::string_view key) const;
@@ -83,6 +90,7 @@ class ScopeView {
   const Rows rows_;
   Totals totals_;
   std::vector<Problem> problems_;
+  Incidents incidents_;
   mutable std::array<Order, std::size(EnumNames<Column>::kAll)> orders_;
 
   mutable std::mutex mu_;

@@ -35,20 +35,24 @@ std::vector<Problem> SurveyedScope::Problems() const {
 }
 
 Overview::Overview(std::vector<std::shared_ptr<const SurveyedScope>> unsorted) {
-  std::vector<std::tuple<int, int64_t, size_t>> ranks;
+  std::vector<std::tuple<bool, int, int64_t, size_t>> ranks;
   for (const auto& scope : unsorted) {
     const std::vector<Problem> own = scope->Problems();
     const int gravest =
         own.empty() ? std::numeric_limits<int>::max() : static_cast<int>(own[0].kind);
-    ranks.emplace_back(gravest, -scope->problem_count(), ranks.size());
+    const Incidents& had = scope->view->incidents();
+    ranks.emplace_back(had.empty(), gravest, -scope->problem_count(), ranks.size());
     tensor_count += std::ssize(scope->view->rows());
+    incident_count += std::ssize(had);
+    incidents.insert(incidents.end(), had.begin(), had.end());
     problem_count += scope->problem_count();
     problems.insert(problems.end(), own.begin(), own.end());
     if (problems.size() > 8 * kMaxProblems) KeepGravest(problems);
   }
   KeepGravest(problems);
+  KeepLatest(incidents);
   std::ranges::sort(ranks);
-  for (const auto& rank : ranks) scopes.push_back(std::move(unsorted[std::get<2>(rank)]));
+  for (const auto& rank : ranks) scopes.push_back(std::move(unsorted[std::get<size_t>(rank)]));
 }
 
 std::shared_ptr<const SurveyedScope> Survey::Find(const std::string& prefix,

@@ -34,8 +34,10 @@ struct Overview {
   explicit Overview(std::vector<std::shared_ptr<const SurveyedScope>> unsorted = {});
 
   std::vector<std::shared_ptr<const SurveyedScope>> scopes;
+  Incidents incidents;
   std::vector<Problem> problems;
   int64_t tensor_count = 0;
+  int64_t incident_count = 0;
   int64_t problem_count = 0;
 };
 

@@ -7,15 +7,13 @@
 #include "absl/strings/ascii.h"
 #include "server/access/authorize.h"
 #include "server/exports/export.h"
-#include "server/http/fleet_json.h"
-#include "server/http/query.h"
+#include "server/http/api_call.h"
+#include "server/http/incident_api.h"
 #include "server/queries/describe.h"
 
 namespace calibrant {
 namespace {
 
-constexpr int64_t kUsualLimit = 50;
-constexpr int64_t kMaxLimit = 1000;
 constexpr size_t kMaxSnapshots = 100;
 constexpr size_t kMaxSources = 200;
 constexpr size_t kMaxNamesToCompare = 2000;
@@ -23,43 +21,7 @@ constexpr size_t kMaxNamesToCompare = 2000;
 // A channel is an outlier at this many times the median channel's magnitude.
 constexpr float kOutlierFactor = 4;
 
-struct Call {
-  Queries& queries;
-  Quota& held_memory;
-  Pace& pace;
-  const Survey& survey;
-  const Rights& rights;
-  Query query;
-};
-
-struct Paging {
-  size_t offset;
-  size_t limit;
-};
-
-absl::StatusOr<Paging> PagingOf(const Query& query) {
-  ASSIGN_OR_RETURN(const int64_t offset, query.Number("offset", 0, int64_t{1} << 40));
-  ASSIGN_OR_RETURN(const int64_t limit, query.Number("limit", kUsualLimit, kMaxLimit));
-  return Paging{static_cast<size_t>(offset), static_cast<size_t>(limit)};
-}
-
-// `items` are objects, or point to them.
-template <typename Items>
-Json ListOf(const Items& items, Paging paging = {0, kMaxLimit}) {
-  Json list = Json::array();
-  for (size_t i = paging.offset; i < items.size() && list.size() < paging.limit; ++i) {
-    if constexpr (requires { *items[i]; }) {
-      list.push_back(JsonOf(*items[i]));
-    } else {
-      list.push_back(JsonOf(items[i]));
-    }
-  }
-  return list;
-}
-
-Json Now() { return JsonOf(std::chrono::system_clock::now()); }
-
-absl::StatusOr<Json> FleetPage(const Call& call) {
+absl::StatusOr<Json> FleetPage(const ApiCall& call) {
   ASSIGN_OR_RETURN(const Paging paging, PagingOf(call.query));
   const auto overview = call.survey.OverviewFor(call.rights);
   return Json{{"time", Now()},
@@ -68,11 +30,13 @@ absl::StatusOr<Json> FleetPage(const Call& call) {
               {"survey_is_partial", call.survey.leaves_out_tensors},
               {"scope_count", overview->scopes.size()},
               {"scopes", ListOf(overview->scopes, paging)},
+              {"incident_count", overview->incident_count},
+              {"incidents", ListOf(overview->incidents)},
               {"problem_count", overview->problem_count},
               {"problems", ListOf(overview->problems)}};
 }
 
-absl::StatusOr<Json> Search(const Call& call) {
+absl::StatusOr<Json> Search(const ApiCall& call) {
   ASSIGN_OR_RETURN(const Paging paging, PagingOf(call.query));
   const std::string wanted = call.query.Text("q");
   const auto overview = call.survey.OverviewFor(call.rights);
@@ -88,7 +52,8 @@ absl::StatusOr<Json> Search(const Call& call) {
 }
 
 // Copies of the rows, with their drift against another snapshot than the survey's.
-absl::StatusOr<ScopeView::Rows> Compared(const Call& call, const std::vector<const Health*>& rows,
+absl::StatusOr<ScopeView::Rows> Compared(const ApiCall& call,
+                                         const std::vector<const Health*>& rows,
                                          const SnapshotRecord& snapshot) {
   ScopeView::Rows copies;
   for (const Health* row : rows) {
@@ -103,7 +68,7 @@ absl::StatusOr<ScopeView::Rows> Compared(const Call& call, const std::vector<con
   return copies;
 }
 
-absl::StatusOr<Json> RowsOf(const Call& call, const ScopeView& view,
+absl::StatusOr<Json> RowsOf(const ApiCall& call, const ScopeView& view,
                             const std::vector<const SnapshotRecord*>& snapshots) {
   ASSIGN_OR_RETURN(const Paging paging, PagingOf(call.query));
   ASSIGN_OR_RETURN(const Column column, call.query.Choice<Column>("sort", Column::kOrder));
@@ -133,7 +98,7 @@ absl::StatusOr<Json> RowsOf(const Call& call, const ScopeView& view,
   return ListOf(rows);
 }
 
-absl::StatusOr<Json> ScopePage(const Call& call) {
+absl::StatusOr<Json> ScopePage(const ApiCall& call) {
   const std::string path = call.query.Text("scope");
   RETURN_IF_ERROR(ReadsScope(call.rights, path));
   ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(path));
@@ -151,11 +116,14 @@ absl::StatusOr<Json> ScopePage(const Call& call) {
       listed.push_back(
           {{"scope", each.scope}, {"tag", each.tag}, {"time", JsonOf(each.create_time)}});
   }
+  Incidents incidents = scope->view->incidents();
+  KeepLatest(incidents);
   ASSIGN_OR_RETURN(Json rows, Annotate(RowsOf(call, *scope->view, snapshots), label));
   return Json{{"time", Now()},
               {"survey_time", JsonOf(call.survey.time)},
               {"summary", JsonOf(*scope)},
               {"tensors", std::move(rows)},
+              {"incidents", ListOf(incidents)},
               {"problems", ListOf(scope->Problems())},
               {"snapshots", std::move(listed)},
               {"sources", ListOf(scope->sources, {0, kMaxSources})}};
@@ -201,7 +169,16 @@ absl::StatusOr<Json> MethodsOf(Reading& reading, Recipe recipe, Pace& pace) {
   return methods;
 }
 
-absl::StatusOr<Json> TensorPage(const Call& call) {
+// Those of its run, as of the last survey.
+Incidents IncidentsAround(const ApiCall& call, const Stats& stats) {
+  const std::string run(RunOf(stats.name, stats.settings.description));
+  const auto scope = call.rights.CanRead(run) ? call.survey.Find(run, call.rights) : nullptr;
+  Incidents incidents = scope != nullptr ? scope->view->incidents() : Incidents();
+  std::erase_if(incidents, [&](const auto& each) { return each->run != run; });
+  return incidents;
+}
+
+absl::StatusOr<Json> TensorPage(const ApiCall& call) {
   const std::string name = call.query.Text("name");
   const std::string label = TensorLabel(name);
   RETURN_IF_ERROR(Annotate(call.rights.CheckRead(name), label));
@@ -211,6 +188,7 @@ absl::StatusOr<Json> TensorPage(const Call& call) {
   RETURN_IF_ERROR(call.queries.WithSuggestions(reading.status(), name, call.rights));
   ASSIGN_OR_RETURN(const Stats stats, Annotate(Describe(*reading, chosen, true, call.pace), label));
   ASSIGN_OR_RETURN(Json methods, Annotate(MethodsOf(*reading, stats.recipe, call.pace), label));
+  ASSIGN_OR_RETURN(const auto stored, call.queries.ReadMonitor(KeyOf(name), call.pace));
 
   const std::shared_ptr<const Health> row = call.survey.FindRow(KeyOf(name));
   const std::optional<Bins>& bins = stats.histogram;
@@ -221,6 +199,8 @@ absl::StatusOr<Json> TensorPage(const Call& call) {
       {"methods", std::move(methods)},
       {"outlier_channels", OutlierChannels(stats)},
       {"trace", JsonOf(*stats.trace)},
+      {"steps", stored ? ListOf(stored->monitor->state().history.points()) : Json::array()},
+      {"incidents", ListOf(IncidentsAround(call, stats))},
       {"row", row != nullptr ? JsonOf(*row) : Json()}};
 }
 
@@ -230,7 +210,7 @@ std::string_view ExtensionOf(ExportFormat format) {
   return format == ExportFormat::kTensorRt ? "cache" : "safetensors";
 }
 
-absl::StatusOr<HttpResponse> Download(const Call& call) {
+absl::StatusOr<HttpResponse> Download(const ApiCall& call) {
   RETURN_IF_ERROR(ReadsScope(call.rights, call.query.Text("scope")));
   ExportPlan plan = {.scope = call.query.Text("scope"),
                      .snapshot = call.query.Text("snapshot"),
@@ -277,7 +257,7 @@ void AddApi(Core& core, Quota& held_memory, const Surveyor& surveyor, HttpServer
       const auto survey = surveyor.latest();
       Pace pace(core.slow_lane, request.is_cancelled);
       auto result =
-          answer(Call{core.queries, held_memory, pace, *survey, request.rights, Query(request)});
+          answer(ApiCall{core.queries, held_memory, pace, *survey, request.rights, Query(request)});
       if (result.ok()) return Reply(*std::move(result));
       return Reply({{"error", MessageOf(result.status())}}, HttpStatusOf(result.status().code()));
     };
@@ -286,6 +266,9 @@ void AddApi(Core& core, Quota& held_memory, const Surveyor& surveyor, HttpServer
   add("search", Search);
   add("scope", ScopePage);
   add("tensor", TensorPage);
+  add("incidents", ListIncidents);
+  add("incident", IncidentPage);
+  add("steps", LayersByStep);
   add("export", Download);
 }
 

@@ -18,12 +18,6 @@ Json PointJson(const HistoryPoint& point) {
 
 }  // namespace
 
-Json JsonOf(std::optional<Time> time) {
-  if (!time) return {};
-  const auto milliseconds = std::chrono::floor<std::chrono::milliseconds>(time->time_since_epoch());
-  return static_cast<double>(milliseconds.count()) / 1000;
-}
-
 Json JsonOf(const Trace& trace) {
   Json history = Json::array();
   for (const HistoryPoint& point : trace.history) history.push_back(PointJson(point));
@@ -33,6 +27,34 @@ Json JsonOf(const Trace& trace) {
           {"max_origin", OriginJson(trace.max_origin)},
           {"non_finite_origin", OriginJson(trace.non_finite_origin)},
           {"history", std::move(history)}};
+}
+
+Json JsonOf(const StepPoint& point) {
+  const Spread& values = point.values;
+  const auto if_any = [&](float value) { return values.count > 0 ? Json(value) : Json(); };
+  const bool has_profile = point.profiled_count > 0;
+  return {{"step", point.step},
+          {"last_step", point.last_step},
+          {"non_finite_count", point.non_finite_count},
+          {"min", if_any(values.min)},
+          {"max", if_any(values.max)},
+          {"mean", if_any(values.mean)},
+          {"std", if_any(values.std)},
+          {"zero_share", has_profile ? Json(point.profile.zero_share) : Json()},
+          {"quantiles", has_profile ? Json(point.profile.quantiles) : Json()}};
+}
+
+Json JsonOf(const Diagnosis& diagnosis) {
+  Json json = JsonOf(diagnosis.incident);
+  json["scope"] = ScopeOf(diagnosis.run);
+  return json;
+}
+
+Json JsonOf(const Diagnosis::Follower& follower) {
+  return {{"kind", NameOf(follower.kind)},
+          {"name", follower.name},
+          {"step", follower.step},
+          {"finding", follower.finding}};
 }
 
 Json JsonOf(const Health& row) {
@@ -91,6 +113,8 @@ Json JsonOf(const SurveyedScope& scope) {
           {"worst_clipped_fraction", OrNull(totals.worst_clipped_fraction)},
           {"worst_drift", OrNull(totals.worst_drift)},
           {"has_damage", totals.has_measured_damage || totals.has_estimated_damage},
+          {"has_steps", totals.has_steps},
+          {"incident_count", scope.view->incidents().size()},
           {"non_finite_count", totals.non_finite_count},
           {"problem_count", scope.problem_count()}};
 }

@@ -6,8 +6,10 @@
 
 namespace calibrant {
 
-Json JsonOf(std::optional<Time> time);
 Json JsonOf(const Trace& trace);
+Json JsonOf(const StepPoint& point);
+Json JsonOf(const Diagnosis& diagnosis);  // Its incident.
+Json JsonOf(const Diagnosis::Follower& follower);
 Json JsonOf(const Health& row);
 Json JsonOf(const Problem& problem);
 Json JsonOf(const Source& source);

@@ -22,7 +22,7 @@ void AddDashboard(HttpServer::Routes& routes) {
       routes.pages["/static/" + std::string(file.name)] = serve;
       continue;
     }
-    for (const char* path : {"/", "/scope", "/tensor"}) routes.pages[path] = serve;
+    for (const char* path : {"/", "/scope", "/tensor", "/incident"}) routes.pages[path] = serve;
   }
 }
 

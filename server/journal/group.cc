@@ -27,7 +27,7 @@ TensorChange ChangeOf(const Delta& delta) {
 
 // Makes `change` follow on what the store has now, and returns whether it had to.
 absl::StatusOr<bool> CatchUp(Store& store, const Delta& delta, TensorChange& change) {
-  ASSIGN_OR_RETURN(const std::optional<StoredTensor> stored,
+  ASSIGN_OR_RETURN(std::optional<StoredTensor> stored,
                    FindTensor(store, kCurrent, change.key, delta.shape.has_value()));
   if (change.creates && !stored) return false;
   if (change.creates && delta.must_be_new) return Aborted("another server has created it");

@@ -45,6 +45,7 @@ void AddScope(Gauges& gauges, const SurveyedScope& scope) {
   add("worst_clipped_ratio", "Their highest clipped share.", totals.worst_clipped_fraction);
   add("worst_drift_ratio", "Their highest drift since the newest snapshot.", totals.worst_drift);
   add("non_finite_values", "NaN and infinities in their windows.", totals.non_finite_count);
+  add("incidents", "Its incidents.", scope.view->incidents().size());
   add("last_seen_timestamp_seconds", "When any last had values.", SecondsOf(totals.last_seen));
 }
 
@@ -59,6 +60,16 @@ void AddTensor(Gauges& gauges, const Health& row) {
   add("last_seen_timestamp_seconds", "When it last had values.", SecondsOf(row.last_seen));
 }
 
+void AddIncident(Gauges& gauges, const Incident& incident) {
+  gauges.Add("incident_timestamp_seconds", "When each of the latest incidents began.",
+             {{"scope", ScopeOf(TopPrefixOf(incident.name))},
+              {"tensor", incident.name},
+              {"kind", std::string(NameOf(incident.kind))},
+              {"step", std::to_string(incident.step)},
+              {"source", ToString(incident.labels)}},
+             SecondsOf(incident.time));
+}
+
 }  // namespace
 
 std::string SerializeFleetMetrics(const Survey& survey, const Rights& rights, SeriesCaps caps) {
@@ -66,6 +77,7 @@ std::string SerializeFleetMetrics(const Survey& survey, const Rights& rights, Se
   const auto overview = survey.OverviewFor(rights);
   for (size_t i = 0; i < std::min(overview->scopes.size(), caps.scopes); ++i)
     AddScope(gauges, *overview->scopes[i]);
+  for (const auto& each : overview->incidents) AddIncident(gauges, each->incident);
   size_t tensors = 0;
   for (const Health* row : survey.with_metrics) {
     if (!rights.CanRead(row->name)) continue;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -13,6 +14,8 @@ namespace {
 
 // A miss is compared with this many names at most, to bound its cost.
 constexpr int kMaxSuggestionCandidates = 2000;
+
+constexpr int kKeysToList = 1000;
 
 }  // namespace
 
@@ -94,6 +97,28 @@ absl::StatusOr<TilePage> Queries::Tiles(const std::string& name, const std::stri
                    Annotate(cache_.loader().LoadTiles(id, KeyOf(name), first, pace), label));
   if (!page) return Annotate(NoSuchName(), label);
   return *std::move(page);
+}
+
+absl::StatusOr<std::optional<LoadedTensor>> Queries::ReadMonitor(std::string_view key, Pace& pace) {
+  RETURN_IF_ERROR(pace.Check());
+  return Annotate(cache_.loader().Load(kCurrent, key, {.monitor = true}, pace), TensorLabel(key));
+}
+
+absl::StatusOr<std::vector<Diagnosis>> Queries::Incidents(const std::string& scope,
+                                                          const Rights& rights, Pace& pace) {
+  std::deque<Patient> patients;
+  std::vector<const Patient*> all;
+  for (std::vector<std::string> keys = {""}; !keys.empty();) {
+    pace.GiveUpTurn();
+    ASSIGN_OR_RETURN(keys, ListKeys(scope, keys.back(), kKeysToList, "", rights));
+    for (const std::string& key : keys) {
+      ASSIGN_OR_RETURN(const std::optional<LoadedTensor> tensor, ReadMonitor(key, pace));
+      if (std::optional<Patient> patient = tensor ? tensor->AsPatient() : std::nullopt)
+        all.push_back(&patients.emplace_back(*std::move(patient)));
+    }
+    if (keys.size() < kKeysToList) break;
+  }
+  return Diagnose(all);
 }
 
 absl::StatusOr<std::vector<std::string>> Queries::ListKeys(const std::string& scope,

@@ -7,6 +7,7 @@
 
 #include "common/stats.h"
 #include "server/access/rights.h"
+#include "server/detection/incidents.h"
 #include "server/store/snapshot_rows.h"
 #include "server/tensors/tensor_cache.h"
 
@@ -42,6 +43,14 @@ class Queries {
   // A page of its second moments, from the tile of number `first` on.
   absl::StatusOr<TilePage> Tiles(const std::string& name, const std::string& snapshot,
                                  int32_t first, Pace& pace);
+
+  // With its monitor and without its contents. It has only the changes that are committed, and is
+  // none if that leaves no such tensor.
+  absl::StatusOr<std::optional<LoadedTensor>> ReadMonitor(std::string_view key, Pace& pace);
+
+  // Those of the tensors in `scope` that may be read, the earliest first.
+  absl::StatusOr<std::vector<Diagnosis>> Incidents(const std::string& scope, const Rights& rights,
+                                                   Pace& pace);
 
   absl::StatusOr<std::vector<std::string>> ListKeys(const std::string& scope,
                                                     const std::string& after, int limit,

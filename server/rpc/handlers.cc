@@ -23,6 +23,13 @@ absl::StatusOr<int> PageSize(int requested) {
   return requested == 0 ? kMaxPageSize : std::min(requested, kMaxPageSize);
 }
 
+// For the calls whose token is a number. The first page's is 0.
+absl::StatusOr<int64_t> NumberIn(const std::string& page_token) {
+  int64_t number = 0;
+  if (page_token.empty() || (absl::SimpleAtoi(page_token, &number) && number >= 0)) return number;
+  return InvalidArgument("page_token is not one that this call gave");
+}
+
 // Fills a page with what `describe` gives for each name of a scope, and returns
 // the next page's token. A name that is deleted meanwhile is left out.
 template <typename Request, typename Item, typename Describe>
@@ -185,10 +192,7 @@ absl::StatusOr<v1::Snapshot> Handle(const RequestContext& context,
 absl::StatusOr<v1::ListSnapshotsResponse> Handle(const RequestContext& context,
                                                  const v1::ListSnapshotsRequest& request) {
   ASSIGN_OR_RETURN(const int size, PageSize(request.page_size()));
-  int64_t after_id = 0;
-  if (!request.page_token().empty() && !absl::SimpleAtoi(request.page_token(), &after_id)) {
-    return InvalidArgument("page_token is not one that this call gave");
-  }
+  ASSIGN_OR_RETURN(const int64_t after_id, NumberIn(request.page_token()));
   ASSIGN_OR_RETURN(const auto records,
                    context.core.queries.ListSnapshots(request.scope(), after_id, size + 1));
   v1::ListSnapshotsResponse response;
@@ -232,6 +236,21 @@ absl::StatusOr<v1::CompareResponse> Handle(const RequestContext& context,
   v1::CompareResponse response;
   ASSIGN_OR_RETURN(*response.mutable_next_page_token(),
                    FillPage(context, request, "", *response.mutable_comparisons(), describe));
+  return response;
+}
+
+absl::StatusOr<v1::ListIncidentsResponse> Handle(const RequestContext& context,
+                                                 const v1::ListIncidentsRequest& request) {
+  ASSIGN_OR_RETURN(const int size, PageSize(request.page_size()));
+  ASSIGN_OR_RETURN(int64_t next, NumberIn(request.page_token()));
+  Pace pace = context.NewPace();
+  ASSIGN_OR_RETURN(const std::vector<Diagnosis> all,
+                   context.core.queries.Incidents(request.scope(), *context.rights, pace));
+  v1::ListIncidentsResponse response;
+  size_t bytes = 0;
+  while (next < std::ssize(all) && response.incidents_size() < size && bytes < kMaxMessageBytes / 2)
+    bytes += (*response.add_incidents() = ToProto(all[next++].incident)).ByteSizeLong();
+  if (next < std::ssize(all)) response.set_next_page_token(std::to_string(next));
   return response;
 }
 

@@ -37,6 +37,8 @@ absl::StatusOr<v1::RestoreResponse> Handle(const RequestContext& context,
                                            const v1::RestoreRequest& request);
 absl::StatusOr<v1::CompareResponse> Handle(const RequestContext& context,
                                            const v1::CompareRequest& request);
+absl::StatusOr<v1::ListIncidentsResponse> Handle(const RequestContext& context,
+                                                 const v1::ListIncidentsRequest& request);
 absl::StatusOr<std::deque<v1::ExportResponse>> Handle(const RequestContext& context,
                                                       const v1::ExportRequest& request);
 

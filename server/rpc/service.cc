@@ -41,8 +41,8 @@ using CallbackMethods =
          Api::WithCallbackMethod_Merge, Api::WithCallbackMethod_CreateSnapshot,
          Api::WithCallbackMethod_ListSnapshots, Api::WithCallbackMethod_DeleteSnapshot,
          Api::WithCallbackMethod_Restore, Api::WithCallbackMethod_Compare,
-         Api::WithCallbackMethod_Export, Api::WithCallbackMethod_Backup,
-         Api::WithCallbackMethod_Load>::Type;
+         Api::WithCallbackMethod_ListIncidents, Api::WithCallbackMethod_Export,
+         Api::WithCallbackMethod_Backup, Api::WithCallbackMethod_Load>::Type;
 using Context = grpc::CallbackServerContext;
 using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
@@ -130,6 +130,11 @@ class Service::Methods final : public CallbackMethods {
   grpc::ServerUnaryReactor* Compare(Context* context, const v1::CompareRequest* request,
                                     v1::CompareResponse* response) override {
     return Unary("Compare", context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* ListIncidents(Context* context, const v1::ListIncidentsRequest* request,
+                                          v1::ListIncidentsResponse* response) override {
+    return Unary("ListIncidents", context, request, response);
   }
 
   grpc::ServerWriteReactor<v1::ValueResponse>* Value(Context* context,

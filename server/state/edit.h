@@ -12,6 +12,7 @@
 #include "kernels/ranges/recipe.h"
 #include "kernels/summary/summary.h"
 #include "kernels/tensor/tensor.h"
+#include "server/detection/spread.h"
 
 namespace calibrant {
 
@@ -29,10 +30,11 @@ struct EncodedTile {
 
 // A tensor's state is its edits, applied in the order of their commits.
 struct Edit {
-  // Sets `summary`, and the two fields that describe it.
+  // Sets `summary`, and the fields that describe it. It needs `step`.
   void SetSummary(Summary values) {
     total = values.Total();
     channel_count = std::ssize(values.channels);
+    if (step) profile = Profile::Of(values, total);
     if (HasValues()) summary = std::move(values);
   }
 
@@ -54,7 +56,8 @@ struct Edit {
 
   Moments total;  // Of all channels.
   int64_t channel_count = 0;
-  Summary summary;  // May be left out, if an earlier edit's holds it.
+  std::optional<Profile> profile;  // Only with a step.
+  Summary summary;                 // May be left out, if an earlier edit's holds it.
 
   // It adds to the step of the edit before it, in the same commit. The two are stored as one.
   bool continues = false;

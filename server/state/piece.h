@@ -30,11 +30,13 @@ struct Piece {
   int64_t number = 0;  // The last commit that it holds. Set by the store, like `time`.
   Time time;
 
-  // The numbers of the tiles that its last blocks hold. Set by DecodeTileNumbers.
+  // Its blocks hold summaries, then a monitor, and then the tiles of these numbers. Decoding the
+  // tensor's outline or its monitor sets both.
+  int64_t monitor_block_count = 0;
   std::vector<int32_t> tiles;
 
-  // The blocks before those.
-  int64_t summary_block_count() const { return block_count - std::ssize(tiles); }
+  int64_t first_tile_block() const { return block_count - std::ssize(tiles); }
+  int64_t summary_block_count() const { return first_tile_block() - monitor_block_count; }
 };
 
 // A piece on its way to the store.

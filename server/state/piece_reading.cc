@@ -9,6 +9,7 @@
 #include "common/chunks.h"
 #include "common/protos.h"
 #include "kernels/summary/encoding.h"
+#include "server/state/monitor_coding.h"
 
 namespace calibrant {
 namespace {
@@ -22,12 +23,7 @@ absl::Status ParseHead(const Piece& piece, store::PieceHead& head) {
   return is_sound ? absl::OkStatus() : DamagedHead();
 }
 
-Time TimeOfNanoseconds(int64_t count) { return Time(std::chrono::nanoseconds(count)); }
-
 bool IsCount(int64_t count) { return count >= 0 && count <= kMaxWindowValues; }
-
-// Steps begin at 2^62 at most, and count on from there.
-bool IsStep(int64_t step) { return step >= 0 && step < (int64_t{3} << 61); }
 
 // `room` is how many values it may have, and is lowered by those that it has.
 absl::StatusOr<Counts> CountsOf(const store::Counts& proto, int64_t& room) {
@@ -81,31 +77,34 @@ absl::StatusOr<Edit> EditOf(const store::Edit& proto) {
               .arrival = {.time = TimeOfNanoseconds(proto.time())},
               .total = {counts, proto.min(), proto.max(), proto.mean(), proto.m2()},
               .channel_count = proto.channel_count(),
+              .profile = ProfileOf(proto.profile()),
               .kept_token = static_cast<int64_t>(proto.kept_token())};
 }
 
 std::vector<std::shared_ptr<const Labels>> SourcesOf(const store::PieceHead& head) {
   std::vector<std::shared_ptr<const Labels>> sources;
-  for (const store::Source& source : head.sources()) {
-    Labels labels;
-    for (int i = 0; i + 1 < source.labels_size(); i += 2)
-      labels.emplace(source.labels(i), source.labels(i + 1));
-    sources.push_back(std::make_shared<Labels>(std::move(labels)));
-  }
+  for (const store::Source& source : head.sources())
+    sources.push_back(std::make_shared<Labels>(LabelsOf(source)));
   return sources;
 }
 
-// Applies pieces in order. Without a source of blocks it makes only the outline.
+// Applies pieces in order. It makes the outline, and whatever it is given the blocks for.
 class Replay {
  public:
-  Replay(const BlockSource* next_block, int64_t max_bytes)
-      : next_block_(next_block), max_bytes_(max_bytes) {}
+  struct Blocks {
+    const BlockSource* of_contents = nullptr;
+    int64_t max_bytes = 0;  // Of the contents.
+    const BlockLookup* of_monitor = nullptr;
+  };
 
-  absl::Status Run(std::span<const Piece> pieces) {
-    for (const Piece& piece : pieces) {
+  explicit Replay(Blocks blocks) : blocks_(blocks) {}
+
+  absl::Status Run(std::span<Piece> pieces) {
+    for (Piece& piece : pieces) {
       RETURN_IF_ERROR(ParseHead(piece, head_));
+      RETURN_IF_ERROR(NoteLayout(piece));
       // When two replicas create a tensor, both deltas have an outline, and the first holds.
-      if (!outline) RETURN_IF_ERROR(Begin(piece.kind));
+      if (!outline) RETURN_IF_ERROR(Begin(piece));
       RETURN_IF_ERROR(ApplyEdits());
     }
     return outline ? absl::OkStatus() : DamagedHead();
@@ -113,22 +112,42 @@ class Replay {
 
   std::optional<Outline> outline;
   std::optional<Contents> contents;
+  std::optional<Monitor> monitor;
 
  private:
-  absl::Status Begin(PieceKind kind) {
+  absl::Status NoteLayout(Piece& piece) const {
+    piece.tiles.assign(head_.tiles().begin(), head_.tiles().end());
+    piece.monitor_block_count = head_.monitor_block_count();
+    const bool fits =
+        piece.monitor_block_count >= 0 && piece.monitor_block_count <= piece.first_tile_block();
+    return fits ? absl::OkStatus() : DamagedHead();
+  }
+
+  absl::Status Begin(const Piece& piece) {
     ASSIGN_OR_RETURN(outline, OutlineOf(head_.outline()));
-    if (next_block_ == nullptr) return absl::OkStatus();
+    if (blocks_.of_monitor != nullptr) RETURN_IF_ERROR(ReadMonitor(piece));
+    if (blocks_.of_contents == nullptr) return absl::OkStatus();
     contents.emplace(*outline);
-    return kind == PieceKind::kBase ? ReadBase(head_.outline()) : absl::OkStatus();
+    return piece.kind == PieceKind::kBase ? ReadBase(head_.outline()) : absl::OkStatus();
+  }
+
+  absl::Status ReadMonitor(const Piece& piece) {
+    std::string bytes;
+    for (int64_t part = piece.summary_block_count(); part < piece.first_tile_block(); ++part) {
+      ASSIGN_OR_RETURN(const std::string block, (*blocks_.of_monitor)(piece.token, part));
+      bytes += block;
+    }
+    ASSIGN_OR_RETURN(monitor, piece.monitor_block_count > 0 ? DecodeMonitor(bytes) : Monitor());
+    return absl::OkStatus();
   }
 
   absl::Status ReadBase(const store::Outline& base) {
     v1::Trace trace;
     for (int64_t i = 0; i < base.trace_block_count(); ++i) {
-      ASSIGN_OR_RETURN(const std::string block, (*next_block_)());
+      ASSIGN_OR_RETURN(const std::string block, (*blocks_.of_contents)());
       if (!trace.MergeFromString(block)) return DataLoss("its stored trace is damaged");
     }
-    int64_t room = max_bytes_;
+    int64_t room = blocks_.max_bytes;
     Window::Tail tail = {.histogram_scale = base.tail_scale()};
     ASSIGN_OR_RETURN(tail.digest,
                      Join(DecodeDigest, base.tail().block_count(), base.channel_count(), room));
@@ -144,20 +163,30 @@ class Replay {
   }
 
   absl::Status ApplyEdits() {
-    const auto sources = contents ? SourcesOf(head_) : decltype(SourcesOf(head_))();
+    const bool needs_sources = contents || monitor;
+    const auto sources = needs_sources ? SourcesOf(head_) : decltype(SourcesOf(head_))();
     for (const store::Edit& proto : head_.edits()) {
       ASSIGN_OR_RETURN(Edit edit, EditOf(proto));
       const std::optional<int64_t> step = outline->Apply(edit).step;
-      if (!contents) continue;
+      if (!needs_sources) continue;
       if (proto.source() < 0 || proto.source() >= std::ssize(sources)) return DamagedHead();
       edit.arrival.labels = sources[proto.source()];
-      int64_t room = max_bytes_;
+      if (monitor) Tell(edit, step ? step : edit.step);  // Too late for the window is not for it.
+      if (!contents) continue;
+      int64_t room = blocks_.max_bytes;
       ASSIGN_OR_RETURN(edit.summary,
                        Join(DecodeSummary, proto.block_count(), edit.channel_count, room));
       contents->Apply(edit, edit.summary, step);
-      if (contents->Bytes() > max_bytes_) return TooLarge();
+      if (contents->Bytes() > blocks_.max_bytes) return TooLarge();
     }
     return absl::OkStatus();
+  }
+
+  void Tell(const Edit& edit, std::optional<int64_t> step) {
+    if (!step || !edit.HasValues()) return;
+    monitor->Add({*edit.arrival.labels, edit.arrival.time, *step, edit.step.has_value(), edit.total,
+                  edit.profile},
+                 outline->record().settings.description);
   }
 
   // Decodes so many blocks as one Summary or Digest, and takes its size from `room`.
@@ -166,7 +195,7 @@ class Replay {
                          int64_t block_count, int64_t channel_count, int64_t& room) {
     T whole;
     for (int64_t i = 0; i < block_count; ++i) {
-      ASSIGN_OR_RETURN(const std::string block, (*next_block_)());
+      ASSIGN_OR_RETURN(const std::string block, (*blocks_.of_contents)());
       absl::StatusOr<T> part = decode(block, room);
       if (absl::IsResourceExhausted(part.status())) return TooLarge();
       RETURN_IF_ERROR(part.status());
@@ -188,35 +217,31 @@ class Replay {
   absl::Status TooLarge() const {
     return ResourceExhausted(
         "its statistics take over the {} MiB that a read may hold; raise --max-memory-bytes",
-        max_bytes_ >> 20);
+        blocks_.max_bytes >> 20);
   }
 
-  const BlockSource* next_block_;
-  const int64_t max_bytes_;
+  const Blocks blocks_;
   store::PieceHead head_;
 };
 
 }  // namespace
 
-absl::StatusOr<Outline> DecodeOutline(std::span<const Piece> pieces) {
-  Replay replay(nullptr, 0);
+absl::StatusOr<Outline> DecodeOutline(std::span<Piece> pieces) {
+  Replay replay({});
   RETURN_IF_ERROR(replay.Run(pieces));
   return *std::move(replay.outline);
 }
 
-absl::Status DecodeTileNumbers(std::span<Piece> pieces) {
-  store::PieceHead head;
-  for (Piece& piece : pieces) {
-    RETURN_IF_ERROR(ParseHead(piece, head));
-    if (head.tiles_size() > piece.block_count) return DamagedHead();
-    piece.tiles.assign(head.tiles().begin(), head.tiles().end());
-  }
-  return absl::OkStatus();
+absl::StatusOr<std::pair<Outline, Monitor>> DecodeOutlineAndMonitor(std::span<Piece> pieces,
+                                                                    const BlockLookup& lookup) {
+  Replay replay({.of_monitor = &lookup});
+  RETURN_IF_ERROR(replay.Run(pieces));
+  return std::pair(*std::move(replay.outline), *std::move(replay.monitor));
 }
 
-absl::StatusOr<Contents> DecodeContents(std::span<const Piece> pieces,
-                                        const BlockSource& next_block, int64_t max_bytes) {
-  Replay replay(&next_block, max_bytes);
+absl::StatusOr<Contents> DecodeContents(std::span<Piece> pieces, const BlockSource& next_block,
+                                        int64_t max_bytes) {
+  Replay replay({&next_block, max_bytes});
   RETURN_IF_ERROR(replay.Run(pieces));
   return *std::move(replay.contents);
 }

@@ -6,13 +6,12 @@
 #include "calibrant/store/piece.pb.h"
 #include "common/chunks.h"
 #include "common/protos.h"
+#include "server/state/monitor_coding.h"
 
 namespace calibrant {
 namespace {
 
 using Edits = std::span<const std::shared_ptr<const Edit>>;
-
-int64_t Nanoseconds(Time time) { return time.time_since_epoch() / std::chrono::nanoseconds(1); }
 
 void PutCounts(const Counts& counts, store::Counts& proto) {
   proto.set_count(counts.count);
@@ -57,6 +56,7 @@ void PutEdit(const Edit& edit, const Edit* before, store::Edit& proto) {
   proto.set_mean(edit.total.mean);
   proto.set_m2(edit.total.m2);
   proto.set_channel_count(edit.channel_count);
+  if (edit.profile) PutProfile(*edit.profile, *proto.mutable_profile());
 }
 
 // Adds the blocks of the first edit's summary, merged with those of the edits that continue it.
@@ -121,13 +121,7 @@ std::vector<NewPiece> EncodeDelta(const std::optional<Outline>& birth, Edits edi
     const Labels* labels = edit.arrival.labels.get();
     const auto [source, is_new] = sources.try_emplace(labels, head.sources_size());
     proto.set_source(source->second);
-    if (is_new) {
-      store::Source& added = *head.add_sources();
-      for (const auto& [key, value] : labels != nullptr ? *labels : Labels()) {
-        added.add_labels(key);
-        added.add_labels(value);
-      }
-    }
+    if (is_new) PutLabels(labels != nullptr ? *labels : Labels(), *head.add_sources());
 
     const int64_t blocks_before = delta.piece.block_count;
     if (!edit.continues) AddSummary(edits.subspan(i), delta);
@@ -147,7 +141,8 @@ std::vector<NewPiece> EncodeDelta(const std::optional<Outline>& birth, Edits edi
   return pieces;
 }
 
-absl::StatusOr<BaseLayout> EncodeBaseBlocks(const Contents& contents, const BlockSink& sink) {
+absl::StatusOr<BaseLayout> EncodeBaseBlocks(const Contents& contents, const Monitor& monitor,
+                                            const BlockSink& sink) {
   const auto counting = [&](int64_t& count) {
     return [&](std::string block) {
       ++count;
@@ -161,12 +156,16 @@ absl::StatusOr<BaseLayout> EncodeBaseBlocks(const Contents& contents, const Bloc
   RETURN_IF_ERROR(EncodeBlocks(window.tail().digest, counting(layout.tail_blocks)));
   for (const auto& [step, summary] : window.steps())
     RETURN_IF_ERROR(EncodeBlocks(summary, counting(layout.step_blocks[step])));
+  const std::string encoded = EncodeMonitor(monitor);
+  for (size_t i = 0; i < encoded.size(); i += kSummaryBlockBytes)
+    RETURN_IF_ERROR(counting(layout.monitor_blocks)(encoded.substr(i, kSummaryBlockBytes)));
   return layout;
 }
 
 std::string EncodeBaseHead(const Outline& outline, const BaseLayout& layout) {
   store::PieceHead head;
   PutOutline(outline, layout, *head.mutable_outline());
+  head.set_monitor_block_count(layout.monitor_blocks);
   head.mutable_tiles()->Add(layout.tiles.begin(), layout.tiles.end());
   return WithChecksum(head.SerializeAsString());
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "kernels/summary/encoding.h"
+#include "server/detection/monitor.h"
 #include "server/state/contents.h"
 #include "server/state/piece.h"
 
@@ -25,12 +26,14 @@ struct BaseLayout {
   int64_t trace_blocks = 0;
   int64_t tail_blocks = 0;
   std::map<int64_t, int64_t> step_blocks;
+  int64_t monitor_blocks = 0;
   std::vector<int32_t> tiles;  // The numbers of those that follow, a block each.
   double tail_scale = 1;
 };
 
 // Passes a base's blocks to `sink`, so that they need not all be in memory.
-absl::StatusOr<BaseLayout> EncodeBaseBlocks(const Contents& contents, const BlockSink& sink);
+absl::StatusOr<BaseLayout> EncodeBaseBlocks(const Contents& contents, const Monitor& monitor,
+                                            const BlockSink& sink);
 std::string EncodeBaseHead(const Outline& outline, const BaseLayout& layout);
 
 }  // namespace calibrant

@@ -30,7 +30,7 @@ absl::StatusOr<std::optional<StoredTensor>> FindTensor(Store& store, int64_t sna
 
 // Reads the blocks of `pieces`, which must outlive the result, about a mebibyte at a time. Aborted
 // means that a block has gone: a fold or a delete has come first, or else the store is damaged.
-// It passes over the blocks that each piece lists in its `tiles`.
+// It passes over the blocks of a monitor and of tiles, once the pieces' outline has been decoded.
 BlockSource BlocksOf(Store& store, std::span<const Piece> pieces);
 
 // One block, which is Aborted likewise.

@@ -26,7 +26,7 @@ absl::StatusOr<std::optional<Fold>> EncodeFold(const Loader& loader, Anchor& anc
   anchor.delta_count = anchor.delta_bytes = 0;  // Commits from here on count towards the next.
   anchor.awaits_fold = false;
   ASSIGN_OR_RETURN(const std::optional<LoadedTensor> tensor,
-                   loader.Load(kCurrent, anchor.key, Loader::Wanted::kContents, pace));
+                   loader.Load(kCurrent, anchor.key, {.contents = true, .monitor = true}, pace));
   if (!tensor || tensor->stored.pieces.size() < 2) return std::nullopt;
 
   Fold fold(anchor.key, tensor->stored, tensor->outline.kept_token());
@@ -36,7 +36,8 @@ absl::StatusOr<std::optional<Fold>> EncodeFold(const Loader& loader, Anchor& anc
     RETURN_IF_ERROR(pace.Check());
     return StageFold(loader.store(), fold);
   };
-  ASSIGN_OR_RETURN(BaseLayout layout, EncodeBaseBlocks(tensor->contents->contents, add));
+  ASSIGN_OR_RETURN(BaseLayout layout,
+                   EncodeBaseBlocks(tensor->contents->contents, *tensor->monitor, add));
   const StoredTiles tiles(loader.store(), tensor->stored.pieces,
                           tensor->outline.record().channel_count);
   layout.tiles = tiles.Numbers();

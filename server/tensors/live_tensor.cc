@@ -225,7 +225,7 @@ absl::Status LiveTensor::Load(bool with_contents, Pace& pace) {
   deltas.reserve(pending_.size());
   for (const Pending& each : pending_) deltas.push_back(each.delta.lock());
   const Freshness now = FreshNow();
-  const auto wanted = with_contents ? Loader::Wanted::kReservedContents : Loader::Wanted::kOutline;
+  const Loader::Wanted wanted = {.contents = with_contents, .has_reserved = true};
   ASSIGN_OR_RETURN(std::optional<LoadedTensor> loaded, loader_.Load(snapshot_, key_, wanted, pace));
   if (!AwaitWriting(pace)) return absl::OkStatus();
 

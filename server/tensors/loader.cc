@@ -27,19 +27,39 @@ absl::StatusOr<std::optional<T>> ReadPieces(Store& store, int64_t snapshot, std:
 
 }  // namespace
 
+std::optional<Patient> LoadedTensor::AsPatient() const {
+  const TensorRecord& record = outline.record();
+  std::vector<Symptom> symptoms = monitor->Symptoms(record.settings.description);
+  if (symptoms.empty()) return std::nullopt;
+  return Patient(record.name, record.settings.description, std::move(symptoms));
+}
+
 absl::StatusOr<std::optional<LoadedTensor>> Loader::Load(int64_t snapshot, std::string_view key,
                                                          Wanted wanted, Pace& pace) const {
   Pace::Memory memory;
   const auto read = [&](StoredTensor stored) -> absl::StatusOr<std::optional<LoadedTensor>> {
-    ASSIGN_OR_RETURN(Outline outline, DecodeOutline(stored.pieces));
-    if (wanted == Wanted::kContents && memory == nullptr) {
-      ASSIGN_OR_RETURN(memory, pace.Reserve(outline.WindowBytes()));
+    ASSIGN_OR_RETURN(LoadedTensor tensor, DecodeHeads(std::move(stored), wanted.monitor));
+    if (!wanted.contents) return tensor;
+    if (!wanted.has_reserved && memory == nullptr) {
+      ASSIGN_OR_RETURN(memory, pace.Reserve(tensor.outline.WindowBytes()));
     }
-    LoadedTensor tensor = {std::move(stored), std::move(outline), nullptr, memory};
-    if (wanted != Wanted::kOutline) RETURN_IF_ERROR(LoadContents(tensor, pace));
+    tensor.memory = memory;
+    RETURN_IF_ERROR(LoadContents(tensor, pace));
     return tensor;
   };
   return ReadPieces<LoadedTensor>(store_, snapshot, key, read);
+}
+
+absl::StatusOr<LoadedTensor> Loader::DecodeHeads(StoredTensor stored, bool with_monitor) const {
+  if (!with_monitor) {
+    ASSIGN_OR_RETURN(Outline outline, DecodeOutline(stored.pieces));
+    return LoadedTensor{std::move(stored), std::move(outline)};
+  }
+  const auto lookup = [this](int64_t token, int64_t part) {
+    return ReadBlock(store_, token, part);
+  };
+  ASSIGN_OR_RETURN(auto both, DecodeOutlineAndMonitor(stored.pieces, lookup));
+  return LoadedTensor{std::move(stored), std::move(both.first), std::move(both.second)};
 }
 
 absl::Status Loader::LoadContents(LoadedTensor& tensor, Pace& pace) const {
@@ -48,7 +68,6 @@ absl::Status Loader::LoadContents(LoadedTensor& tensor, Pace& pace) const {
   Quota::Lease expected(memory_);
   expected.Resize(std::min(tensor.outline.WindowBytes(), max_bytes));
   make_room_();
-  RETURN_IF_ERROR(DecodeTileNumbers(tensor.stored.pieces));
   const BlockSource blocks = BlocksOf(store_, tensor.stored.pieces);
   const auto paced_blocks = [&]() -> absl::StatusOr<std::string> {
     RETURN_IF_ERROR(pace.CheckClient());
@@ -63,7 +82,7 @@ absl::Status Loader::LoadContents(LoadedTensor& tensor, Pace& pace) const {
 
 absl::StatusOr<std::optional<Tensor>> Loader::LoadKept(int64_t snapshot,
                                                        std::string_view key) const {
-  const auto read = [&](const StoredTensor& stored) -> absl::StatusOr<std::optional<Tensor>> {
+  const auto read = [&](StoredTensor stored) -> absl::StatusOr<std::optional<Tensor>> {
     ASSIGN_OR_RETURN(const Outline outline, DecodeOutline(stored.pieces));
     if (outline.kept_token() == 0) return std::nullopt;
     const auto kept = std::ranges::find(stored.kept, outline.kept_token(), &Piece::token);
@@ -77,7 +96,6 @@ absl::StatusOr<std::optional<TilePage>> Loader::LoadTiles(int64_t snapshot, std:
                                                           int32_t first, Pace& pace) const {
   const auto read = [&](StoredTensor stored) -> absl::StatusOr<std::optional<TilePage>> {
     ASSIGN_OR_RETURN(const Outline outline, DecodeOutline(stored.pieces));
-    RETURN_IF_ERROR(DecodeTileNumbers(stored.pieces));
     TilePage page = {outline.record().channel_count};
     const StoredTiles tiles(store_, stored.pieces, page.channel_count);
     for (const int32_t number : tiles.Numbers()) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "calibrant/v1/moments.pb.h"
+#include "server/detection/incidents.h"
 #include "server/limits/pace.h"
 #include "server/store/tensor_rows.h"
 
@@ -27,8 +28,12 @@ struct LeasedContents {
 };
 
 struct LoadedTensor {
+  // None if it has no symptoms. It needs the monitor.
+  std::optional<Patient> AsPatient() const;
+
   StoredTensor stored;
   Outline outline;
+  std::optional<Monitor> monitor;            // None unless it was asked for.
   std::shared_ptr<LeasedContents> contents;  // Null unless they were asked for.
   Pace::Memory memory;                       // What the load has reserved in the slow lane.
 };
@@ -45,10 +50,11 @@ struct TilePage {
 // Thread-safe.
 class Loader {
  public:
-  enum class Wanted {
-    kOutline,
-    kContents,          // It first waits for memory, if they are large.
-    kReservedContents,  // The caller has already.
+  // What to load beside the outline.
+  struct Wanted {
+    bool contents = false;
+    bool has_reserved = false;  // Otherwise it first waits for memory, if the contents are large.
+    bool monitor = false;
   };
 
   // `make_room` is called to bring `memory` back within its capacity.
@@ -70,6 +76,7 @@ class Loader {
                                                     int32_t first, Pace& pace) const;
 
  private:
+  absl::StatusOr<LoadedTensor> DecodeHeads(StoredTensor stored, bool with_monitor) const;
   absl::Status LoadContents(LoadedTensor& tensor, Pace& pace) const;
 
   Store& store_;

@@ -8,7 +8,7 @@ namespace calibrant {
 StoredTiles::StoredTiles(Store& store, std::span<const Piece> pieces, int64_t channel_count)
     : store_(store), channel_count_(channel_count) {
   for (const Piece& piece : pieces) {
-    int64_t part = piece.summary_block_count();
+    int64_t part = piece.first_tile_block();
     for (const int32_t number : piece.tiles) blocks_[number].push_back({piece.token, part++});
   }
 }

@@ -13,7 +13,7 @@ namespace calibrant {
 
 class StoredTiles {
  public:
-  // `pieces` are all of the tensor's, after DecodeTileNumbers.
+  // `pieces` are all of the tensor's, after their outline has been decoded.
   StoredTiles(Store& store, std::span<const Piece> pieces, int64_t channel_count);
 
   // In order, those that any piece has.

@@ -232,3 +232,31 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "/ has NaN or infinite values: 1."}
+
+  - name: two replicas report one incident, which links to its page
+    interval: 1m
+    external_labels: {calibrant_url: "https://calibrant.example"}
+    input_series:
+      - series: >-
+          calibrant_incident_timestamp_seconds{instance="a", scope="run7", kind="spike",
+          tensor="run7/mlp#1", step="83", source="host=n1 rank=2"}
+        values: 0x60
+      - series: >-
+          calibrant_incident_timestamp_seconds{instance="b", scope="run7", kind="spike",
+          tensor="run7/mlp#1", step="83", source="host=n1 rank=2"}
+        values: 0x60
+    alert_rule_test:
+      - alertname: CalibrantIncident
+        eval_time: 0m
+        exp_alerts:
+          - exp_labels:
+              severity: warning
+              scope: run7
+              kind: spike
+              tensor: run7/mlp#1
+              step: "83"
+              source: host=n1 rank=2
+            exp_annotations:
+              summary: spike in run7/mlp#1 at step 83 on host=n1 rank=2.
+              dashboard_url: https://calibrant.example/incident?name=run7%2Fmlp%231&step=83
+      - {alertname: CalibrantIncident, eval_time: 60m, exp_alerts: []}

@@ -11,7 +11,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
-from conftest import fetch, refusal_to_start
+from conftest import fetch, refusal_to_start, wait_until
 
 import calibrant as cb
 from calibrant.v1 import calibrant_pb2, stream_pb2
@@ -79,6 +79,7 @@ READS = [
     lambda s: s.gradient("a", X, X),
     lambda s: s.ops.top_k("a", 1),
     lambda s: s.snapshots(),
+    lambda s: s.incidents(),
     lambda s: s.compare("all"),
     lambda s: s.export("json", cb.Recipe("minmax")),
 ]
@@ -150,6 +151,25 @@ def test_lists_suggestions_and_deletes_keep_to_the_rights(guarded):
         assert admin.get("team").count == 2
         with pytest.raises(cb.NotFound, match="did you mean team2/a"):
             admin.get("team/a")
+
+
+def test_incidents_keep_to_the_rights(guarded):
+    with cb.Client(guarded.grpc, token=TOKENS["admin"]) as admin:
+        for name in ("shared/open/a", "shared/closed/a", "other/a"):
+            admin.observe(name, [np.nan], step=3)
+    with cb.Client(guarded.grpc, token=TOKENS["team"]) as client:
+        assert [each.name for each in client.incidents()] == ["shared/open/a"]
+
+    def page(path):
+        return fetch(f"http://{guarded.http}/{path}", {"Authorization": f"Bearer {TOKENS['team']}"})
+
+    wait_until(lambda: 'tensor="shared/open/a"' in page("metrics"))
+    for path in ("fleet", "incidents", "incident?name=shared/open/a&step=3"):
+        text = page(f"api/v1/{path}") + page("metrics")
+        assert ("shared/open/a" in text, "closed" in text, "other/" in text) == (True, False, False)
+    for path in ("incidents?scope=other", "incident?name=other/a&step=3", "steps?scope=shared"):
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            page(f"api/v1/{path}")
 
 
 def test_backups_need_rights_on_everything(guarded, monkeypatch):

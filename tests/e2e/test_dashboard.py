@@ -166,7 +166,7 @@ def test_the_first_page_finds_nan_and_drift_with_host_and_step(dashboard, fleet)
     expect(dashboard.figure("Non-finite values")).to_contain_text(
         "First from host node-2, job train-7, rank 2 at step 41"
     )
-    marks = dashboard.charted("Over time", "chart.data.datasets[0].data")
+    marks = dashboard.charted("By step", "chart.data.datasets[0].data")
     assert [mark["x"] for mark in marks if mark["y"] is not None] == [41, 42, 43]
 
     page.go_back()
@@ -512,3 +512,51 @@ def test_the_tensor_page_sets_the_measured_formats_side_by_side(dashboard):
     expect(dashboard.card("Distribution")).to_contain_text("known only from a trial")
     page.get_by_label("Format", exact=True).select_option("nvfp4")
     expect(dashboard.figure("SQNR")).to_have_text(nvfp4)
+
+
+@pytest.mark.parametrize("viewport", [{"width": 1280, "height": 900}, PHONE], ids=["wide", "phone"])
+def test_an_incident_leads_from_the_first_line_to_its_rank_and_its_steps(
+    dashboard, fleet, viewport
+):
+    def spike(host, layer, values):
+        return values * 300 if host == "node-2" and layer in LAYERS[2:] else values
+
+    client = fleet.clients["node-0"]
+    for order, layer in enumerate(LAYERS):
+        client.declare(f"vision/{layer}", order=order, module=layer)
+    for step in range(3, 24):
+        fleet.step(step, *[spike] * (step == 20))
+    dashboard.server.await_survey()
+    dashboard.page.set_viewport_size(viewport)
+    page = dashboard.open()
+
+    def painted(title, row, step):
+        """The colour of a cell, in a map whose first step is 12."""
+        script = f"c => [...c.getContext('2d').getImageData({step - 12}, {row}, 1, 1).data]"
+        assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
+        return "#{:02x}{:02x}{:02x}".format(
+            *dashboard.card(title).locator("canvas").evaluate(script)
+        )
+
+    first_line = page.get_by_role("region").first.get_by_role("listitem")
+    expect(first_line).to_contain_text(
+        re.compile(
+            r"Spikevision/block2/conv rose to (29|30)\d times its usual size at step 20 on "
+            r"host node-2, job train-7, rank 2, and 2 other tensors followed\."
+        )
+    )
+    first_line.get_by_role("link").click()
+    expect(dashboard.card("What followed").get_by_role("link")).to_have_text(LAYERS[3:])
+    larger = page.evaluate("getComputedStyle(document.body).getPropertyValue('--mark').trim()")
+    assert [painted("Sources by step", rank, 20) == larger for rank in range(4)] == [0, 0, 1, 0]
+    assert [painted("Layers by step", row, 20) == larger for row in range(5)] == [0, 0, 1, 1, 1]
+    assert painted("Layers by step", 2, 21) != larger
+
+    dashboard.card("Layers by step").get_by_role("link", name="block2/conv").click()
+    expect(dashboard.card("By step")).to_contain_text("Off the chart")
+    assert 9 < dashboard.charted("By step", "chart.scales.y.max") < 20  # The spike reaches 3,000.
+    assert dashboard.charted("By step", "[...chart.options.plugins.incidents.steps]") == [20]
+
+    dashboard.open("scope", scope="vision")
+    expect(dashboard.card("Layers by step").get_by_role("link")).to_have_count(len(LAYERS))
+    expect(dashboard.card("Layers by step").locator(".ring")).to_have_count(1)

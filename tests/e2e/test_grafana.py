@@ -193,5 +193,14 @@ def test_alerts_pick_out_the_trouble(prometheus):
         ("CalibrantBatchesRefused", None),
         ("CalibrantClipping", "clipped"),
         ("CalibrantDrift", "drifted"),
+        ("CalibrantIncident", "broken"),
         ("CalibrantNonFiniteValues", "broken"),
     ]
+
+
+def test_an_incidents_alert_names_it_and_links_to_its_page(prometheus):
+    alerts = prometheus.get("alerts")["alerts"]
+    (alert,) = (each for each in alerts if each["labels"]["alertname"] == "CalibrantIncident")
+    assert alert["annotations"]["summary"].startswith("non_finite in broken/x at step 0 on host=")
+    link = urllib.parse.urlsplit(alert["annotations"]["dashboard_url"])
+    assert (link.path, link.query) == ("/incident", "name=broken%2Fx&step=0")

@@ -120,6 +120,19 @@ def test_two_ranks_hold_the_ranges_that_one_process_finds(run, fleet):
     )
 
 
+def test_a_fault_on_one_rank_is_traced_to_its_layer_step_and_rank(run, fleet, server):
+    output = run(*TORCHRUN, EXAMPLES / "watch_training.py")
+    (incident,) = fleet.scope("examples/watch").incidents()
+    layer = "examples/watch/blocks.4.linear1"
+    assert (incident.kind, incident.name, incident.step) == ("non_finite", layer, 83)
+    assert (incident.labels["rank"], incident.source_count) == ("1", 1)
+    assert incident.affected_count == len(fleet.list()) - 1
+    assert output.endswith(f"{incident}\n")
+    assert server.text("incidents", "examples/watch") == f"non_finite: {incident}\n"
+    server.await_survey()
+    assert server.metric("calibrant_incident_timestamp_seconds", tensor=layer, step="83")
+
+
 def test_two_ranks_write_smollm2_in_int4(run, fleet, monkeypatch):
     run(*TORCHRUN, EXAMPLES / "smollm2_int4.py")
 

@@ -6,6 +6,8 @@
 #include <optional>
 
 #include "common/protos.h"
+#include "server/detection/incidents.h"
+#include "server/state/monitor_coding.h"
 #include "server/state/piece_reading.h"
 #include "server/state/piece_writing.h"
 #include "server/state/tiles.h"
@@ -27,24 +29,35 @@ BlockSource SourceOf(std::deque<std::string>& blocks) {
   };
 }
 
+BlockLookup LookupOf(const std::deque<std::string>& blocks) {
+  return [&blocks](int64_t /*token*/, int64_t part) -> absl::StatusOr<std::string> {
+    if (part >= std::ssize(blocks)) return absl::DataLossError("too few blocks");
+    return blocks[part];
+  };
+}
+
 // A recipe's `k` or `percentile` is stored only if its method uses it.
 std::string StoredSettings(const Outline& outline) {
   return ToProto(outline.record().settings).SerializeAsString();
 }
 
 // Whatever can be read can be folded, and reads the same afterwards.
-void Fold(const Outline& outline, const Contents& contents) {
+void Fold(const Outline& outline, const Contents& contents, const Monitor& monitor) {
   std::deque<std::string> blocks;
-  const auto layout = EncodeBaseBlocks(contents, [&](std::string block) {
+  const auto layout = EncodeBaseBlocks(contents, monitor, [&](std::string block) {
     blocks.push_back(std::move(block));
     return absl::OkStatus();
   });
-  const std::vector<Piece> base = {{PieceKind::kBase, 0, EncodeBaseHead(outline, *layout)}};
+  std::vector<Piece> base = {
+      {PieceKind::kBase, 0, EncodeBaseHead(outline, *layout), std::ssize(blocks)}};
   const auto folded = DecodeOutline(base);
   if (!folded.ok()) return;  // Edits may give settings that no server would have accepted.
   Require(
       folded->counts() == outline.counts() && StoredSettings(*folded) == StoredSettings(outline),
       "an outline survives a fold");
+  const auto monitored = DecodeOutlineAndMonitor(base, LookupOf(blocks));
+  Require(monitored.ok() && EncodeMonitor(monitored->second) == EncodeMonitor(monitor),
+          "a monitor survives a fold");
   const auto again = DecodeContents(base, SourceOf(blocks), kAnySize);
   Require(!again.ok() || again->window().steps() == contents.window().steps(),
           "summaries survive a fold");
@@ -76,15 +89,22 @@ void FuzzPieces(std::string_view input) {
       blocks.push_back(kind == kSummaryBlock ? WithChecksum(bytes) : bytes);
     }
   }
+  if (!pieces.empty()) pieces[0].block_count = std::ssize(blocks);
   const absl::StatusOr<Outline> outline = DecodeOutline(pieces);
   if (outline.ok()) SumTiles(blocks, outline->record().channel_count);
+  const auto monitored = DecodeOutlineAndMonitor(pieces, LookupOf(blocks));
+  if (monitored.ok()) {
+    const Description& description = outline->record().settings.description;
+    const Patient patient("a", description, monitored->second.Symptoms(description));
+    Diagnose(std::array{&patient});
+  }
   const absl::StatusOr<Contents> contents =
       DecodeContents(pieces, SourceOf(blocks), kMaxContentsBytes);
   Require(outline.ok() || !contents.ok(), "contents need an outline");
   if (!contents.ok()) return;
   Require(outline->WindowBytes() >= 0, "an estimate does not overflow");
   contents->window().Read(/*with_histograms=*/true);
-  Fold(*outline, *contents);
+  Fold(*outline, *contents, monitored.ok() ? monitored->second : Monitor());
 }
 
 }  // namespace

@@ -94,7 +94,8 @@ constexpr std::array kCalls = {Call<v1::DeclareRequest>,
                                Compute<v1::GradientRequest>,
                                Compute<v1::RunOpRequest>,
                                Call<v1::GetSettingsRequest>,
-                               Call<v1::SecondMomentsRequest>};
+                               Call<v1::SecondMomentsRequest>,
+                               Call<v1::ListIncidentsRequest>};
 
 // Returns whether the stream goes on.
 bool Stream(Session& session, const std::string& bytes) {

@@ -18,7 +18,7 @@ import safetensors.numpy
 
 import calibrant as cb
 from calibrant.collector import encode
-from calibrant.v1 import calibrant_pb2, moments_pb2, ops_pb2, scope_pb2, stream_pb2
+from calibrant.v1 import calibrant_pb2, incident_pb2, moments_pb2, ops_pb2, scope_pb2, stream_pb2
 
 X = np.array([[-1.5, 0, 2], [3, np.nan, 1e-3]], np.float32)
 TENSOR = {"shape": [2, 3], "data": X.tobytes()}
@@ -97,6 +97,7 @@ def requests():
     yield framed(3, calibrant_pb2.ListRequest(scope="s", snapshot="v", page_size=1))
     yield framed(4, calibrant_pb2.ValueRequest(name="s/a"))
     yield framed(5, scope_pb2.CompareRequest(scope="s", tag="v"))
+    yield framed(13, incident_pb2.ListIncidentsRequest(scope="s", page_size=1))
     named = [{"name": "a", "data": summaries()[0]}]
     yield framed(7, scope_pb2.MergeRequest(scope="s", key="k", step=1, summaries=named))
     tile = {"count": 2, "products": bytes(36), "magnitudes": bytes(12)}
@@ -134,6 +135,7 @@ def stored_tensors(program):
                 for step in range(34):
                     for name in ("all", "last", "decay", *["new"] * (step > 31)):
                         client.observe(name, X)
+                    client.observe("steps", X * (100 if step % 16 == 15 else 1), step=step)
                     client.flush()
             time.sleep(1)
             server.terminate()

@@ -1,5 +1,7 @@
 """What all the scopes of one client share."""
 
+import contextlib
+import dataclasses
 import itertools
 import threading
 import weakref
@@ -16,13 +18,16 @@ from calibrant._retries import fail_over, retry
 from calibrant._stream import BatchStream
 from calibrant._transport import Reply, Transport
 from calibrant._wait import Wait
-from calibrant.errors import DataLoss, Error, Unavailable
+from calibrant.errors import DataLoss, Error, Unavailable, warn
 from calibrant.options import Options
 
 T = TypeVar("T")
 
 # How long `flush_briefly` waits, from the server's last progress.
 _BRIEF_SECONDS = 1
+
+# How long a call or `close` waits for the batches of a bystander, likewise.
+_BYSTANDER_SECONDS = 5
 
 
 class Connection:
@@ -37,6 +42,7 @@ class Connection:
         self.known = KnownSettings(may_wait=options.on_full == "block")
         self._lock = threading.Lock()
         self._stream: BatchStream | None = None
+        self._bystander: Connection | None = None
         self._closed = False
         self._close_error: Error | None = None
 
@@ -60,6 +66,34 @@ class Connection:
                     _process.track(self._stream)
                     weakref.finalize(self, self._stream.retire).atexit = False
         return self._stream
+
+    @property
+    def dropped_count(self) -> int:
+        return self.ledger.dropped_count + (self._bystander.dropped_count if self._bystander else 0)
+
+    def bystander(self) -> "Connection":
+        """A second connection, whose batches never hold up or fail a call, here or there.
+
+        It drops what does not fit its queue. This one's calls still see its batches, as long as a
+        server takes them, and closing this one closes it too.
+        """
+        with self._lock:
+            if self._closed:
+                raise Error("the client is closed")
+            self._bystander = self._bystander or Connection(
+                dataclasses.replace(
+                    self.options,
+                    on_full="drop",
+                    connect_timeout=min(self.options.connect_timeout, _BYSTANDER_SECONDS),
+                    reconnect_timeout=min(self.options.reconnect_timeout, _BYSTANDER_SECONDS),
+                    expects_summaries=True,
+                )
+            )
+            return self._bystander
+
+    def take_failure(self) -> Error | None:
+        """Why no more can be sent, or else the refusals since the last call. It never waits."""
+        return (self._stream and self._stream.stopped) or self.ledger.take_refusals()
 
     def observe(self, batch: OutgoingBatch) -> None:
         stream = self.stream
@@ -117,12 +151,14 @@ class Connection:
 
     def retry(self, attempt: Callable[[Transport], T]) -> T:
         self.stream.drain()
+        self._await_bystander()
         self.ledger.give_warnings()
         return retry(self.stream.transport, attempt)
 
     def flush(self) -> None:
         if self._stream is not None or self._closed:
             self.stream.drain(Wait(is_interrupted=_process.is_interrupted()))
+        self._await_bystander()
         self._report()
 
     def flush_briefly(self) -> None:
@@ -136,6 +172,11 @@ class Connection:
         """Closing again raises again if batches were lost."""
         if _process.has_forked():
             return
+        if bystander := self._bystander:
+            try:
+                bystander.close()
+            except Error as error:
+                warn(f"closing the connection of a watch: {error}")
         with self._lock:
             was_closed, self._closed = self._closed, True
             if self._stream is not None and not was_closed:
@@ -152,6 +193,11 @@ class Connection:
         if self._close_error:
             raise self._close_error
         self._report()
+
+    def _await_bystander(self) -> None:
+        if self._bystander:
+            with contextlib.suppress(Error):  # Whoever uses it is told.
+                self._bystander.stream.drain_briefly(_BYSTANDER_SECONDS)
 
     def _report(self) -> None:
         self.ledger.give_warnings()

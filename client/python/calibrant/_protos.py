@@ -17,6 +17,7 @@ from calibrant.results import (
     ChannelStats,
     Histogram,
     HistoryPoint,
+    Incident,
     Origin,
     Range,
     Snapshot,
@@ -25,7 +26,7 @@ from calibrant.results import (
     Trial,
 )
 from calibrant.settings import Settings, decay, last
-from calibrant.v1 import recipe_pb2, scope_pb2, stats_pb2, tensor_pb2, trace_pb2
+from calibrant.v1 import incident_pb2, recipe_pb2, scope_pb2, stats_pb2, tensor_pb2, trace_pb2
 
 
 def _names(enum: Any, joiner: str = "_") -> dict[Any, int]:
@@ -57,6 +58,7 @@ _SCALE_RULES = _names(recipe_pb2.Recipe.ScaleRule)
 _HISTOGRAMS = _names(stats_pb2.Settings.HistogramMode)
 _ROLES = _names(stats_pb2.Description.Role)
 _DTYPES = _names(tensor_pb2.DataType)
+_INCIDENT_KINDS = {number: name for name, number in _names(incident_pb2.Incident.Kind).items()}
 _LEVELS = _names(scope_pb2.ExportRequest.Levels)
 _MISSING = _names(scope_pb2.ExportRequest.Missing)
 _EXPORTS = _names(scope_pb2.ExportRequest.Format, "-")
@@ -147,6 +149,7 @@ def description_of(message: stats_pb2.Description) -> Description:
         scaled_by=message.scaled_by or None,
         sensitivity=_optional(message, "sensitivity"),
         damage=_optional(message, "damage"),
+        training=_optional(message, "training"),
     )
 
 
@@ -269,3 +272,17 @@ def stats_of(message: stats_pb2.Stats) -> Stats:
 def snapshot_of(message: scope_pb2.Snapshot) -> Snapshot:
     created = message.create_time.ToDatetime(UTC)
     return Snapshot(message.scope, message.tag, created, message.tensor_count)
+
+
+def incident_of(message: incident_pb2.Incident) -> Incident:
+    return Incident(
+        kind=_INCIDENT_KINDS.get(message.kind, "unknown"),
+        name=message.name,
+        step=message.step,
+        labels=dict(sorted(message.labels.items())),
+        time=message.time.ToDatetime(UTC),
+        finding=message.finding,
+        source_count=message.source_count,
+        affected_count=message.affected_count,
+        last_step=message.last_step,
+    )

@@ -9,7 +9,7 @@ from calibrant._batch import Header
 from calibrant._names import full_name
 from calibrant._selection import SelectionArguments
 from calibrant.description import Description
-from calibrant.errors import InvalidArgument, Unavailable
+from calibrant.errors import Error, InvalidArgument, Unavailable
 from calibrant.options import Summarize
 from calibrant.scope import Scope
 from calibrant.settings import Settings, SettingsArguments
@@ -60,6 +60,10 @@ class Sink:
             if self._drops:
                 connection.ledger.note_dropped(1, f"tensor {name} needs its channel axis: {cause}")
             raise
+
+    def take_failure(self) -> Error | None:
+        """Why batches have not been counted, as far as that is known without waiting."""
+        return self._connection.take_failure()
 
     def flush(self) -> None:
         """Makes all durable, and raises for refusals. A client that drops gives up if it must."""

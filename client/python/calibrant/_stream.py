@@ -51,6 +51,11 @@ class BatchStream:
         """How many batches' fate is known."""
         return self._queue.settled_count
 
+    @property
+    def stopped(self) -> Error | None:
+        """Why no more will be sent."""
+        return self._queue.stopped
+
     def observe(self, batch: OutgoingBatch) -> None:
         if not self._drops:
             self._submit(batch, wants_answer=False)

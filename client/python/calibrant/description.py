@@ -38,6 +38,9 @@ class Description(Record):
     the model's predictions from those of the float model."""
     damage: float | None = None
     """What quantizing its module was measured to do."""
+    training: bool | None = None
+    """Whether its model is learning. Its drift is then no alarm, and the overflows of a loss scaler
+    and the infinities of a mask are no incidents."""
 
     def __post_init__(self) -> None:
         _native.check_description(self)
@@ -62,3 +65,4 @@ class DescriptionArguments(TypedDict, total=False):
     scaled_by: str | None
     sensitivity: float | None
     damage: float | None
+    training: bool | None

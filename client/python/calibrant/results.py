@@ -227,3 +227,38 @@ class Comparison:
     name: str
     drift: float | None
     """The Kolmogorov-Smirnov distance, from 0 to 1. None where either side has no data."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Incident:
+    """One cause: the first of some symptoms, by step and then by order of execution."""
+
+    kind: str
+    """One of "non_finite", "spike", "collapse" and "divergent_source"."""
+    name: str
+    """In full, of the tensor that showed it first."""
+    step: int
+    labels: dict[str, str]
+    """The source, such as its job, host and rank."""
+    time: datetime
+    finding: str
+    """What was seen, as words that follow the name, such as "went to all zeros"."""
+    source_count: int
+    """How many sources showed the same there and then. `labels` are of the first to report it."""
+    affected_count: int
+    """How many other tensors have had symptoms that follow from it."""
+    last_step: int
+    """The last step with such a symptom, so far."""
+
+    def __str__(self) -> str:
+        def others(count: int, what: str) -> str:
+            return f"{count} other {what}{'s' * (count != 1)}"
+
+        text = f"{self.name} {self.finding} at step {self.step}"
+        if self.labels:
+            text += " on " + " ".join(f"{key}={value}" for key, value in self.labels.items())
+        if self.source_count > 1:
+            text += f", as on {others(self.source_count - 1, 'source')}"
+        if self.affected_count > 0:
+            text += f", and {others(self.affected_count, 'tensor')} followed"
+        return text + "."

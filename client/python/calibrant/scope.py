@@ -21,6 +21,7 @@ from calibrant.recipe import Recipe
 from calibrant.results import (
     Comparison,
     Gradients,
+    Incident,
     Quantized,
     SecondMoments,
     Snapshot,
@@ -28,7 +29,7 @@ from calibrant.results import (
     Stats,
 )
 from calibrant.settings import DeclareArguments, Settings, declaration, only_describes
-from calibrant.v1 import calibrant_pb2, ops_pb2, scope_pb2, stats_pb2, stream_pb2
+from calibrant.v1 import calibrant_pb2, incident_pb2, ops_pb2, scope_pb2, stats_pb2, stream_pb2
 
 T = TypeVar("T")
 
@@ -64,8 +65,8 @@ class Scope:
 
     @property
     def dropped_count(self) -> int:
-        """How many batches the client has given up on, under `on_full="drop"`."""
-        return self._connection.ledger.dropped_count
+        """How many batches the client has given up on, under `on_full="drop"` or in a `watch`."""
+        return self._connection.dropped_count
 
     def declare(
         self, name: str, *, reuse: bool | None = None, **settings: Unpack[DeclareArguments]
@@ -245,6 +246,14 @@ class Scope:
         )
         pages = self._connection.call_paged("List", request, calibrant_pb2.ListResponse)
         return [_protos.stats_of(stats) for page in pages for stats in page.tensors]
+
+    def incidents(self) -> builtins.list[Incident]:
+        """Where the runs in the scope went wrong, the earliest first."""
+        request = incident_pb2.ListIncidentsRequest(scope=self.path)
+        pages = self._connection.call_paged(
+            "ListIncidents", request, incident_pb2.ListIncidentsResponse
+        )
+        return [_protos.incident_of(each) for page in pages for each in page.incidents]
 
     def value(self, name: str, *, snapshot: str | None = None) -> Array:
         """The newest batch of a name that has `keep_last`. Raises NotFound or NoData."""

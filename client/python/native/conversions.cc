@@ -145,6 +145,7 @@ Description DescriptionOf(nb::handle description) {
   ReadText(description, "scaled_by", out.scaled_by);
   Read(description, "sensitivity", out.sensitivity);
   Read(description, "damage", out.damage);
+  Read(description, "training", out.training);
   Check(out.Validate());
   return out;
 }

@@ -14,6 +14,24 @@ import { urlOf } from "./address.js";
  * @property {?string} snapshot
  * @property {?Origin} origin
  *
+ * @typedef {object} Incident
+ * @property {string} kind
+ * @property {string} scope
+ * @property {string} name
+ * @property {number} step
+ * @property {Labels} labels
+ * @property {number} time
+ * @property {string} finding
+ * @property {number} source_count
+ * @property {number} affected_count
+ * @property {number} last_step
+ *
+ * @typedef {object} HeatMap
+ * @property {number} first_step
+ * @property {number} steps_in_column
+ * @property {number} column_count
+ * @property {{cells: (number | string | null)[]}[]} rows
+ *
  * @typedef {object} Row
  * @property {string} name
  * @property {?string} role

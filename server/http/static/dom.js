@@ -2,7 +2,7 @@
 
 /** @typedef {Node | string | false | null | undefined | Child[]} Child */
 
-const isProperty = (name) => /^(on.*|value|checked|config)$/.test(name);
+const isProperty = (name) => /^(on.*|value|checked|config|style)$/.test(name);
 
 /** @type {WeakMap<Node, Record<string, unknown>>} */
 const propertiesOf = new WeakMap();
@@ -72,7 +72,8 @@ function patchNode(node, model) {
     if (!model.hasAttribute(name)) node.removeAttribute(name);
   }
   for (const { name, value } of model.attributes) {
-    if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+    // The content security policy allows a style only as a property.
+    if (name !== "style" && node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
   if (!model.hasAttribute("data-keep")) patchChildren(node, model);
   patchProperties(node, propertiesOf.get(model));

@@ -4,6 +4,7 @@ import { go, here, hereWith } from "./address.js";
 import { getJson } from "./api.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
+import { incidentsCard } from "./incidents.js";
 import { problemsCard } from "./problems.js";
 import { table } from "./table.js";
 import { tensorTable } from "./tensor-table.js";
@@ -42,6 +43,7 @@ export function render(fleet, query) {
     fleet.survey_is_partial &&
       note("Some tensors are left out, since the survey's share of --max-memory-bytes is full."),
     fleet.found && resultsCard(fleet.found, query.q),
+    incidentsCard(fleet.incidents, fleet.incident_count, fleet.time, query),
     problemsCard(fleet.problems, fleet.problem_count, fleet.time, query),
     scopesCard(fleet, offsetOf(query.offset)),
   ];
@@ -71,9 +73,10 @@ function resultsCard({ tensors, more }, text) {
 }
 
 function scopesCard({ scopes, scope_count: total, time }, offset) {
-  const named = ({ scope, problem_count: count, non_finite_count: nonFinite }) =>
+  const named = ({ scope, incident_count: had, problem_count: count, non_finite_count: nonFinite }) =>
     h("span", { class: "badged" },
       scopeLink(scope),
+      had > 0 && h("span", { class: "badge grave" }, format.counted(had, "incident")),
       count > 0 &&
         h("span", { class: `badge ${nonFinite > 0 ? "grave" : "warning"}` },
           format.counted(count, "problem")));

@@ -5,6 +5,7 @@ import { Unreachable } from "./api.js";
 import { h, patch } from "./dom.js";
 import * as fleetPage from "./fleet-page.js";
 import { clock } from "./format.js";
+import * as incidentPage from "./incident-page.js";
 import * as scopePage from "./scope-page.js";
 import * as tensorPage from "./tensor-page.js";
 
@@ -19,7 +20,7 @@ import * as tensorPage from "./tensor-page.js";
  */
 
 /** @type {Record<string, Page>} */
-const PAGES = { "": fleetPage, scope: scopePage, tensor: tensorPage };
+const PAGES = { "": fleetPage, scope: scopePage, tensor: tensorPage, incident: incidentPage };
 const REFRESH_MS = 5_000;
 const PATIENCE_MS = 20_000;
 

@@ -1,10 +1,12 @@
-// One scope: its layers' ranges, its sources, and exports.
+// One scope: its incidents, its layers by step and their ranges, its sources, and exports.
 
 import { go, hereWith, tensorUrl } from "./address.js";
 import { getJson } from "./api.js";
 import { h } from "./dom.js";
 import { exportCard } from "./export-card.js";
 import * as format from "./format.js";
+import { incidentsCard } from "./incidents.js";
+import { layersCard, loadLayers } from "./layers-card.js";
 import { badge, problemsCard, sourceName } from "./problems.js";
 import { spanChart } from "./span-chart.js";
 import { table } from "./table.js";
@@ -21,7 +23,7 @@ export const title = (query) => format.scopeName(query.scope);
 
 export async function load(query, signal) {
   const get = (parameters) => getJson("scope", { ...subject(query), ...parameters }, signal);
-  const [scope, layers] = await Promise.all([
+  const [scope, layers, byStep] = await Promise.all([
     get({
       ...orderOf(query),
       snapshot: query.snapshot,
@@ -29,8 +31,9 @@ export async function load(query, signal) {
       limit: TABLE_ROWS,
     }),
     get({ offset: offsetOf(query.layer), limit: CHART_LAYERS }),
+    loadLayers(subject(query), query, signal),
   ]);
-  return { ...scope, layers: layers.tensors };
+  return { ...scope, layers: layers.tensors, byStep };
 }
 
 export function render(data, query) {
@@ -45,15 +48,17 @@ export function render(data, query) {
       "Worst SQNR": format.decibels(summary.worst_sqnr_db),
       "Worst drift": format.drift(summary.worst_drift),
     }),
+    incidentsCard(data.incidents, summary.incident_count, time, query),
+    layersCard(data.byStep, summary.scope, data.incidents, query),
     summary.problem_count > 0 && problemsCard(data.problems, summary.problem_count, time, query),
-    layersCard(data, offsetOf(query.layer)),
+    rangesCard(data, offsetOf(query.layer)),
     tensorsCard(data, query),
     sourcesCard(data),
     exportCard(summary.scope, data.snapshots, query),
   ];
 }
 
-function layersCard({ layers, summary }, offset) {
+function rangesCard({ layers, summary }, offset) {
   const total = summary.tensor_count;
   const spans = layers.map((row) => ({
     label: format.nameWithin(summary.scope, row.name),

@@ -7,6 +7,7 @@ import { h } from "./dom.js";
 import * as format from "./format.js";
 import { histogramChart } from "./histogram-chart.js";
 import { historyChart } from "./history-chart.js";
+import { incidentsCard } from "./incidents.js";
 import { badge, whoAndWhen } from "./problems.js";
 import {
   RECIPE_KEYS, gridControls, hasBlocks, methodsFor, parametersOf, recipeIn,
@@ -28,7 +29,8 @@ export function load(query, signal) {
 }
 
 export function render(tensor, query) {
-  const { stats, trace, row } = tensor;
+  const { stats, trace, row, steps, incidents } = tensor;
+  const own = incidents.filter(({ name }) => name === stats.name);
   const scopes = stats.name.split("/").slice(0, -1);
   const ifAny = (value) => (stats.count > 0 ? value : null);
   return [
@@ -42,13 +44,17 @@ export function render(tensor, query) {
       "Last step": `${stats.last_step ?? "–"}`,
       "Last seen": format.ago(trace.history.at(-1)?.time, tensor.time),
     }),
+    incidentsCard(own, own.length, tensor.time, query),
+    steps.length > 0 && card("By step", null, historyChart(steps, incidents)),
     originsCard(tensor),
     distributionCard(tensor, query),
     trialsCard(stats),
     h("div", { class: "pair" },
       methodsCard(tensor),
-      card("Over time", null,
-        trace.history.length > 0 ? historyChart(trace.history) : note("No batch has come yet."))),
+      steps.length === 0 && card("Over time", null,
+        trace.history.length > 0
+          ? historyChart(trace.history, incidents)
+          : note("No batch has come yet."))),
     channelsCard(tensor),
   ];
 }

@@ -81,6 +81,18 @@ TEST_F(SnapshotTest, RestoreRollsStepsBack) {
   EXPECT_EQ(Get("net/head/x").count, 1);
 }
 
+TEST_F(SnapshotTest, RestoreRollsIncidentsBack) {
+  Observe("net/x", {1});
+  Must(net_.CreateSnapshot("v1"));
+  Observe("net/y", {NAN}, {}, {.step = 7});
+  Observe("net/x", {NAN, INFINITY}, {}, {.step = 8});
+  const Incident first = Must(net_.Incidents()).at(0);
+  EXPECT_EQ(std::tuple(first.kind, first.name, first.step, first.affected_count, first.last_step),
+            std::tuple(IncidentKind::kNonFinite, "net/y", 7, 1, 8));
+  Must(net_.Restore("v1"));
+  EXPECT_THAT(Must(net_.Incidents()), IsEmpty());
+}
+
 TEST_F(SnapshotTest, DriftComparesWithTheDataSince) {
   Observe("net/x", {1, 2, 3, 4});
   ASSERT_OK(net_.CreateSnapshot("v1"));

@@ -18,6 +18,22 @@ std::map<int, Count> CountsByIndex(const BasicHistogram<Count>& histogram) {
   return bins;
 }
 
+TEST(HistogramTest, RanksAreThoseOfTheSortedValues) {
+  std::mt19937 random(2);
+  for (const int64_t count : {1, 2, 100, 2048, 2049, 9000}) {
+    Histogram histogram;
+    std::vector<int> bins;
+    for (int64_t i = 0; i < count; ++i) {
+      const int reach = i % 3 == 0 ? kMaxBin : 2;
+      histogram.Add(bins.emplace_back(std::uniform_int_distribution(-reach, reach)(random)));
+    }
+    std::ranges::sort(bins);
+    EXPECT_EQ(histogram.BinsAt(std::array<int64_t, 4>{0, count / 7, count / 2, count - 1}),
+              (std::array{bins[0], bins[count / 7], bins[count / 2], bins.back()}));
+    EXPECT_EQ(histogram.CountIn(0), std::ranges::count(bins, 0));
+  }
+}
+
 TEST(HistogramTest, ListedPagedAndDrainedValuesAllCountAlike) {
   std::mt19937 random(1);
   std::vector<uint32_t> table(kBinTableSize);

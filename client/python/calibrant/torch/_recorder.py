@@ -3,14 +3,15 @@
 import threading
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import nn
 
 from calibrant._names import key_of
+from calibrant._selection import SelectionArguments
 from calibrant._sink import Sink
-from calibrant.description import Description
+from calibrant.description import Description, Role
 from calibrant.errors import CalibrantWarning, Unavailable
 from calibrant.torch import _dense, _omissions, _shards
 from calibrant.torch._masks import Masks
@@ -18,8 +19,7 @@ from calibrant.torch._modules import outside_dispatch_modes
 from calibrant.torch._omissions import Omissions, Unobservable
 from calibrant.torch._passes import Pass
 from calibrant.torch._ports import Address, Leaf
-
-Role = Literal["input", "output", "key", "value"]
+from calibrant.torch._schedule import Schedule
 
 
 class Recorder:
@@ -30,8 +30,14 @@ class Recorder:
     """
 
     def __init__(
-        self, sink: Sink, paths: dict[nn.Module, str], masks: Masks, omissions: Omissions
+        self,
+        sink: Sink,
+        paths: dict[nn.Module, str],
+        schedule: Schedule,
+        masks: Masks,
+        omissions: Omissions,
     ) -> None:
+        self._schedule = schedule
         self._sink, self._paths, self._masks, self._omissions = sink, paths, masks, omissions
         self._addresses: dict[str, Address] = {}  # Where each name's first tensor lay.
         self._lock = threading.Lock()  # For adding to the next two.
@@ -41,9 +47,7 @@ class Recorder:
     def declare(self, name: str, module: nn.Module, role: Role) -> None:
         self._sink.declare(name, Description(role=role, module=self._paths[module]))
 
-    def record_leaves(
-        self, now: Pass, leaves: Iterable[Leaf], role: Role, step: int | None
-    ) -> None:
+    def record_leaves(self, now: Pass, leaves: Iterable[Leaf], role: Role) -> None:
         """Records the inputs or the outputs of the newest call."""
         call = now.stack[-1]
         for port, address, value in leaves:
@@ -58,7 +62,7 @@ class Recorder:
                     name = f"{call.name}:{port}"
                     self._omissions.note(_omissions.MOVED, name)
                 is_on_memory = call.is_on_memory or value is now.memory
-                self.record(now, name, value, role, port, step, is_on_memory)
+                self.record(now, name, value, role, port, is_on_memory)
 
     def record(
         self,
@@ -67,12 +71,11 @@ class Recorder:
         x: torch.Tensor,
         role: Role,
         port: str | None,
-        step: int | None,
         is_on_memory: bool,
     ) -> None:
         try:
             description = self._descriptions.get((name, x.dtype)) or self._describe(
-                name, x.dtype, now.stack[-1].module, role, port
+                name, x.dtype, self._paths[now.stack[-1].module], role, port
             )
             if now.split_axis is not None and not _shards.is_distributed(x):
                 self._check_channels_are_whole(name, x, now.split_axis)
@@ -80,23 +83,47 @@ class Recorder:
                 # A nested tensor has no padding.
                 is_masked = self._masks and not x.is_nested
                 where = self._masks.select(now, name, x.shape, is_on_memory) if is_masked else {}
-                if batch := _dense.dense(x, where, lambda: self._channel_axis(name)):
-                    self._sink.observe(name, batch[0], step, description, **batch[1])
-        except (Unavailable, CalibrantWarning):
-            raise
-        except Exception as error:  # A subclass of Tensor may raise anything.
-            self._omissions.note(_omissions.because(error), name)
+                self._send(name, x, description, where)
+        except Exception as error:
+            self._note(error, name)
+
+    def record_whole(self, name: str, x: torch.Tensor, path: str, role: Role) -> None:
+        """Records a tensor that belongs to no call, such as a weight of the module at `path`."""
+        try:
+            description = self._descriptions.get((name, x.dtype)) or self._describe(
+                name, x.dtype, path, role, None
+            )
+            with torch._C._DisableFuncTorch(), outside_dispatch_modes():
+                self._send(name, x.detach(), description, {})
+        except Exception as error:
+            self._note(error, name)
+
+    def _send(
+        self, name: str, x: torch.Tensor, description: Description, where: SelectionArguments
+    ) -> None:
+        if batch := _dense.dense(x, where, lambda: self._channel_axis(name)):
+            self._sink.observe(name, batch[0], self._schedule.step, description, **batch[1])
+
+    def _note(self, error: Exception, name: str) -> None:
+        """A subclass of Tensor may raise anything."""
+        if isinstance(error, Unavailable | CalibrantWarning):
+            raise error
+        self._omissions.note(_omissions.because(error), name)
 
     def _describe(
-        self, name: str, dtype: torch.dtype, module: nn.Module, role: Role, port: str | None
+        self, name: str, dtype: torch.dtype, path: str, role: Role, port: str | None
     ) -> Description:
         """Orders count across passes, since `generate` runs an encoder in a pass of its own."""
-        path = self._paths[module]
-        self._omissions.withdraw(_omissions.UNFIRED, path)
+        if role not in ("weight", "gradient"):
+            self._omissions.withdraw(_omissions.UNFIRED, path)
         with self._lock:
-            order = self._orders.setdefault(name, len(self._orders))
             description = self._descriptions[name, dtype] = Description(
-                role=role, dtype=_dense.DTYPE_NAMES.get(dtype), module=path, port=port, order=order
+                role=role,
+                dtype=_dense.DTYPE_NAMES.get(dtype),
+                module=path or None,
+                port=port,
+                order=self._orders.setdefault(name, len(self._orders)),
+                training=self._schedule.is_training or None,
             )
         return description
 

@@ -15,7 +15,7 @@ _is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
 
 def before(
     module: nn.Module, method: Callable[..., None]
-) -> contextlib.AbstractContextManager[None]:
+) -> contextlib.AbstractContextManager[int]:
     """Calls `method(module, args, kwargs)` before each call of the module."""
     handle = module.register_forward_pre_hook(_hook(module, method), with_kwargs=True)
     return _hidden(handle, module._forward_pre_hooks, module._forward_pre_hooks_with_kwargs)
@@ -23,7 +23,7 @@ def before(
 
 def after(
     module: nn.Module, method: Callable[..., None], *, first: bool = False
-) -> contextlib.AbstractContextManager[None]:
+) -> contextlib.AbstractContextManager[int]:
     """Calls `method(module, args, output)` after each call. One that raised has no output."""
     handle = module.register_forward_hook(_hook(module, method), prepend=first, always_call=True)
     return _hidden(handle, module._forward_hooks, module._forward_hooks_always_called)
@@ -59,11 +59,12 @@ class _Reducer:
 
 
 @contextlib.contextmanager
-def _hidden(handle: RemovableHandle, *tables: dict[int, Any]) -> Iterator[None]:
+def _hidden(handle: RemovableHandle, *tables: dict[int, Any]) -> Iterator[int]:
+    """Gives the hook's key in its tables."""
     for table in tables:
         vars(table).setdefault("__reduce_ex__", _Reducer(table)).hidden.add(handle.id)
     try:
-        yield
+        yield handle.id
     finally:
         handle.remove()
         for table in tables:

@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import threading
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +22,7 @@ from calibrant.torch._modules import (
 )
 from calibrant.torch._passes import Call, Pass
 from calibrant.torch._recorder import Recorder
+from calibrant.torch._schedule import Schedule
 
 
 class Tracker:
@@ -33,29 +32,27 @@ class Tracker:
         self,
         chosen: dict[nn.Module, str],
         capture: Capture,
-        every: int,
+        schedule: Schedule,
         pool_calls: bool,
         recorder: Recorder,
         masks: Masks,
         omissions: _omissions.Omissions,
     ) -> None:
-        self.step: int | None = None
         self._chosen, self._capture = chosen, capture
-        self._every, self._pool_calls = every, pool_calls
+        self._schedule, self._pool_calls = schedule, pool_calls
         self._recorder, self._masks, self._omissions = recorder, masks, omissions
         self._pass = Pass()
         self._undo: contextlib.ExitStack | None = None  # Removes the hooks.
+        self._output_hooks: list[tuple[nn.Module, int]] = []  # With their keys in its table.
         # Modules whose calls can be told apart only if the model itself is called.
         self._inner: set[nn.Module] = set()
         # Modules that have neither been called nor had their names declared.
         self._undeclared = {each for each in chosen if capture != "input" or not takes_ids(each)}
-        self._lock = threading.Lock()
-        self._pass_counts: Counter[nn.Module] = Counter()  # By their outermost module.
 
     def hook(self, everywhere: list[Place], eager: bool) -> None:
         """Hooks the chosen modules and those around them. If it raises, it leaves no hooks."""
         modules = [place.module for place in everywhere if not place.is_wrapper]
-        if is_callable(modules[0]) and (self._every > 1 or not self._pool_calls):
+        if is_callable(modules[0]) and (self._schedule.needs_whole_passes or not self._pool_calls):
             self._inner = set(self._chosen) - {modules[0]}
         self._declare(self._has_known_name)
         with contextlib.ExitStack() as undo:
@@ -73,6 +70,12 @@ class Tracker:
             self._pass.reset()
         return undo is not None
 
+    def run_last(self) -> None:
+        """Puts its hooks behind those that were added since, which may change the outputs."""
+        for module, key in self._output_hooks:
+            if len(module._forward_hooks) > 1:
+                module._forward_hooks[key] = module._forward_hooks.pop(key)
+
     def declare_idle(self) -> None:
         """Gives a module that has not run its name, so that an export cannot overlook it."""
         self._declare(lambda module: True)
@@ -87,7 +90,8 @@ class Tracker:
             undo.enter_context(_registration.after(module, self._peek, first=True))
         if is_parallel or any(inner in self._chosen for inner in module.modules()):
             undo.enter_context(_registration.before(module, self._before))
-            undo.enter_context(_registration.after(module, self._after))
+            key = undo.enter_context(_registration.after(module, self._after))
+            self._output_hooks.append((module, key))
 
     def _has_known_name(self, module: nn.Module) -> bool:
         """Whether it is sure to fill the name `path` when it runs, as PyTorch's own layers are."""
@@ -144,9 +148,7 @@ class Tracker:
 
     def _begin_pass(self, outermost: nn.Module) -> None:
         self._pass.reset()
-        with self._lock:
-            self._pass.is_observed = self._pass_counts[outermost] % self._every == 0
-            self._pass_counts[outermost] += 1
+        self._pass.is_observed = self._schedule.begin_pass(outermost)
         if outermost in self._inner:
             self._omissions.note(_omissions.STRAY, self._chosen[outermost])
 
@@ -176,7 +178,7 @@ class Tracker:
         if self._masks:
             now.follow_memory(args, kwargs)
         if call.name and self._capture == "input":  # Now, before an in-place layer overwrites it.
-            self._recorder.record_leaves(now, _ports.of_inputs(args, kwargs), "input", self.step)
+            self._recorder.record_leaves(now, _ports.of_inputs(args, kwargs), "input")
         elif call.name and self._capture == "kv_cache":
             take = functools.partial(self._take_cache_write, call)
             call.undo = contextlib.ExitStack()
@@ -184,8 +186,8 @@ class Tracker:
 
     def _take_cache_write(self, call: Call, keys: torch.Tensor, values: torch.Tensor) -> None:
         now, is_cross = self._pass, call.is_given_memory
-        self._recorder.record(now, f"{call.name}.k", keys, "key", None, self.step, is_cross)
-        self._recorder.record(now, f"{call.name}.v", values, "value", None, self.step, is_cross)
+        self._recorder.record(now, f"{call.name}.k", keys, "key", None, is_cross)
+        self._recorder.record(now, f"{call.name}.v", values, "value", None, is_cross)
 
     def _take_output(self, call: Call, output: Any) -> None:
         if call.distributed_output is not None and not _shards.is_distributed(output):
@@ -197,4 +199,4 @@ class Tracker:
         if _shards.is_distributed(output):
             self._pass.split_axis = _shards.split_axis(output)
         if call.name and self._capture == "output":
-            self._recorder.record_leaves(self._pass, _ports.of_output(output), "output", self.step)
+            self._recorder.record_leaves(self._pass, _ports.of_output(output), "output")

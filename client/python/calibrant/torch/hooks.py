@@ -18,6 +18,7 @@ from calibrant.torch._choice import Capture, Include, choose, fused_weights, mat
 from calibrant.torch._masks import Masks
 from calibrant.torch._modules import places
 from calibrant.torch._recorder import Recorder
+from calibrant.torch._schedule import Schedule
 from calibrant.torch._tracker import Tracker
 
 
@@ -54,11 +55,9 @@ def attach(
     """
     if capture not in ("output", "input", "kv_cache"):
         raise InvalidArgument(f"capture {capture!r} is none of output, input, kv_cache")
-    if not isinstance(every, int) or every < 1:
-        raise InvalidArgument(f"every must be 1 or more, not {every!r}")
+    schedule, sink = Schedule(every), Sink(scope, local, settings)
     include = None if include is None else reusable(include)
-    sink = Sink(scope, local, settings)
-    return Attachment(model, sink, include, capture, every, pool_calls, eager)
+    return Attachment(model, sink, include, capture, schedule, pool_calls, eager)
 
 
 class Attachment:
@@ -70,21 +69,21 @@ class Attachment:
         sink: Sink,
         include: Include | None,
         capture: Capture,
-        every: int,
+        schedule: Schedule,
         pool_calls: bool,
         eager: bool,
     ) -> None:
         self._everywhere = everywhere = list(places(model))
-        self._chosen = chosen = choose(everywhere, include, capture)
-        self._sink, self._capture = sink, capture
+        self._chosen = chosen = self._choose(include, capture)
+        self._sink, self._capture, self._schedule = sink, capture, schedule
 
         self._omissions = omissions = _omissions.Omissions()
         omissions.note(_omissions.UNFIRED, *chosen.values())
         if capture != "kv_cache":
             omissions.note(_omissions.FUSED, *fused_weights(everywhere, chosen, include))
         self._masks = masks = Masks(everywhere, omissions)
-        recorder = Recorder(sink, chosen, masks, omissions)
-        self._tracker = Tracker(chosen, capture, every, pool_calls, recorder, masks, omissions)
+        self._recorder = recorder = Recorder(sink, chosen, schedule, masks, omissions)
+        self._tracker = Tracker(chosen, capture, schedule, pool_calls, recorder, masks, omissions)
         self._tracker.hook(everywhere, eager)
         # Hooks that are never detached end with their model, or with the program.
         self._report = weakref.finalize(self._tracker, omissions.report)
@@ -92,11 +91,11 @@ class Attachment:
     @property
     def step(self) -> int | None:
         """The step of the passes that follow. By default each is the next."""
-        return self._tracker.step
+        return self._schedule.step
 
     @step.setter
     def step(self, step: int | None) -> None:
-        self._tracker.step = step
+        self._schedule.set_step(step)
 
     def mask(
         self,
@@ -143,7 +142,7 @@ class Attachment:
 
         A client that drops leaves to a later flush what is not durable within a second.
         """
-        if self._tracker.unhook():
+        if self._unhook():
             try:
                 self._finish()
             finally:
@@ -157,7 +156,7 @@ class Attachment:
             self.detach()
             return
         self._report.detach()  # A block that was cut short leaves much unobserved, and says why.
-        if self._tracker.unhook() and not isinstance(error, Unavailable | KeyboardInterrupt):
+        if self._unhook() and not isinstance(error, Unavailable | KeyboardInterrupt):
             try:
                 self._finish()
             except Error as failure:  # It must not hide the block's own.
@@ -165,7 +164,14 @@ class Attachment:
 
     def __repr__(self) -> str:
         count = len(self._chosen)
-        return f"<Attachment to {count:,} modules, {count - len(self.unfired):,} fired>"
+        return f"<{type(self).__name__} to {count:,} modules, {count - len(self.unfired):,} fired>"
+
+    def _choose(self, include: Include | None, capture: Capture) -> dict[nn.Module, str]:
+        return choose(self._everywhere, include, capture)
+
+    def _unhook(self) -> bool:
+        """Whether there were hooks to remove."""
+        return self._tracker.unhook()
 
     def _finish(self) -> None:
         self._tracker.declare_idle()

@@ -1,0 +1,41 @@
+// Where a run went wrong. calibrant/v1/incident.proto defines each field.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "common/trace.h"
+#include "kernels/base/enum_names.h"
+
+namespace calibrant {
+
+// The numbers are those of the wire's Incident.Kind.
+enum class IncidentKind : uint8_t { kNonFinite = 1, kSpike, kCollapse, kDivergentSource };
+
+template <>
+struct EnumNames<IncidentKind> {
+  static constexpr std::pair<IncidentKind, std::string_view> kAll[] = {
+      {IncidentKind::kNonFinite, "non_finite"},
+      {IncidentKind::kSpike, "spike"},
+      {IncidentKind::kCollapse, "collapse"},
+      {IncidentKind::kDivergentSource, "divergent_source"}};
+};
+
+struct Incident {
+  IncidentKind kind = IncidentKind::kNonFinite;
+  std::string name;  // Of the tensor that showed it first, in full.
+  int64_t step = 0;
+  Labels labels;
+  Time time;
+  std::string finding;         // Words that follow the name, such as "went constant".
+  int64_t source_count = 1;    // That showed the same in that tensor at that step.
+  int64_t affected_count = 0;  // Other tensors, whose symptoms follow from it.
+  int64_t last_step = 0;       // Of all those symptoms, so far.
+
+  // As one sentence.
+  std::string ToString() const;
+
+  bool operator==(const Incident&) const = default;
+};
+
+}  // namespace calibrant

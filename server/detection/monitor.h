@@ -1,0 +1,58 @@
+// Follows one tensor's steps, source by source.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "common/description.h"
+#include "server/detection/step_history.h"
+#include "server/detection/track.h"
+
+namespace calibrant {
+
+// One batch, as little of it as a monitor needs.
+struct Report {
+  const Labels& labels;
+  Time time;
+  int64_t step = 0;
+  bool is_numbered = false;  // Its client gave the step, which thus means the same to all sources.
+  Moments values;
+  std::optional<Profile> profile;
+};
+
+// Its state follows from its reports and their order alone. So every replica that reads a tensor's
+// edits finds the same symptoms, and a snapshot or a restore takes them along. Not thread-safe.
+class Monitor {
+ public:
+  // Past this, the least recently seen are forgotten.
+  static constexpr size_t kMaxSources = 16'384;
+
+  struct State {
+    Tracks tracks;
+    SymptomLog symptoms;
+    StepHistory history;  // Of numbered steps.
+    int64_t reports_until_review = 0;
+  };
+
+  Monitor() = default;
+  explicit Monitor(State state) : state_(std::move(state)) {}
+
+  void Add(const Report& report, const Description& description);
+
+  // With those that the next review would find.
+  std::vector<Symptom> Symptoms(const Description& description) const;
+
+  const State& state() const { return state_; }
+
+ private:
+  void AddToTrack(const Report& report, const Spread& values, const Description& description);
+  void CompareSources(const Description& description, SymptomLog& log) const;
+  void Review(const Description& description);
+  void ForgetOldSources();
+
+  State state_;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,20 @@
+// Judges a batch against what its own source sent before.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "common/description.h"
+#include "server/detection/symptom.h"
+#include "server/detection/track.h"
+
+namespace calibrant {
+
+// No level further back than this is looked at.
+inline constexpr size_t kPastLevels = 32;
+
+// `past` holds the source's levels before the batch's step.
+std::optional<Finding> JudgeByOwnPast(const Counts& counts, const Spread& values,
+                                      std::span<const Level> past, const Description& description);
+
+}  // namespace calibrant

@@ -1,0 +1,51 @@
+// One tensor's values, step by step.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "server/detection/spread.h"
+#include "server/detection/symptom.h"
+
+namespace calibrant {
+
+// The values of all sources, in the steps from `step` to `last_step`.
+struct StepPoint {
+  // The extremes and the counts stay exact, so a spike survives any number of these.
+  void Merge(const StepPoint& other);
+
+  bool operator==(const StepPoint&) const = default;
+
+  int64_t step = 0;
+  int64_t last_step = 0;
+  Spread values;
+  double non_finite_count = 0;
+  Profile profile;           // The mean of its batches', weighted by their values,
+  float profiled_count = 0;  // of which there are so many.
+};
+
+// The newest steps, and those near a landmark, have a point each. The others share points, in
+// rows whose length is a power of two.
+class StepHistory {
+ public:
+  static constexpr size_t kNewestPoints = 128;
+  static constexpr size_t kSharedPoints = 128;
+  static constexpr size_t kMaxPoints = 448;  // With those near landmarks, and some room to grow.
+
+  StepHistory() = default;
+  explicit StepHistory(std::vector<StepPoint> points) : points_(std::move(points)) {}
+
+  // `point` is of one step.
+  void Add(const StepPoint& point, const SymptomLog& symptoms);
+
+  // Oldest first.
+  const std::vector<StepPoint>& points() const { return points_; }
+
+ private:
+  void Coarsen(const Landmarks& landmarks);
+
+  std::vector<StepPoint> points_;
+};
+
+}  // namespace calibrant

@@ -1,0 +1,38 @@
+// What each source has lately sent to one tensor.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "common/incident.h"
+#include "server/detection/spread.h"
+
+namespace calibrant {
+
+// One source's values at one step.
+struct Level {
+  int64_t step = 0;
+  Time time;  // Of its first batch.
+  Spread values;
+  std::optional<IncidentKind> flaw;  // What was found, against the source's own past.
+  bool is_masked = false;            // It has infinities, as the source has had from the start.
+
+  // Whether other levels may be judged against it.
+  bool IsUsual() const { return !flaw && values.peak() > 0; }
+
+  bool operator==(const Level&) const = default;
+};
+
+struct Track {
+  std::vector<Level> levels;  // In the order of their steps.
+  int64_t step = 0;           // Of its last batch.
+  Time time;                  // Likewise.
+
+  bool operator==(const Track&) const = default;
+};
+
+using Tracks = std::map<Labels, Track>;
+
+}  // namespace calibrant

@@ -1,0 +1,44 @@
+// A run's layers by step.
+
+import { tensorUrl } from "./address.js";
+import { getJson } from "./api.js";
+import { nameWithin } from "./format.js";
+import { heatMap } from "./heat-map.js";
+import { card, note, offsetOf, pager } from "./widgets.js";
+
+const PAGE_SIZE = 128;
+
+/**
+ * @param {{scope: string, from?: number, to?: number}} extent
+ * @param {Record<string, string>} query
+ * @param {AbortSignal} signal
+ */
+export const loadLayers = (extent, query, signal) =>
+  getJson("steps", { ...extent, offset: offsetOf(query.row), limit: PAGE_SIZE }, signal);
+
+/**
+ * Nothing if no layer has numbered steps.
+ * @param {import("./api.js").HeatMap & {layer_count: number}} map
+ * @param {string} scope
+ * @param {import("./api.js").Incident[]} incidents
+ * @param {Record<string, string>} query
+ */
+export function layersCard(map, scope, incidents, query) {
+  if (map.layer_count === 0) return null;
+  const rowOf = (name) => map.rows.findIndex((row) => row.name === name);
+  return card("Layers by step", note("The largest magnitude, over the layer's usual one"),
+    map.rows.length > 0 && map.column_count > 0 &&
+      heatMap(map, {
+        label: "A heat map of layers by step. The list of incidents says what stands out.",
+        nameOf: (row) => nameWithin(scope, row.name),
+        urlOf: (row) => tensorUrl(row.name),
+        marks: incidents.map(({ name, step }) => ({ row: rowOf(name), step })),
+      }),
+    pager({
+      label: "Pages of the heat map",
+      parameter: "row",
+      offset: offsetOf(query.row),
+      limit: PAGE_SIZE,
+      total: map.layer_count,
+    }));
+}
