@@ -21,7 +21,7 @@ import torch
 import torch.distributed as dist
 import training
 from rig import WatchedServer
-from torch import nn
+from torch import Tensor, nn
 from training import Fault, Run
 
 import calibrant as cb
@@ -96,7 +96,6 @@ def row(work: str, figure: str, target: str, is_met: bool) -> str:
 
 
 def watch() -> list[str]:
-    """The time is that of all the process's threads, so it holds the sending too."""
     torch.set_num_threads(1)
     chance = random.Random(0)
 
@@ -120,34 +119,38 @@ def watch() -> list[str]:
         ("a convolutional network of width 32, on 32 images", convolutional(32, 32), False),
     ):
         with WatchedServer() as server, cb.Client(server.address) as client:
-            plain, ratio = watched_beside_plain(make(), client.scope("run"), everything)
-        figure = f"{ratio - 1:.1%} of {plain * 1000:.0f} ms"
-        rows.append(row(f"`watch` adds to a step of {what}", figure, "10%", ratio < 1.1))
+            plain, ratios = watched_beside_plain(make(), client.scope("run"), everything)
+        wall, cpu = ratios - 1
+        figure = f"{wall:.1%} of {plain * 1000:.0f} ms, and {cpu:.1%} in all threads"
+        rows.append(row(f"`watch` adds to a step of {what}", figure, "10%", wall < 0.1))
     return rows
 
 
-def watched_beside_plain(run: Run, scope: cb.Scope, everything: bool) -> tuple[float, float]:
-    """A plain step's seconds, and the median ratio of 15 pairs of about half a second each."""
+def watched_beside_plain(run: Run, scope: cb.Scope, everything: bool) -> tuple[float, Tensor]:
+    """A plain step's seconds, and the median ratios of 40 pairs: by the clock, and in CPU time."""
     steps = run.train(run.model)
 
-    def seconds(count: int, watch: cb.torch.Watch | None = None) -> float:
-        start = time.process_time()
+    def now() -> Tensor:
+        return torch.tensor([time.perf_counter(), time.process_time()], dtype=torch.float64)
+
+    def seconds(count: int) -> Tensor:
+        next(steps)
+        start = now()
         for _ in range(count):
-            step = next(steps)
-            if watch:
-                watch.step = step
-        return (time.process_time() - start) / count
+            next(steps)
+        return (now() - start) / count
 
     seconds(3)
-    count = math.ceil(0.5 / seconds(3))
-    pairs = []
-    for _ in range(15):
-        plain = seconds(count)
-        with cb.torch.watch(run.model, scope, gradients=everything, weights=everything) as watch:
-            watch.step = next(steps)
-            seconds(1, watch)
-            pairs.append((plain, seconds(count, watch) / plain))
-    return statistics.median(p for p, _ in pairs), statistics.median(r for _, r in pairs)
+    count = math.ceil(0.3 / seconds(3)[0])
+    plain, watched = torch.empty(2, 40, 2)
+    for i in range(40):
+        plain[i] = seconds(count)
+        with cb.torch.watch(
+            run.model, scope, run.optimizer, gradients=everything, weights=everything
+        ) as watch:
+            watch.step = i * (count + 1)
+            watched[i] = seconds(count)
+    return plain[:, 0].median().item(), (watched / plain).quantile(0.5, dim=0)
 
 
 def ingest() -> list[str]:

@@ -29,6 +29,15 @@ const Diagnosis* FindLinked(const std::vector<Diagnosis>& all, std::string_view 
   return covering;
 }
 
+// In the order of execution, but with the weights last, since those change least.
+std::vector<const Health*> RowsWithSteps(const ScopeView& view) {
+  if (!view.totals().has_steps) return {};
+  std::vector<const Health*> rows = view.Page(Column::kOrder, false, 0, view.rows().size());
+  std::erase_if(rows, [](const Health* row) { return !row->has_steps; });
+  std::ranges::stable_partition(rows, [](const Health* row) { return row->role != Role::kWeight; });
+  return rows;
+}
+
 }  // namespace
 
 absl::StatusOr<Json> ListIncidents(const ApiCall& call) {
@@ -65,15 +74,15 @@ absl::StatusOr<Json> LayersByStep(const ApiCall& call) {
   const std::string path = call.query.Text("scope");
   RETURN_IF_ERROR(ReadsScope(call.rights, path));
   ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(path));
-  ASSIGN_OR_RETURN(const Paging paging, PagingOf(call.query));
+  ASSIGN_OR_RETURN(Paging paging, PagingOf(call.query));
   ASSIGN_OR_RETURN(const int64_t first, call.query.Number("from", 0, kAnyStep));
   ASSIGN_OR_RETURN(const int64_t last, call.query.Number("to", kAnyStep, kAnyStep));
 
   const auto scope = call.survey.Find(prefix, call.rights);
-  std::vector<const Health*> rows;
-  if (scope != nullptr && scope->view->totals().has_steps)
-    rows = scope->view->Page(Column::kOrder, false, 0, scope->view->rows().size());
-  std::erase_if(rows, [](const Health* row) { return !row->has_steps; });
+  const auto rows = scope != nullptr ? RowsWithSteps(*scope->view) : std::vector<const Health*>();
+  const auto shown = std::ranges::find(rows, call.query.Text("showing"), &Health::name);
+  if (shown != rows.end() && paging.limit > 0)
+    paging.offset = (shown - rows.begin()) / paging.limit * paging.limit;
   std::vector<LayerSteps> layers;
   for (size_t i = paging.offset; i < std::min(rows.size(), paging.offset + paging.limit); ++i) {
     ASSIGN_OR_RETURN(const auto tensor, call.queries.ReadMonitor(rows[i]->stored.key, call.pace));
@@ -82,6 +91,7 @@ absl::StatusOr<Json> LayersByStep(const ApiCall& call) {
           {rows[i]->name, tensor->monitor->state().history.points(), SymptomsOf(*tensor)});
   }
   Json map = MapOfLayers(layers, {first, last});
+  map["offset"] = paging.offset;
   map["layer_count"] = rows.size();
   return map;
 }

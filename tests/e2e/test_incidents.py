@@ -290,6 +290,11 @@ def test_the_command_the_api_and_the_metric_say_the_same(server, ranks_of):
     assert replaced["incident"]["name"] == "run/mlp"
     assert [each["name"] for each in replaced["followers"]] == ["run/head"]
     assert [row["cells"][8] for row in replaced["sources"]["rows"]] == [None] * 3 + ["non_finite"]
+    layers = json.loads(server.fetch("/api/v1/steps?scope=run&from=9&limit=2&showing=run/head"))
+    assert (layers["offset"], layers["layer_count"], layers["first_step"]) == (2, 3, 9)
+    assert layers["rows"] == [
+        {"name": "run/head", "cells": [pytest.approx(1, abs=0.4), None, "non_finite"]}
+    ]
     with pytest.raises(urllib.error.HTTPError, match="404"):
         server.fetch("/api/v1/incident?name=run/head&step=5")
 

@@ -109,6 +109,20 @@ def test_a_model_may_learn_in_eval_mode(model, optimizer, shared_server, net):
     assert steps_of(shared_server, net, "0") == [0, 1]
 
 
+def test_an_idle_layer_is_no_fault_but_a_run_without_training_is(model, optimizer, net):
+    model[0].idle = nn.Linear(1, 1)
+    with cb.torch.watch(model, net) as watch:
+        take_step(model, optimizer)
+    assert (watch.unfired, len(net.list())) == (["0.idle"], 3)
+
+    with (
+        pytest.warns(cb.CalibrantWarning, match="no training pass was seen"),
+        cb.torch.watch(model.eval(), net),
+        torch.no_grad(),
+    ):
+        loss_of(model)
+
+
 def test_gradients_and_weights_are_observed_on_request(model, optimizer, net):
     before = model[3].weight.detach().clone()
     with cb.torch.watch(model, net, optimizer, gradients=True, weights=True, include="3"):
@@ -187,12 +201,24 @@ def test_a_frozen_server_does_not_hold_the_run_up(model, optimizer, server):
 def test_refused_batches_are_a_warning_while_the_run_goes_on(model, optimizer, net):
     net.declare("0", axis=1)
     watch = cb.torch.watch(model, net, optimizer)
+    take_step(model, optimizer)
     net.flush()
     cause = f"(?s)not fully watched: .*tensor {net.path}/0: it exists with axis=1"
     with pytest.warns(cb.CalibrantWarning, match=cause):
         take_step(model, optimizer)
     with pytest.warns(cb.CalibrantWarning, match=cause):
         watch.detach()
+
+
+def test_a_run_that_repeats_its_steps_is_told_once(model, optimizer, net):
+    with cb.torch.watch(model, net, optimizer):
+        take_steps(20, model, optimizer)
+    with (
+        pytest.warns(cb.CalibrantWarning, match="restore or delete its scope") as caught,
+        cb.torch.watch(model, net, optimizer),
+    ):
+        take_steps(3, model, optimizer)
+    assert len(caught) == 1
 
 
 def test_wrong_arguments_raise_and_leave_no_hooks(model, net):

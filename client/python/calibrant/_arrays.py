@@ -1,6 +1,8 @@
 """Any framework's tensor as a NumPy array, and back. It imports no framework."""
 
+import functools
 import sys
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -43,8 +45,15 @@ _NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 
 
 def is_a(x: object, module: str, *classes: str) -> bool:
+    kind: Hashable = type(x)
+    return _is_subclass(kind, module, classes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_subclass(kind: type, module: str, classes: tuple[str, ...]) -> bool:
+    """A type that exists before the module is loaded never derives from one of its classes."""
     loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(x, tuple(getattr(loaded, c, ()) for c in classes))
+    return loaded is not None and issubclass(kind, tuple(getattr(loaded, c, ()) for c in classes))
 
 
 def detached(x: Any) -> Any:

@@ -30,6 +30,12 @@ _OVERHEAD_BYTES = 1024
 _MAX_HEAD_BYTES = (4 << 20) - CHUNK_BYTES - 1024
 
 _SEQUENCE_TAG = varint(Batch.SEQUENCE_FIELD_NUMBER << 3)
+_STEP_TAG = varint(Batch.STEP_FIELD_NUMBER << 3)
+
+
+def at_step(head: bytes, step: int) -> bytes:
+    """The same encoded Batch, with a step that is not negative."""
+    return head + _STEP_TAG + varint(step)
 
 
 def numbered(head: bytes, sequence: int) -> bytes:
@@ -66,6 +72,13 @@ class Header(NamedTuple):
     step: int | None
     settings: Settings | None
     description: Description | None = None
+
+    def opening(self, axis: int | None, made_under: Settings) -> bytes:
+        """A Batch with a summary, but for that summary's shape and bytes."""
+        batch = self.message(axis)
+        batch.summary.settings.CopyFrom(settings_message(made_under))
+        batch.summary.settings.ClearField("recipe")
+        return batch.SerializeToString()
 
     def message(self, axis: int | None) -> Batch:
         return Batch(
@@ -144,19 +157,14 @@ class SummaryBatch(OutgoingBatch):
 
     def __init__(
         self,
-        header: Header,
-        selection: Selection,
-        made_under: Settings,
+        name: str,
+        opening: bytes,
+        shape: tuple[int, ...],
         summary: Callable[[], bytes],
         size: int,
     ) -> None:
-        batch = header.message(selection.axis)
-        batch.summary.shape.extend(selection.shape())
-        batch.summary.settings.CopyFrom(settings_message(made_under))
-        batch.summary.settings.ClearField("recipe")
-        self._all_but_summary = batch.SerializeToString()
-        self._summary = summary
-        super().__init__(header.name, len(self._all_but_summary) + size)
+        self._opening, self._shape, self._summary = opening, shape, summary
+        super().__init__(name, len(opening) + size)
 
     def wait(self) -> None:
         if self.head:
@@ -168,7 +176,8 @@ class SummaryBatch(OutgoingBatch):
             self.failure = error
             return
         rest = Batch()
+        rest.summary.shape.extend(self._shape)
         put_head(encoded, rest.summary.encoded)
         self.has_chunks = rest.summary.encoded.more
         self._views = [encoded] * self.has_chunks
-        self.head = self._all_but_summary + rest.SerializeToString()  # A parser merges the two.
+        self.head = self._opening + rest.SerializeToString()  # A parser merges the two.

@@ -38,7 +38,7 @@ class Connection:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.ledger = Ledger()
+        self.ledger = Ledger(is_bystander=options.is_bystander)
         self.known = KnownSettings(may_wait=options.on_full == "block")
         self._lock = threading.Lock()
         self._stream: BatchStream | None = None
@@ -74,8 +74,9 @@ class Connection:
     def bystander(self) -> "Connection":
         """A second connection, whose batches never hold up or fail a call, here or there.
 
-        It drops what does not fit its queue. This one's calls still see its batches, as long as a
-        server takes them, and closing this one closes it too.
+        It drops what does not fit its queue, sends a few batches at a time, and makes summaries
+        before any server has answered. This one's calls still see its batches, as long as a server
+        takes them, and closing this one closes it too.
         """
         with self._lock:
             if self._closed:
@@ -86,7 +87,7 @@ class Connection:
                     on_full="drop",
                     connect_timeout=min(self.options.connect_timeout, _BYSTANDER_SECONDS),
                     reconnect_timeout=min(self.options.reconnect_timeout, _BYSTANDER_SECONDS),
-                    expects_summaries=True,
+                    is_bystander=True,
                 )
             )
             return self._bystander

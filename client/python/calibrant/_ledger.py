@@ -7,12 +7,18 @@ from calibrant.errors import Error, warn
 
 _REFUSALS_SHOWN = 10
 
+# A watched run is late in all its tensors at once, and is told only of the first.
+_RERUN_ADVICE = (
+    ", as other tensors' may be; before a run repeats its steps, restore or delete its scope"
+)
+
 
 class Ledger:
     """Takes notes on any thread, and reports them on a caller's. Thread-safe."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_bystander: bool = False) -> None:
         self.dropped_count = 0
+        self._is_bystander = is_bystander
         self._lock = threading.Lock()
         self._refusals: list[Error] = []  # The first few of `_refusal_count`.
         self._refusal_count = 0
@@ -28,12 +34,13 @@ class Ledger:
     def note_late(self, names: Iterable[str]) -> None:
         for name in names:
             with self._lock:
-                if name not in self._late_names:
-                    self._late_names.add(name)
-                    self._warnings.append(
-                        f"tensor {name}: a batch was older than the window's open steps, "
-                        "and was left out"
-                    )
+                if name in self._late_names or (self._is_bystander and self._late_names):
+                    continue
+                self._late_names.add(name)
+                self._warnings.append(
+                    f"tensor {name}: a batch was older than the window's open steps, and was left "
+                    f"out{_RERUN_ADVICE * self._is_bystander}"
+                )
 
     def note_dropped(self, count: int, cause: str) -> None:
         with self._lock:

@@ -1,5 +1,6 @@
 """Turning the queue into the messages of one stream."""
 
+import time
 from collections.abc import Iterator
 
 from calibrant._batch import OutgoingBatch, numbered
@@ -14,17 +15,22 @@ _IDLE_SECONDS = 3600
 # Spent chunks are freed after this long without work.
 _TRIM_SECONDS = 10
 
+# Waking this thread and gRPC's for each batch would cost a hook more than its summary does.
+_LINGER_SECONDS = 0.05
+
 
 class Requests:
     """The unfinished batches of the queue, and those that join it. gRPC's thread iterates them."""
 
-    def __init__(self, queue: ResendQueue, transport: Transport) -> None:
+    def __init__(self, queue: ResendQueue, transport: Transport, *, lingers: bool) -> None:
+        """If it `lingers`, it lets batches gather for a moment after each message."""
         self.replica = transport.replica
         self.ended_by_us = False  # So the end of the stream is no failure.
         self._queue, self._transport = queue, transport
+        self._lingers = lingers
         self._sent_sequence = 0
         self._unflushed_bytes = 0
-        self._is_over = False
+        self._has_caught_up = self._is_over = False
 
     def messages(self, first: StreamRequest, max_tensor_bytes: int) -> Iterator[bytes]:
         """`max_tensor_bytes` is the server's, or 0 if it does not say."""
@@ -49,6 +55,8 @@ class Requests:
                         return
             if pack or trailer.flush:
                 yield b"".join([*pack, trailer.SerializeToString()])
+            if self._lingers and self._has_caught_up:
+                time.sleep(_LINGER_SECONDS)
 
     def end(self) -> None:
         """Called on another thread, once the stream is over."""
@@ -82,6 +90,7 @@ class Requests:
                 return None
 
             entries = self._take_entries()
+            self._has_caught_up = not self._has_unsent()
             # Asking early frees the buffer before it is full.
             flush = self._unflushed_bytes > queue.capacity_bytes / 4
             if queue.flush_wanted and not self._has_unsent():

@@ -6,10 +6,12 @@ import numpy as np
 
 from calibrant._arrays import MAX_RANK, Tensor
 from calibrant._batch import Header
+from calibrant._known_settings import Form
 from calibrant._names import full_name
-from calibrant._selection import SelectionArguments
+from calibrant._selection import SelectionArguments, selection
+from calibrant._summarizer import Route
 from calibrant.description import Description
-from calibrant.errors import Error, InvalidArgument, Unavailable
+from calibrant.errors import Error, InvalidArgument, Unavailable, warn
 from calibrant.options import Summarize
 from calibrant.scope import Scope
 from calibrant.settings import Settings, SettingsArguments
@@ -61,10 +63,6 @@ class Sink:
                 connection.ledger.note_dropped(1, f"tensor {name} needs its channel axis: {cause}")
             raise
 
-    def take_failure(self) -> Error | None:
-        """Why batches have not been counted, as far as that is known without waiting."""
-        return self._connection.take_failure()
-
     def flush(self) -> None:
         """Makes all durable, and raises for refusals. A client that drops gives up if it must."""
         try:
@@ -82,3 +80,43 @@ class Sink:
 
     def _header(self, name: str, step: int | None, description: Description | None) -> Header:
         return Header(full_name(self._scope.path, name), step, self._settings, description)
+
+
+class BystanderSink(Sink):
+    """Sends summaries at numbered steps, at the least cost to its caller, whom it never fails."""
+
+    def __init__(self, scope: Scope, settings: SettingsArguments) -> None:
+        super().__init__(Scope(scope._connection.bystander(), scope.path), True, settings)
+        self._form = Form.of(Settings(**settings))
+        self._routes: dict[str, Route] = {}
+        self._has_warned = False
+
+    def observe(
+        self,
+        name: str,
+        x: Tensor,
+        step: int | None,
+        description: Description | None = None,
+        **where: Unpack[SelectionArguments],
+    ) -> None:
+        route = self._routes.get(name)
+        if route is None or route.description is not description:
+            route = self._routes[name] = Route(self._header(name, None, description), self._form)
+        chosen = selection(x, **where)
+        if step is not None and chosen.axis is None and (batch := route.summarized(chosen, step)):
+            self._connection.observe(batch)
+        else:
+            super().observe(name, x, step, description, **where)
+
+    def warn_of_trouble(self) -> None:
+        """Says at once why batches are not counted, but only the first time. It never waits."""
+        self._connection.ledger.give_warnings()
+        if not self._has_warned and (failure := self._connection.take_failure()):
+            self._has_warned = True
+            warn(f"the run goes on, but is not fully watched: {failure}")
+
+    def finish(self) -> None:
+        try:
+            super().finish()
+        except Error as failure:
+            warn(f"the run was not fully watched: {failure}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from calibrant import _cuda
-from calibrant._batch import Header, OutgoingBatch, SummaryBatch
+from calibrant._batch import Header, OutgoingBatch, SummaryBatch, at_step
 from calibrant._known_settings import Form, KnownSettings
 from calibrant._selection import Selection
 from calibrant._stream import BatchStream
@@ -32,17 +32,43 @@ def summarized(
         if on_gpu:
             _cuda.warn_of_host_copy(name, cause)
         return None
-    try:
-        summary = _on_gpu(name, chosen, form) if on_gpu else None
-        summary = summary or _on_host(chosen, form, where)
-    except (InvalidArgument, ResourceExhausted):
-        return None
-    if summary is None:
+    if (summary := _summary(name, chosen, form, on_gpu, where)) is None:
         return None
     if declared is None:  # A batch's own settings may yet be refused.
         known.remember(name, form)
-    size = form.accumulator.usual_summary_bytes(chosen.shape(), chosen.axis)
-    return SummaryBatch(header, chosen, form.settings, summary, size)
+    return _batch(name, header.opening(chosen.axis, form.settings), chosen, form, summary)
+
+
+class Route:
+    """The way of one name's summaries, for hooks that send it at every step under one header."""
+
+    def __init__(self, header: Header, form: Form) -> None:
+        self.description = header.description
+        self._name, self._form = header.name, form
+        self._opening = header.opening(None, form.settings)
+
+    def summarized(self, chosen: Selection, step: int) -> OutgoingBatch | None:
+        """Like the function of this name, for a selection without an axis of its own."""
+        name, form = self._name, self._form
+        summary = _summary(name, chosen, form, _cuda.is_on_gpu(chosen.tensor), "client")
+        return summary and _batch(name, at_step(self._opening, step), chosen, form, summary)
+
+
+def _summary(
+    name: str, chosen: Selection, form: Form, on_gpu: bool, where: Summarize
+) -> Callable[[], bytes] | None:
+    try:
+        return (_on_gpu(name, chosen, form) if on_gpu else None) or _on_host(chosen, form, where)
+    except (InvalidArgument, ResourceExhausted):
+        return None
+
+
+def _batch(
+    name: str, opening: bytes, chosen: Selection, form: Form, summary: Callable[[], bytes]
+) -> SummaryBatch:
+    shape = chosen.shape()
+    size = form.accumulator.usual_summary_bytes(shape, chosen.axis)
+    return SummaryBatch(name, opening, shape, summary, size)
 
 
 def _on_gpu(name: str, chosen: Selection, form: Form) -> Callable[[], bytes] | None:

@@ -26,14 +26,14 @@ class Writer:
     def __init__(
         self, queue: ResendQueue, transport: Transport, options: Options, ledger: Ledger
     ) -> None:
-        self.takes_summaries = options.expects_summaries or None  # Until a server has answered.
+        self.takes_summaries = options.is_bystander or None  # Until a server has answered.
         self._queue, self._transport = queue, transport
         self._options, self._ledger = options, ledger
         self._identity = _new_identity()
 
     def connect(self) -> None:
         """Sends the queue on one stream, until that ends. After a failure it also backs off."""
-        requests = Requests(self._queue, self._transport)
+        requests = Requests(self._queue, self._transport, lingers=self._options.is_bystander)
         try:
             self._stream(requests, self._resume().max_tensor_bytes)
             raise Unavailable("it ended the stream")

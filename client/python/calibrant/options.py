@@ -39,7 +39,7 @@ class Options:
     reconnect_timeout: float
     resend_buffer_bytes: int
     summarize: Summarize = "auto"  # A default, since an older release's pickles have none.
-    expects_summaries: bool = False  # That a server takes them, even before one has said so.
+    is_bystander: bool = False  # See Connection.bystander.
 
     def __post_init__(self) -> None:
         if self.on_full not in ("block", "drop"):

@@ -16,12 +16,13 @@ export const title = (query) => `Incident at step ${query.step ?? 0}`;
 
 export async function load(query, signal) {
   const data = await getJson("incident", subject(query), signal);
-  const { scope, step } = data.incident;
-  const extent = { scope, from: Math.max(step - STEPS_AROUND, 0), to: step + STEPS_AROUND };
+  const { scope, name, step } = data.incident;
+  const [from, to] = [Math.max(step - STEPS_AROUND, 0), step + STEPS_AROUND];
+  const extent = { scope, from, to, showing: name };
   return { ...data, layers: await loadLayers(extent, query, signal) };
 }
 
-export function render({ incident, followers, sources, layers, time }, query) {
+export function render({ incident, followers, sources, layers, time }) {
   const { scope, kind, name, step, last_step: lastStep } = incident;
   return [
     heading(title(incident), scope.split("/"), kindBadge(kind)),
@@ -30,7 +31,7 @@ export function render({ incident, followers, sources, layers, time }, query) {
       note(`It began ${format.ago(incident.time, time)}`,
         lastStep > step && `, and has had symptoms up to step ${lastStep}`, ".")),
     sourcesCard(sources, incident),
-    layersCard(layers, scope, [incident], query),
+    layersCard(layers, scope, [incident]),
     followersCard(followers, incident),
   ];
 }

@@ -9,21 +9,23 @@ import { card, note, offsetOf, pager } from "./widgets.js";
 const PAGE_SIZE = 128;
 
 /**
- * @param {{scope: string, from?: number, to?: number}} extent
+ * @param {{scope: string, from?: number, to?: number, showing?: string}} extent
+ *   With `showing`, the first page to be seen is the one that has that tensor.
  * @param {Record<string, string>} query
  * @param {AbortSignal} signal
  */
-export const loadLayers = (extent, query, signal) =>
-  getJson("steps", { ...extent, offset: offsetOf(query.row), limit: PAGE_SIZE }, signal);
+export function loadLayers(extent, query, signal) {
+  const chosen = "row" in query && { offset: offsetOf(query.row), showing: null };
+  return getJson("steps", { ...extent, ...chosen, limit: PAGE_SIZE }, signal);
+}
 
 /**
  * Nothing if no layer has numbered steps.
- * @param {import("./api.js").HeatMap & {layer_count: number}} map
+ * @param {import("./api.js").HeatMap & {layer_count: number, offset: number}} map
  * @param {string} scope
  * @param {import("./api.js").Incident[]} incidents
- * @param {Record<string, string>} query
  */
-export function layersCard(map, scope, incidents, query) {
+export function layersCard(map, scope, incidents) {
   if (map.layer_count === 0) return null;
   const rowOf = (name) => map.rows.findIndex((row) => row.name === name);
   return card("Layers by step", note("The largest magnitude, over the layer's usual one"),
@@ -37,7 +39,8 @@ export function layersCard(map, scope, incidents, query) {
     pager({
       label: "Pages of the heat map",
       parameter: "row",
-      offset: offsetOf(query.row),
+      offset: map.offset,
+      keepsZero: true,
       limit: PAGE_SIZE,
       total: map.layer_count,
     }));

@@ -49,7 +49,7 @@ export function render(data, query) {
       "Worst drift": format.drift(summary.worst_drift),
     }),
     incidentsCard(data.incidents, summary.incident_count, time, query),
-    layersCard(data.byStep, summary.scope, data.incidents, query),
+    layersCard(data.byStep, summary.scope, data.incidents),
     summary.problem_count > 0 && problemsCard(data.problems, summary.problem_count, time, query),
     rangesCard(data, offsetOf(query.layer)),
     tensorsCard(data, query),

@@ -55,14 +55,15 @@ export const offsetOf = (text) => (/^\d{1,12}$/.test(text) ? Number(text) : 0);
 /**
  * Moves through a list by changing one parameter of the address.
  * @param {{label: string, parameter: string, offset: number, limit: number, total: number}} list
+ * @param {boolean} [list.keepsZero] For a list whose first page is not its default.
  */
-export function pager({ label, parameter, offset, limit, total }) {
+export function pager({ label, parameter, offset, limit, total, keepsZero = false }) {
   if (offset === 0 && total <= limit) return null;
   const last = Math.max(1, Math.ceil(total / limit));
   const current = Math.ceil(offset / limit) + 1;
   const turnTo = (page) => {
     const within = Math.min(Math.max(Math.round(page) || 1, 1), last);
-    go(hereWith({ [parameter]: (within - 1) * limit || null }));
+    go(hereWith({ [parameter]: (within - 1) * limit || (keepsZero ? 0 : null) }));
   };
   // A button that is really disabled would drop the focus on the last page.
   const button = (text, page, isOff) =>

@@ -8,6 +8,9 @@ from calibrant.errors import warn
 
 # Each reason is followed by the names that it holds for.
 UNFIRED = "these hooks never had a floating-point tensor"
+UNTRAINED = (
+    "no training pass was seen, since passes in eval mode without gradients count as evaluation"
+)
 STRAY = (
     "these ran outside a call of the model, so each call counted as a forward pass; "
     "call model(x), and not model.forward(x)"
@@ -42,6 +45,7 @@ class Omissions:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._names: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._silenced: set[str] = set()
 
     def note(self, reason: str, *names: str) -> None:
         with self._lock:
@@ -51,11 +55,16 @@ class Omissions:
         with self._lock:
             self._names[reason].pop(name, None)
 
+    def silence(self, reason: str) -> None:
+        """Leaves it out of the report."""
+        self._silenced.add(reason)
+
     def by_reason(self) -> dict[str, list[str]]:
         with self._lock:
             return {reason: list(names) for reason, names in self._names.items() if names}
 
     def report(self) -> None:
         """Gives one warning with a line for each reason, if there are any."""
-        if lines := [f"{reason}: {some_of(names)}" for reason, names in self.by_reason().items()]:
+        reasons = self.by_reason().items()
+        if lines := [f"{r}: {some_of(names)}" for r, names in reasons if r not in self._silenced]:
             warn("\n".join(lines))

@@ -13,6 +13,9 @@ from calibrant.errors import InvalidArgument
 class Schedule:
     """Observes the first pass, and then one in `every`. Thread-safe."""
 
+    # Whether a module that never runs is a fault, which an export must not overlook.
+    expects_every_module = True
+
     def __init__(self, every: int) -> None:
         if not isinstance(every, int) or every < 1:
             raise InvalidArgument(f"every must be 1 or more, not {every!r}")
@@ -44,6 +47,8 @@ class TrainingSchedule(Schedule):
     A step is what the user has set, or else one of the optimizer's, or else one pass. `on_step` is
     called before the first observed pass of each.
     """
+
+    expects_every_module = False
 
     def __init__(self, every: int, has_optimizer: bool, on_step: Callable[[], None]) -> None:
         super().__init__(every)

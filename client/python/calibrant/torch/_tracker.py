@@ -48,6 +48,8 @@ class Tracker:
         self._inner: set[nn.Module] = set()
         # Modules that have neither been called nor had their names declared.
         self._undeclared = {each for each in chosen if capture != "input" or not takes_ids(each)}
+        if not schedule.expects_every_module:
+            self._undeclared.clear()
 
     def hook(self, everywhere: list[Place], eager: bool) -> None:
         """Hooks the chosen modules and those around them. If it raises, it leaves no hooks."""

@@ -8,11 +8,12 @@ from typing import NamedTuple, Unpack
 import torch
 from torch import nn
 
-from calibrant._sink import Sink
+from calibrant._sink import BystanderSink
 from calibrant.description import Description
-from calibrant.errors import Error, InvalidArgument, warn
+from calibrant.errors import InvalidArgument
 from calibrant.scope import Scope
 from calibrant.settings import SettingsArguments, last
+from calibrant.torch import _omissions
 from calibrant.torch._choice import Capture, Include, reusable
 from calibrant.torch._modules import Place
 from calibrant.torch._schedule import TrainingSchedule
@@ -54,9 +55,8 @@ def watch(
     """
     if not isinstance(optimizer, torch.optim.Optimizer | None):
         raise InvalidArgument(f"optimizer must be PyTorch's, not {type(optimizer).__name__}")
-    aside = Scope(scope._connection.bystander(), scope.path)
     settings.setdefault("window", _WINDOW)
-    sink = Sink(aside, None if settings.get("keep_last") else True, settings)
+    sink = BystanderSink(scope, settings)
     include = None if include is None else reusable(include)
     return Watch(model, sink, optimizer, gradients, weights, include, every, pool_calls, eager)
 
@@ -71,11 +71,12 @@ class Watch(Attachment):
     """The hooks of `watch`, which are live until `detach` or the end of the `with` block."""
 
     _schedule: TrainingSchedule
+    _sink: BystanderSink
 
     def __init__(
         self,
         model: nn.Module,
-        sink: Sink,
+        sink: BystanderSink,
         optimizer: torch.optim.Optimizer | None,
         gradients: bool,
         weights: bool,
@@ -85,12 +86,16 @@ class Watch(Attachment):
         eager: bool,
     ) -> None:
         schedule = TrainingSchedule(every, optimizer is not None, self._begin_step)
-        self._has_warned = False
         self._undo = contextlib.ExitStack()
         super().__init__(model, sink, include, "output", schedule, pool_calls, eager)
         if optimizer is not None:
             hook = optimizer.register_step_post_hook(lambda *_: schedule.end_optimizer_step())
             self._undo.enter_context(hook)
+
+        if include is None:  # Fused kernels pass some layers by, and so do idle experts.
+            self._omissions.silence(_omissions.UNFIRED)
+        self._model_name = type(model).__name__
+        self._omissions.note(_omissions.UNTRAINED, self._model_name)
 
         inside = {each for module in self._chosen for each in module.modules()}
         places = [each for each in self._everywhere if include is None or each.module in inside]
@@ -114,9 +119,8 @@ class Watch(Attachment):
         }
 
     def _begin_step(self) -> None:
-        if not self._has_warned and (failure := self._sink.take_failure()):
-            self._has_warned = True
-            warn(f"the run goes on, but is not fully watched: {failure}")
+        self._sink.warn_of_trouble()
+        self._omissions.withdraw(_omissions.UNTRAINED, self._model_name)
         self._tracker.run_last()
         for name, path, value in self._weights:
             self._recorder.record_whole(name, value, path, "weight")
@@ -137,12 +141,6 @@ class Watch(Attachment):
     def _unhook(self) -> bool:
         self._undo.close()
         return super()._unhook()
-
-    def _finish(self) -> None:
-        try:
-            super()._finish()
-        except Error as failure:
-            warn(f"the run was not fully watched: {failure}")
 
 
 def _parameters_of(places: list[Place]) -> Iterator[_Parameter]:
