@@ -85,19 +85,19 @@ class BasicHistogram {
   // of values. It finds each one's page by the pages' totals, and so looks at few bins.
   template <size_t N>
   std::array<int, N> BinsAt(const std::array<Count, N>& ranks) const {
-    std::array<Count, kPageCount> totals = {};
-    for (const int bin : listed_) ++totals[PageOf(bin)];
-    ForEachPage([&](int number, const Count* counts) {
-      totals[number] += std::reduce(counts, counts + kPageBins);
-    });
+    if (pages_.empty()) return ListedBinsAt(ranks);
     std::array<int, N> bins = {};
-    int number = 0;
+    size_t found = 0;
     Count below = 0;
-    for (size_t i = 0; i < N; ++i) {
-      while (number + 1 < kPageCount && below + totals[number] <= ranks[i])
-        below += totals[number++];
-      bins[i] = BinInPageAt(number, ranks[i] - below);
-    }
+    ForEachSettledPage([&](int number, const Count* counts) {
+      const Count total = found < N ? std::reduce(counts, counts + kPageBins) : 0;
+      for (; found < N && ranks[found] < below + total; ++found) {
+        int place = 0;
+        for (Count rank = ranks[found] - below; counts[place] <= rank;) rank -= counts[place++];
+        bins[found] = number * kPageBins + place - kBinTableZero;
+      }
+      below += total;
+    });
     return bins;
   }
 
@@ -127,13 +127,22 @@ class BasicHistogram {
     return pages_.empty() || slots_[number] == 0 ? nullptr : pages_[slots_[number] - 1].data();
   }
 
-  int BinInPageAt(int number, Count rank) const {
-    std::array<Count, kPageBins> counts = {};
-    if (const Count* page = FindPage(number)) std::copy_n(page, kPageBins, counts.begin());
-    for (const int bin : listed_) counts[PlaceOf(bin)] += PageOf(bin) == number ? 1 : 0;
-    int place = 0;
-    while (place + 1 < kPageBins && counts[place] <= rank) rank -= counts[place++];
-    return number * kPageBins + place - kBinTableZero;
+  // By bisection, whose counting has no branches and is vectorized.
+  template <size_t N>
+  std::array<int, N> ListedBinsAt(const std::array<Count, N>& ranks) const {
+    std::array<int, N> bins = {};
+    bins.fill(-kBinTableZero);
+    for (int step = kBinTableZero; step > 0; step /= 2) {
+      std::array<int16_t, N> bounds = {};
+      std::array<int16_t, N> below = {};
+      for (size_t i = 0; i < N; ++i) bounds[i] = static_cast<int16_t>(bins[i] + step);
+      for (const int16_t bin : listed_) {
+        for (size_t i = 0; i < N; ++i)
+          below[i] = static_cast<int16_t>(below[i] + (bin < bounds[i]));
+      }
+      for (size_t i = 0; i < N; ++i) bins[i] += below[i] <= ranks[i] ? step : 0;
+    }
+    return bins;
   }
 
   Count* Page(int number) {
