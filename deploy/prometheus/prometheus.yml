@@ -1,6 +1,8 @@
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
+  external_labels:
+    calibrant_url: https://localhost:7808  # Where an incident's alert links to.
 
 rule_files: [rules.yml]
 

@@ -60,6 +60,7 @@ def test_no_snippet_lacks_a_test():
     assert list(SHELL) == ["Examples"]
     assert {heading: len(blocks) for heading, blocks in PYTHON.items()} == {
         "Calibrating": 1,
+        "Watching a run": 1,
         "Training": 2,
         "Loading ranges": 1,
         "ONNX": 1,
@@ -97,6 +98,14 @@ def test_calibrating(run):
     assert scales["encoder.layer.0.attention.self.query.input_scale"] == pytest.approx(
         amax.item() / 127.5, rel=0.01
     )
+
+
+def test_watching_a_run(run, net, capsys):
+    model, loader = nn.Sequential(nn.Linear(4, 4), nn.Tanh()), torch.randn(9, 64, 4)
+    loader[7, 0, 0] = torch.nan
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    run("Watching a run", model=model, loader=loader, optimizer=optimizer)
+    assert re.fullmatch(rf"non_finite {net.path}/0 7 {{.*}} 1\n", capsys.readouterr().out)
 
 
 def test_training(run):
