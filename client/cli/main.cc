@@ -157,12 +157,16 @@ absl::Status FollowIncidents(const Client& scope, bool json) {
 }
 
 Output ShowIncidents(const Client& scope, const Arguments& arguments) {
-  if (arguments.follow) return FollowIncidents(scope, arguments.json);
-  const absl::StatusOr<std::vector<Incident>> all = scope.Incidents();
-  if (!all.ok() || !all->empty() || arguments.json) return Rows(all, arguments);
+  ASSIGN_OR_RETURN(const std::vector<Incident> all, scope.Incidents());
   // A mistyped scope must not pass for a healthy run.
-  ASSIGN_OR_RETURN(const std::vector<Stats> tensors, scope.List({.recipe = Recipe()}));
-  return Rows(all, arguments, tensors.empty() ? "tensors" : "incidents");
+  bool is_empty = false;
+  if (all.empty()) {
+    ASSIGN_OR_RETURN(const std::vector<Stats> tensors, scope.List({.recipe = Recipe()}));
+    is_empty = tensors.empty();
+  }
+  if (is_empty && (arguments.follow || arguments.json)) Warn("the scope holds no tensors yet");
+  if (arguments.follow) return FollowIncidents(scope, arguments.json);
+  return Rows<Incident>(all, arguments, is_empty ? "tensors" : "incidents");
 }
 
 Output Export(const Client& scope, const Arguments& arguments) {

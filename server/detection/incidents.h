@@ -9,13 +9,13 @@
 #include <vector>
 
 #include "common/description.h"
-#include "server/detection/symptom.h"
+#include "server/detection/monitor.h"
 
 namespace calibrant {
 
 // One tensor's symptoms, and where it stands in its model.
-struct Patient {
-  Patient(std::string name, const Description& description, std::vector<Symptom> symptoms);
+struct TensorSymptoms {
+  TensorSymptoms(std::string name, const Description& description, const Monitor& monitor);
 
   // Roughly, in memory.
   int64_t Bytes() const;
@@ -24,7 +24,8 @@ struct Patient {
   std::string run;  // As RunOf gives it.
   std::optional<Role> role;
   std::optional<int64_t> order;
-  std::vector<Symptom> symptoms;
+  std::optional<int64_t> stride;  // As its monitor gives it.
+  std::vector<Symptom> all;
 };
 
 // The prefix of the scope that a tensor lies in. The slashes of its module's path make no scopes.
@@ -51,6 +52,6 @@ struct Diagnosis {
 inline constexpr size_t kMaxIncidentsInRun = 256;
 
 // The earliest first.
-std::vector<Diagnosis> Diagnose(std::span<const Patient* const> patients);
+std::vector<Diagnosis> Diagnose(std::span<const TensorSymptoms* const> tensors);
 
 }  // namespace calibrant

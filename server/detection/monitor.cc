@@ -16,8 +16,13 @@ namespace {
 constexpr size_t kMostLevelsInTrack = 128;
 constexpr size_t kLevelsInAllTracks = 2048;
 
-// Reviews cost as much as the tracks are long, so they come after this part of that many batches.
+// A review looks at every level. Each report until the next pays for so many.
 constexpr int64_t kLevelsForEachReport = 2;
+
+// A run makes a new attempt when a source goes back by so many steps, or when a new source begins
+// at an old step after such a silence. Less may be only a delay.
+constexpr int64_t kStepsBackInNewAttempt = 8;
+constexpr std::chrono::seconds kSilenceBeforeNewAttempt(30);
 
 }  // namespace
 
@@ -33,19 +38,40 @@ void Monitor::Add(const Report& report, const Description& description) {
   if (--state_.reports_until_review <= 0) Review(description);
 }
 
+// One step back is a late batch. To go on from there is to resume from a checkpoint.
+Track& Monitor::FollowSource(const Report& report) {
+  const auto [found, is_new] = state_.tracks.try_emplace(report.labels);
+  Track& track = found->second;
+  if (is_new) {
+    const bool is_old_step =
+        has_numbered_steps() && report.step <= state_.history.points().back().last_step;
+    if (is_old_step && report.time - kSilenceBeforeNewAttempt > state_.last_seen)
+      state_.attempt = report.time;
+    track.attempt = state_.attempt;
+  } else if (report.step > track.step && report.step <= track.levels.back().step) {
+    if (track.levels.back().step - track.step >= kStepsBackInNewAttempt) {
+      if (track.attempt == state_.attempt) state_.attempt = track.time;  // Else another was first.
+      track.attempt = state_.attempt;
+    }
+    std::erase_if(track.levels, [&](const Level& each) { return each.step > track.step; });
+    track.unbroken_from = std::min(track.unbroken_from, track.step);
+  }
+  track.step = report.step;
+  track.time = state_.last_seen = report.time;
+  return track;
+}
+
 void Monitor::AddToTrack(const Report& report, const Spread& values,
                          const Description& description) {
-  Track& track = state_.tracks[report.labels];
+  Track& track = FollowSource(report);
   std::vector<Level>& levels = track.levels;
   auto level = std::ranges::lower_bound(levels, report.step, {}, &Level::step);
-  // One step back is a late batch. To go on from there is to resume from a checkpoint.
-  if (report.step > track.step) level = levels.erase(level, levels.end());
-  track.step = report.step;
-  track.time = report.time;
   if (level == levels.end() || level->step != report.step)
     level = levels.insert(level, {report.step, report.time});
 
-  const std::span<const Level> past(levels.begin(), level);
+  const std::span<const Level> past(
+      std::ranges::lower_bound(levels.begin(), level, track.unbroken_from, {}, &Level::step),
+      level);
   const std::optional<Finding> finding = JudgeByOwnPast(report.values, values, past, description);
   level->values.Merge(values);
   if (!finding) return;
@@ -61,7 +87,8 @@ void Monitor::AddToTrack(const Report& report, const Spread& values,
                        .last_step = report.step,
                        .labels = report.labels,
                        .source_count = goes_on ? 0 : 1,
-                       .time = report.time});
+                       .time = report.time,
+                       .attempt = track.attempt});
   if (is_mask) {
     level->is_masked = true;
   } else if (level->flaw != IncidentKind::kNonFinite) {
@@ -75,11 +102,17 @@ std::vector<Symptom> Monitor::Symptoms(const Description& description) const {
   return log.all();
 }
 
+std::optional<int64_t> Monitor::Stride() const {
+  const std::vector<StepPoint>& points = state_.history.points();
+  if (points.empty()) return std::nullopt;
+  return points.size() == 1 ? 1 : points.back().step - points[points.size() - 2].last_step;
+}
+
 // Ranks may hold different shards of a weight or a gradient, which are not alike.
 void Monitor::CompareSources(const Description& description, SymptomLog& log) const {
   const bool may_be_shards =
       description.role == Role::kWeight || description.role == Role::kGradient;
-  if (may_be_shards || state_.history.points().empty()) return;
+  if (may_be_shards || !has_numbered_steps()) return;
   for (Symptom& symptom : FindDivergentSources(state_.tracks)) log.Add(std::move(symptom));
 }
 
@@ -88,9 +121,8 @@ void Monitor::Review(const Description& description) {
   CompareSources(description, state_.symptoms);
   ForgetOldSources();
   const size_t length =
-      state_.history.points().empty()
-          ? kPastLevels
-          : std::clamp(kLevelsInAllTracks / state_.tracks.size(), kPastLevels, kMostLevelsInTrack);
+      std::clamp(has_numbered_steps() ? kLevelsInAllTracks / state_.tracks.size() : 0, kPastLevels,
+                 kMostLevelsInTrack);
   const Landmarks landmarks = state_.symptoms.landmarks();
   int64_t level_count = 0;
   for (auto& [labels, track] : state_.tracks) {
@@ -99,6 +131,7 @@ void Monitor::Review(const Description& description) {
     std::erase_if(levels, [&](const Level& each) {
       return each.step < first_new && each.step != track.step && !landmarks.IsNear(each.step);
     });
+    track.unbroken_from = std::max(track.unbroken_from, first_new);
     level_count += std::ssize(levels);
   }
   state_.reports_until_review = level_count / kLevelsForEachReport;

@@ -34,6 +34,10 @@ class Monitor {
     SymptomLog symptoms;
     StepHistory history;  // Of numbered steps.
     int64_t reports_until_review = 0;
+
+    // When the run last went back to an earlier step. Symptoms from before explain none since.
+    Time attempt;
+    Time last_seen;
   };
 
   Monitor() = default;
@@ -44,9 +48,14 @@ class Monitor {
   // With those that the next review would find.
   std::vector<Symptom> Symptoms(const Description& description) const;
 
+  // The steps from one report to a source's next, lately. None unless the steps are numbered.
+  std::optional<int64_t> Stride() const;
+
+  bool has_numbered_steps() const { return !state_.history.points().empty(); }
   const State& state() const { return state_; }
 
  private:
+  Track& FollowSource(const Report& report);
   void AddToTrack(const Report& report, const Spread& values, const Description& description);
   void CompareSources(const Description& description, SymptomLog& log) const;
   void Review(const Description& description);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <span>
 
 namespace calibrant {
 namespace {
@@ -28,7 +27,8 @@ double Median(std::vector<double>& values) {
 
 // A source whose own past shows a spike may turn out to stay apart, so that one counts too.
 bool IsComparable(const Level& level) {
-  return level.values.std > 0 && level.flaw != IncidentKind::kNonFinite;
+  return (level.values.std > 0 || level.values.count >= kLeastValuesToCollapse) &&
+         level.flaw != IncidentKind::kNonFinite;
 }
 
 // The median source at one step.
@@ -64,6 +64,7 @@ Centres CentresOf(const Tracks& tracks) {
     centre.mean = MedianOf(centre, [](const Spread* each) { return each->mean; });
     centre.std = MedianOf(centre, [](const Spread* each) { return each->std; });
   }
+  std::erase_if(centres, [](const auto& each) { return each.second.std == 0; });
   return centres;
 }
 
@@ -80,12 +81,12 @@ double BarFor(const Centres& centres, Sign sign) {
                   kDistanceFactor * Median(usual));
 }
 
-void FindStrayRows(const Labels& labels, std::span<const Level> levels, const Centres& centres,
-                   Sign sign, double bar, std::vector<Symptom>& found) {
+void FindStrayRows(const Labels& labels, const Track& track, const Centres& centres, Sign sign,
+                   double bar, std::vector<Symptom>& found) {
   size_t length = 0;
   const Level* first = nullptr;
   double first_distance = 0;
-  for (const Level& level : levels) {
+  for (const Level& level : track.levels) {
     const auto centre = IsComparable(level) ? centres.find(level.step) : centres.end();
     const double distance =
         centre == centres.end() ? 0 : centre->second.DistanceOf(level.values, sign);
@@ -97,8 +98,11 @@ void FindStrayRows(const Labels& labels, std::span<const Level> levels, const Ce
     }
     if (length == kLeastStepsInRow) {
       const double value = sign == Sign::kOtherSpread ? std::exp(first_distance) : first_distance;
-      found.push_back(
-          {.finding = {sign, value}, .step = first->step, .labels = labels, .time = first->time});
+      found.push_back({.finding = {sign, value},
+                       .step = first->step,
+                       .labels = labels,
+                       .time = first->time,
+                       .attempt = track.attempt});
     }
     if (length >= kLeastStepsInRow) found.back().last_step = level.step;
   }
@@ -114,7 +118,7 @@ std::vector<Symptom> FindDivergentSources(const Tracks& tracks) {
   for (const Sign sign : {Sign::kOtherSpread, Sign::kOtherMean}) {
     const double bar = BarFor(centres, sign);
     for (const auto& [labels, track] : tracks)
-      FindStrayRows(labels, track.levels, centres, sign, bar, found);
+      FindStrayRows(labels, track, centres, sign, bar, found);
   }
   return found;
 }

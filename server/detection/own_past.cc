@@ -20,8 +20,12 @@ constexpr double kFadeFactor = 20;
 // If they are not, that grows by this power of the usual ratio between neighbours.
 constexpr double kNoisePower = 3;
 
-// Fewer values may well be equal by chance.
-constexpr float kLeastValuesToCollapse = 8;
+// Values that grow at every step never stand out from the last few. So they are also held against
+// the oldest levels, if those lie within a small factor of each other, as those of a warm-up do
+// not.
+constexpr size_t kOldestLevels = 8;
+constexpr double kSteadyFactor = 2;
+constexpr double kGrowthFactor = 100;
 
 // The usual levels that came just before a batch, newest first.
 class Baseline {
@@ -65,8 +69,9 @@ class Baseline {
 // In training, a loss scaler overflows gradients on purpose, and a mask fills in infinities.
 Finding NonFinite(const Counts& counts, std::span<const Level> past,
                   const Description& description) {
-  const bool may_be_mask = counts.nan_count == 0 && counts.count > 0 &&
-                           (past.empty() || std::ranges::any_of(past, &Level::is_masked));
+  const bool may_be_mask =
+      counts.nan_count == 0 && counts.count > 0 &&
+      (past.size() < kWarmUpLevels || std::ranges::any_of(past, &Level::is_masked));
   return {Sign::kNonFinite, static_cast<double>(counts.nan_count + counts.inf_count),
           description.training == true && (description.role == Role::kGradient || may_be_mask)};
 }
@@ -78,6 +83,17 @@ std::optional<Finding> Spike(const Spread& values, const Baseline& baseline) {
   if (const auto ratio = baseline.Excess(values, &Spread::peak, kSpikeFactor))
     return Finding{Sign::kPeak, *ratio};
   return std::nullopt;
+}
+
+std::optional<Finding> Growth(const Spread& values, std::span<const Level> past) {
+  if (past.size() <= kOldestLevels || values.rms() <= kGrowthFactor * past[0].values.rms())
+    return std::nullopt;
+  const std::span<const Level> oldest = past.first(kOldestLevels);
+  const auto [least, greatest] = std::ranges::minmax(
+      oldest | std::views::transform([](const Level& each) { return each.values.rms(); }));
+  if (!std::ranges::all_of(oldest, &Level::IsUsual) || greatest > kSteadyFactor * least)
+    return std::nullopt;
+  return Finding{Sign::kGrowth, values.rms() / past[0].values.rms()};
 }
 
 std::optional<Finding> Collapse(const Spread& values, std::span<const Level> past,
@@ -105,11 +121,11 @@ std::optional<Finding> JudgeByOwnPast(const Counts& counts, const Spread& values
   past = past.last(std::min(past.size(), kPastLevels));
   if (counts.nan_count + counts.inf_count > 0) return NonFinite(counts, past, description);
   const Baseline baseline(past);
-  // A gradient vanishes whenever its layer has nothing to learn from a batch.
-  if (description.role != Role::kGradient) {
-    if (const auto collapse = Collapse(values, past, baseline)) return collapse;
-  }
-  return Spike(values, baseline);
+  const std::optional<Finding> spike = Spike(values, baseline);
+  // A gradient vanishes while its layer has nothing to learn, and grows again when it has.
+  if (description.role == Role::kGradient) return spike;
+  if (const auto collapse = Collapse(values, past, baseline)) return collapse;
+  return spike ? spike : Growth(values, past);
 }
 
 }  // namespace calibrant

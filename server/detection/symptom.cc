@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <tuple>
 
 namespace calibrant {
 namespace {
@@ -19,7 +20,7 @@ std::string Factor(double value) {
 bool AreAlike(const Symptom& a, const Symptom& b) {
   const IncidentKind kind = a.finding.kind();
   return kind == b.finding.kind() && a.finding.is_doubtful == b.finding.is_doubtful &&
-         (kind != IncidentKind::kDivergentSource || a.labels == b.labels);
+         a.attempt == b.attempt && (kind != IncidentKind::kDivergentSource || a.labels == b.labels);
 }
 
 // On a tie `known` stays the first, as it was reported first.
@@ -37,6 +38,7 @@ IncidentKind Finding::kind() const {
   switch (sign) {
     case Sign::kNonFinite: return IncidentKind::kNonFinite;
     case Sign::kSize:
+    case Sign::kGrowth:
     case Sign::kPeak: return IncidentKind::kSpike;
     case Sign::kConstant:
     case Sign::kFaded: return IncidentKind::kCollapse;
@@ -52,10 +54,12 @@ std::string Finding::ToString() const {
       return fmt::format("had {:.0f} NaN or infinite value{}", value, value == 1 ? "" : "s");
     case Sign::kSize: return fmt::format("rose to {} times its usual size", Factor(value));
     case Sign::kPeak: return fmt::format("had a value {} times its usual largest", Factor(value));
+    case Sign::kGrowth: return fmt::format("had grown to {} times its former size", Factor(value));
     case Sign::kConstant:
       return value == 0 ? "went to all zeros" : fmt::format("went to a constant {:.4g}", value);
     case Sign::kFaded: return fmt::format("fell to 1/{} of its usual spread", Factor(1 / value));
     case Sign::kOtherSpread:
+      if (value == 0) return "was constant, unlike the other sources,";
       return fmt::format("had {} times the spread of the other sources", Factor(value));
     case Sign::kOtherMean: break;
   }
@@ -87,11 +91,16 @@ void SymptomLog::MakeRoom() {
     symptoms_.erase(found);
     return;
   }
-  const auto gap_before = [](auto each) { return each->step - std::prev(each)->last_step; };
+  const auto loss_of = [](auto each) {
+    const Symptom& before = *std::prev(each);
+    return std::tuple(!AreAlike(before, *each), each->finding.kind() == IncidentKind::kNonFinite,
+                      each->step - before.last_step);
+  };
   auto nearest = symptoms_.begin() + kLandmarksAtEachEnd;
   for (auto each = nearest; each != newest; ++each)
-    nearest = gap_before(each) < gap_before(nearest) ? each : nearest;
-  std::prev(nearest)->last_step = std::max(std::prev(nearest)->last_step, nearest->last_step);
+    nearest = loss_of(each) < loss_of(nearest) ? each : nearest;
+  if (Symptom& before = *std::prev(nearest); AreAlike(before, *nearest))
+    before.last_step = std::max(before.last_step, nearest->last_step);
   symptoms_.erase(nearest);
 }
 

@@ -17,9 +17,10 @@ enum class Sign {
   kPeak,           // The greatest magnitude, over its usual.
   kConstant,       // The one value.
   kFaded,          // The standard deviation, over its usual.
-  kOtherSpread,    // The standard deviation, over that of the other sources.
+  kOtherSpread,    // The standard deviation, over that of the other sources. It may be 0.
   kOtherMean,      // The mean's distance from theirs, in their standard deviations.
-  kLast = kOtherMean
+  kGrowth,         // The root mean square, over what it was a while ago.
+  kLast = kGrowth
 };
 
 struct Finding {
@@ -43,6 +44,7 @@ struct Symptom {
   Labels labels;
   int64_t source_count = 1;
   Time time;
+  Time attempt;  // As its source's track had it.
 };
 
 // The steps that are kept in full, because a symptom began near them.
@@ -67,8 +69,8 @@ class SymptomLog {
   explicit SymptomLog(std::vector<Symptom> symptoms) : symptoms_(std::move(symptoms)) {}
 
   // Joins it with those that it overlaps, of which the earliest stays the first. A full log
-  // forgets a doubtful symptom, or else joins two that are near, so that no beginning is ever
-  // mistaken for a later one.
+  // forgets a doubtful symptom, or else joins two that are alike and near, so that what has
+  // followed from the second is not taken for a cause.
   void Add(Symptom symptom);
 
   // Where the first few and the last few began.

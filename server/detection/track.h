@@ -11,13 +11,16 @@
 
 namespace calibrant {
 
+// Fewer values may well be equal by chance.
+inline constexpr float kLeastValuesToCollapse = 8;
+
 // One source's values at one step.
 struct Level {
   int64_t step = 0;
   Time time;  // Of its first batch.
   Spread values;
   std::optional<IncidentKind> flaw;  // What was found, against the source's own past.
-  bool is_masked = false;            // It has infinities, as the source has had from the start.
+  bool is_masked = false;  // It has infinities, as the source has had from its first steps.
 
   // Whether other levels may be judged against it.
   bool IsUsual() const { return !flaw && values.peak() > 0; }
@@ -29,6 +32,8 @@ struct Track {
   std::vector<Level> levels;  // In the order of their steps.
   int64_t step = 0;           // Of its last batch.
   Time time;                  // Likewise.
+  int64_t unbroken_from = 0;  // Levels before this step are kept only for being near a symptom.
+  Time attempt;               // The monitor's, when the source began or last went back.
 
   bool operator==(const Track&) const = default;
 };

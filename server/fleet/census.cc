@@ -17,7 +17,7 @@ int64_t RowBytes(std::string_view key) {
 }
 
 int64_t SymptomBytes(const Health& row) {
-  return row.patient != nullptr ? row.patient->Bytes() : 0;
+  return row.symptoms != nullptr ? row.symptoms->Bytes() : 0;
 }
 
 // A scope's view, and half a minute of its rates.

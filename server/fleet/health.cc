@@ -30,12 +30,9 @@ absl::StatusOr<std::optional<Reading>> ReadBaseline(const Loader& loader,
   return tensor.ok() && *tensor ? std::optional(ReadAll(**tensor)) : std::nullopt;
 }
 
-// Whether its non-finite values may all be a loss scaler's or a mask's.
-bool IsOnlyInDoubt(const Health& health) {
-  return health.is_training && health.patient != nullptr &&
-         std::ranges::all_of(health.patient->symptoms, [](const Symptom& each) {
-           return each.finding.is_doubtful || each.finding.kind() != IncidentKind::kNonFinite;
-         });
+// Its non-finite values are a loss scaler's, or else part of an incident.
+bool MayOverflow(const Health& health) {
+  return health.is_training && health.role == Role::kGradient;
 }
 
 Health HealthOf(const Reading& reading, const Stats& stats) {
@@ -87,9 +84,9 @@ absl::StatusOr<std::optional<Health>> AssessSound(const Loader& loader, std::str
   Reading now = ReadAll(*tensor);
   ASSIGN_OR_RETURN(const Stats stats, Describe(now, std::nullopt, /*with_bins=*/false, pace));
   Health health = HealthOf(now, stats);
-  health.has_steps = !tensor->monitor->state().history.points().empty();
-  if (std::optional<Patient> patient = tensor->AsPatient())
-    health.patient = std::make_shared<Patient>(*std::move(patient));
+  health.has_steps = tensor->monitor->has_numbered_steps();
+  if (std::optional<TensorSymptoms> found = tensor->Symptoms())
+    health.symptoms = std::make_shared<TensorSymptoms>(*std::move(found));
   tensor.reset();
   const auto report = [&](Trouble kind, std::optional<double> value,
                           const std::optional<Origin>& origin = {}, const std::string& tag = "") {
@@ -98,7 +95,7 @@ absl::StatusOr<std::optional<Health>> AssessSound(const Loader& loader, std::str
   };
 
   const Trace& trace = *now.trace;
-  if (health.non_finite_count > 0 && !IsOnlyInDoubt(health))
+  if (health.non_finite_count > 0 && !MayOverflow(health))
     report(Trouble::kNonFinite, health.non_finite_count, trace.non_finite_origin);
   if (baseline != nullptr) {
     RETURN_IF_ERROR(PoolChannels(now, pace));

@@ -63,7 +63,7 @@ struct Health {
   bool is_training = false;
   bool has_steps = false;  // That its clients have numbered.
   std::vector<Problem> problems;
-  std::shared_ptr<const Patient> patient;  // Null without symptoms.
+  std::shared_ptr<const TensorSymptoms> symptoms;  // Null without symptoms.
 };
 
 // Reads the store itself, and so takes no tensor's lock and evicts little. None if the tensor has

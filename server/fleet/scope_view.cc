@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <ranges>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -62,8 +63,18 @@ void KeepGravest(std::vector<Problem>& problems) {
 void KeepLatest(Incidents& incidents) {
   const auto time_of = [](const auto& each) { return each->incident.time; };
   if (incidents.size() > kMaxProblems) {
+    // Runs take turns, each with its first and its last, and then from its last backwards.
+    std::map<std::string_view, int> counts;
+    std::map<const Diagnosis*, int> turns;
+    for (const auto& each : incidents | std::views::reverse)
+      turns[each.get()] = counts[each->run]++;
+    for (const auto& each : incidents) {
+      if (counts.erase(each->run) > 0) turns[each.get()] = 0;
+    }
     Incidents latest = incidents;
-    std::ranges::stable_sort(latest, std::greater(), time_of);
+    std::ranges::stable_sort(latest, std::greater(), [&](const auto& each) {
+      return std::pair(-turns.at(each.get()), time_of(each));
+    });
     const std::set kept(latest.begin(), latest.begin() + kMaxProblems);
     std::erase_if(incidents, [&](const auto& each) { return !kept.contains(each); });
   }
@@ -76,7 +87,7 @@ void KeepLatest(Incidents& incidents) {
 }
 
 ScopeView::ScopeView(Rows rows) : rows_(std::move(rows)) {
-  std::vector<const Patient*> patients;
+  std::vector<const TensorSymptoms*> tensors;
   for (const auto& row : rows_) {
     totals_.last_seen = std::max(totals_.last_seen, row->last_seen);
     if (row->sqnr_db)
@@ -88,7 +99,7 @@ ScopeView::ScopeView(Rows rows) : rows_(std::move(rows)) {
     if (std::ranges::count(row->problems, Trouble::kNonFinite, &Problem::kind) > 0)
       totals_.non_finite_count = AddCounts(totals_.non_finite_count, row->non_finite_count);
     totals_.has_steps |= row->has_steps;
-    if (row->patient != nullptr) patients.push_back(row->patient.get());
+    if (row->symptoms != nullptr) tensors.push_back(row->symptoms.get());
     totals_.has_measured_damage |= row->damage.has_value();
     totals_.has_estimated_damage |= row->estimated_damage.has_value();
     totals_.problem_count += std::ssize(row->problems);
@@ -96,7 +107,7 @@ ScopeView::ScopeView(Rows rows) : rows_(std::move(rows)) {
     if (problems_.size() > 8 * kMaxProblems) KeepGravest(problems_);
   }
   KeepGravest(problems_);
-  for (Diagnosis& each : Diagnose(patients))
+  for (Diagnosis& each : Diagnose(tensors))
     incidents_.push_back(std::make_shared<Diagnosis>(std::move(each)));
 }
 

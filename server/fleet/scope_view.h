@@ -35,7 +35,8 @@ void KeepGravest(std::vector<Problem>& problems);
 
 using Incidents = std::vector<std::shared_ptr<const Diagnosis>>;
 
-// Keeps the latest, and puts first the run that has had one last. A run's own stay in their order.
+// Keeps each run's first and its latest, and puts first the run that has had one last. A run's own
+// stay in their order.
 void KeepLatest(Incidents& incidents);
 
 // It never changes, so a page costs the same however many names there are. Thread-safe.

@@ -4,6 +4,7 @@
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 namespace calibrant {
@@ -60,14 +61,22 @@ void AddTensor(Gauges& gauges, const Health& row) {
   add("last_seen_timestamp_seconds", "When it last had values.", SecondsOf(row.last_seen));
 }
 
-void AddIncident(Gauges& gauges, const Incident& incident) {
-  gauges.Add("incident_timestamp_seconds", "When each of the latest incidents began.",
-             {{"scope", ScopeOf(TopPrefixOf(incident.name))},
-              {"tensor", incident.name},
-              {"kind", std::string(NameOf(incident.kind))},
-              {"step", std::to_string(incident.step)},
-              {"source", ToString(incident.labels)}},
-             SecondsOf(incident.time));
+// A run that has repeated its steps may have had the same one twice.
+void AddIncidents(Gauges& gauges, const Incidents& incidents) {
+  std::map<std::vector<Label>, Time> times;
+  for (const auto& each : incidents) {
+    const Incident& incident = each->incident;
+    Time& time = times[{{"scope", ScopeOf(TopPrefixOf(incident.name))},
+                        {"tensor", incident.name},
+                        {"kind", std::string(NameOf(incident.kind))},
+                        {"step", std::to_string(incident.step)},
+                        {"source", ToString(incident.labels)}}];
+    time = std::max(time, incident.time);
+  }
+  for (const auto& [labels, time] : times) {
+    gauges.Add("incident_timestamp_seconds", "When each of the latest incidents began.", labels,
+               SecondsOf(time));
+  }
 }
 
 }  // namespace
@@ -77,7 +86,7 @@ std::string SerializeFleetMetrics(const Survey& survey, const Rights& rights, Se
   const auto overview = survey.OverviewFor(rights);
   for (size_t i = 0; i < std::min(overview->scopes.size(), caps.scopes); ++i)
     AddScope(gauges, *overview->scopes[i]);
-  for (const auto& each : overview->incidents) AddIncident(gauges, each->incident);
+  AddIncidents(gauges, overview->incidents);
   size_t tensors = 0;
   for (const Health* row : survey.with_metrics) {
     if (!rights.CanRead(row->name)) continue;

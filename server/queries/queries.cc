@@ -106,15 +106,15 @@ absl::StatusOr<std::optional<LoadedTensor>> Queries::ReadMonitor(std::string_vie
 
 absl::StatusOr<std::vector<Diagnosis>> Queries::Incidents(const std::string& scope,
                                                           const Rights& rights, Pace& pace) {
-  std::deque<Patient> patients;
-  std::vector<const Patient*> all;
+  std::deque<TensorSymptoms> tensors;
+  std::vector<const TensorSymptoms*> all;
   for (std::vector<std::string> keys = {""}; !keys.empty();) {
     pace.GiveUpTurn();
     ASSIGN_OR_RETURN(keys, ListKeys(scope, keys.back(), kKeysToList, "", rights));
     for (const std::string& key : keys) {
       ASSIGN_OR_RETURN(const std::optional<LoadedTensor> tensor, ReadMonitor(key, pace));
-      if (std::optional<Patient> patient = tensor ? tensor->AsPatient() : std::nullopt)
-        all.push_back(&patients.emplace_back(*std::move(patient)));
+      if (std::optional<TensorSymptoms> found = tensor ? tensor->Symptoms() : std::nullopt)
+        all.push_back(&tensors.emplace_back(*std::move(found)));
     }
     if (keys.size() < kKeysToList) break;
   }

@@ -26,6 +26,8 @@ Spread SpreadOf(const store::Spread& proto) {
 void PutTrack(const Track& track, store::Track& proto) {
   proto.set_step(track.step);
   proto.set_time(Nanoseconds(track.time));
+  proto.set_unbroken_from(track.unbroken_from);
+  proto.set_attempt(Nanoseconds(track.attempt));
   for (const Level& level : track.levels) {
     store::Track::Level& added = *proto.add_levels();
     added.set_step(level.step);
@@ -37,7 +39,10 @@ void PutTrack(const Track& track, store::Track& proto) {
 }
 
 absl::StatusOr<Track> TrackOf(const store::Track& proto) {
-  Track track = {.step = proto.step(), .time = TimeOfNanoseconds(proto.time())};
+  Track track = {.step = proto.step(),
+                 .time = TimeOfNanoseconds(proto.time()),
+                 .unbroken_from = proto.unbroken_from(),
+                 .attempt = TimeOfNanoseconds(proto.attempt())};
   track.levels.reserve(proto.levels_size());
   for (const store::Track::Level& level : proto.levels()) {
     const auto flaw = OptionalEnumOf<IncidentKind>("flaw", level.flaw());
@@ -48,7 +53,7 @@ absl::StatusOr<Track> TrackOf(const store::Track& proto) {
     track.levels.push_back(
         {level.step(), TimeOfNanoseconds(level.time()), values, *flaw, level.is_masked()});
   }
-  if (track.levels.empty()) return DamagedMonitor();
+  if (track.levels.empty() || !IsStep(track.step)) return DamagedMonitor();
   return track;
 }
 
@@ -61,6 +66,7 @@ void PutSymptom(const Symptom& symptom, store::Symptom& proto) {
   PutLabels(symptom.labels, *proto.mutable_source());
   proto.set_source_count(symptom.source_count);
   proto.set_time(Nanoseconds(symptom.time));
+  proto.set_attempt(Nanoseconds(symptom.attempt));
 }
 
 absl::StatusOr<Symptom> SymptomOf(const store::Symptom& proto) {
@@ -73,7 +79,8 @@ absl::StatusOr<Symptom> SymptomOf(const store::Symptom& proto) {
                  proto.last_step(),
                  LabelsOf(proto.source()),
                  proto.source_count(),
-                 TimeOfNanoseconds(proto.time())};
+                 TimeOfNanoseconds(proto.time()),
+                 TimeOfNanoseconds(proto.attempt())};
 }
 
 void PutPoint(const StepPoint& point, store::StepPoint& proto) {
@@ -115,6 +122,8 @@ std::string EncodeMonitor(const Monitor& monitor) {
   for (const Symptom& symptom : state.symptoms.all()) PutSymptom(symptom, *proto.add_symptoms());
   for (const StepPoint& point : state.history.points()) PutPoint(point, *proto.add_history());
   proto.set_reports_until_review(state.reports_until_review);
+  proto.set_attempt(Nanoseconds(state.attempt));
+  proto.set_last_seen(Nanoseconds(state.last_seen));
   return WithChecksum(proto.SerializeAsString());
 }
 
@@ -126,7 +135,9 @@ absl::StatusOr<Monitor> DecodeMonitor(std::string_view bytes) {
       proto.reports_until_review() < 0) {
     return DamagedMonitor();
   }
-  Monitor::State state = {.reports_until_review = proto.reports_until_review()};
+  Monitor::State state = {.reports_until_review = proto.reports_until_review(),
+                          .attempt = TimeOfNanoseconds(proto.attempt()),
+                          .last_seen = TimeOfNanoseconds(proto.last_seen())};
   for (const store::Track& track : proto.tracks()) {
     ASSIGN_OR_RETURN(state.tracks[LabelsOf(track.source())], TrackOf(track));
   }

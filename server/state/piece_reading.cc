@@ -171,7 +171,8 @@ class Replay {
       if (!needs_sources) continue;
       if (proto.source() < 0 || proto.source() >= std::ssize(sources)) return DamagedHead();
       edit.arrival.labels = sources[proto.source()];
-      if (monitor) Tell(edit, step ? step : edit.step);  // Too late for the window is not for it.
+      if (monitor)
+        Tell(edit, step ? step : edit.step);  // Also one that is too late for the window.
       if (!contents) continue;
       int64_t room = blocks_.max_bytes;
       ASSIGN_OR_RETURN(edit.summary,

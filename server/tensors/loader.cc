@@ -27,11 +27,9 @@ absl::StatusOr<std::optional<T>> ReadPieces(Store& store, int64_t snapshot, std:
 
 }  // namespace
 
-std::optional<Patient> LoadedTensor::AsPatient() const {
-  const TensorRecord& record = outline.record();
-  std::vector<Symptom> symptoms = monitor->Symptoms(record.settings.description);
-  if (symptoms.empty()) return std::nullopt;
-  return Patient(record.name, record.settings.description, std::move(symptoms));
+std::optional<TensorSymptoms> LoadedTensor::Symptoms() const {
+  TensorSymptoms symptoms(outline.record().name, outline.record().settings.description, *monitor);
+  return symptoms.all.empty() ? std::nullopt : std::optional(std::move(symptoms));
 }
 
 absl::StatusOr<std::optional<LoadedTensor>> Loader::Load(int64_t snapshot, std::string_view key,

@@ -29,7 +29,7 @@ struct LeasedContents {
 
 struct LoadedTensor {
   // None if it has no symptoms. It needs the monitor.
-  std::optional<Patient> AsPatient() const;
+  std::optional<TensorSymptoms> Symptoms() const;
 
   StoredTensor stored;
   Outline outline;

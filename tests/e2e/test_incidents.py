@@ -147,8 +147,9 @@ def test_without_descriptions_or_steps_the_order_is_that_of_arrival(net):
     for value in (1.0, 2.0, np.nan):
         for name in "zam":
             net.observe(name, [1.0 if name == "z" else value])
+    net.observe("later", [np.nan])  # At its own step 0.
     (incident,) = net.incidents()
-    assert (incident.name, incident.step, incident.affected_count) == (f"{net.path}/a", 2, 1)
+    assert (incident.name, incident.step, incident.affected_count) == (f"{net.path}/a", 2, 2)
 
 
 def test_two_causes_and_two_runs_stay_apart(ranks, ranks_of, shared_server):
@@ -172,6 +173,78 @@ def test_a_run_that_resumes_from_a_checkpoint_is_judged_again(ranks_of, shared_s
     assert alone.found() == [("spike", "mlp", 65, "0", 1)]
 
 
+def test_a_second_attempt_has_incidents_of_its_own(ranks):
+    def broken(rank, step):
+        return step > 30 or (rank, step) == (2, 30)
+
+    ranks.train(range(120), broken, with_one(np.nan))
+    first = ("non_finite", "mlp", 30, "2", 1)
+    assert ranks.found() == [first]
+    ranks.train(range(20, 95), lambda rank, step: (rank, step) == (1, 90), with_one(np.nan), "head")
+    assert ranks.found() == [first, ("non_finite", "head", 90, "1", 0)]
+
+
+def test_steps_kept_around_an_old_spike_are_no_measure_after_a_resume(net):
+    x = np.linspace(-1, 1, 64)
+    for step in [*range(1000), *range(700, 740)]:
+        net.observe("x", x * 1.005**step * (50 if step == 30 else 1), step=step)
+    assert [each.step for each in net.incidents()] == [30]
+
+
+def test_a_symptom_that_lasts_or_comes_and_goes_hides_no_other_fault(ranks):
+    ranks.train(range(100), lambda rank, step: rank == 2 and step % 8 < 6, lambda x: x * 3)
+    ranks.send(0, 99, lambda _, x: x * np.nan, ["embed"])
+    dead = Ranks(ranks.scopes, "dead")
+    for step in range(100):
+        for rank in range(4):
+            culprit = {0: "head" * (step >= 30), 3: "embed" * (step >= 70)}.get(rank)
+            dead.send(rank, step, lambda layer, x, at=culprit: x * (layer != at))
+    assert [each[:4] for each in dead.found()] == [
+        ("collapse", "head", 30, "0"),
+        ("collapse", "embed", 70, "3"),
+    ]
+    assert ("non_finite", "embed", 99, "0", 0) in ranks.found()
+
+
+@pytest.mark.parametrize(("rate", "step"), [(2, 46), (1.3, 57)])
+def test_values_that_grow_at_every_step_are_a_spike_at_100_times(net, rate, step):
+    for each in range(70):
+        net.observe("x", np.linspace(-1, 1, 64) * rate ** max(each - 39, 0), step=each)
+    assert [(each.kind, each.step) for each in net.incidents()] == [("spike", step)]
+
+
+def test_a_rank_that_is_dead_from_the_start_is_unlike_the_rest(ranks):
+    ranks.train(range(10), lambda rank, step: rank == 2, np.zeros_like)
+    assert ranks.found() == [("divergent_source", "mlp", 0, "2", 1)]
+
+
+def test_a_gradients_harm_is_looked_for_at_the_next_step_that_is_sent(net):
+    net.declare("grad", role="gradient", training=True)
+    for step in range(0, 110, 5):
+        net.observe("out", [np.nan if step > 100 else 1], step=step)
+        net.observe("grad", [np.nan if step >= 100 else 1], step=step)
+    assert [(each.name, each.step) for each in net.incidents()] == [(f"{net.path}/grad", 100)]
+
+
+def test_a_mask_that_comes_and_goes_is_not_blamed(net):
+    net.declare("scores", role="output", order=0, training=True)
+    for step in range(42):
+        net.observe("scores", [1, 2, -np.inf if step % 2 else 3], step=step)
+        net.observe("out", [np.nan if step == 41 else 1], step=step)
+    assert [(each.name, each.step) for each in net.incidents()] == [(f"{net.path}/out", 41)]
+
+
+def test_a_noisy_run_leaves_room_for_the_others(server):
+    with cb.Client(server.grpc) as client:
+        client.observe("quiet/x", [np.nan], step=0)
+        for step in range(0, 1400, 2):
+            client.observe("noisy/x", [100 if step % 40 == 20 else 1], step=step * 2)
+            client.observe("noisy/y", [100 if step % 40 == 0 else 1], step=step * 2)
+    server.await_survey()
+    shown = json.loads(server.fetch("/api/v1/fleet"))["incidents"]
+    assert (len(shown), shown[0]["step"], shown[-1]["name"]) == (50, 40, "quiet/x")
+
+
 def test_in_training_an_overflow_or_a_mask_counts_only_by_its_harm(start, ranks_of):
     server = start()
     scope = ranks_of(server, count=1, described=False).scope
@@ -182,8 +255,9 @@ def test_in_training_an_overflow_or_a_mask_counts_only_by_its_harm(start, ranks_
         scope.observe("grad", [np.nan if step < 6 or step % 19 == 0 else 1.0], step=step)
     assert scope.incidents() == []
     server.await_survey()
-    assert json.loads(server.fetch("/api/v1/fleet"))["problems"] == []
-    assert server.metric("calibrant_scope_non_finite_values") == 0
+    problems = json.loads(server.fetch("/api/v1/fleet"))["problems"]
+    assert [each["name"] for each in problems] == ["run/scores"]
+    assert server.metric("calibrant_scope_non_finite_values") == 40
 
     scope.observe("grad", [np.inf], step=40)
     scope.observe("scores", [np.nan] * 3, step=41)

@@ -109,6 +109,32 @@ def test_a_model_may_learn_in_eval_mode(model, optimizer, shared_server, net):
     assert steps_of(shared_server, net, "0") == [0, 1]
 
 
+def test_a_run_may_go_on_learning_in_eval_mode(model, optimizer, shared_server, net):
+    with cb.torch.watch(model, net, optimizer):
+        take_steps(2, model, optimizer)
+        take_steps(3, model.eval(), optimizer)
+    assert steps_of(shared_server, net, "0") == [0, 1, 3, 4]
+
+
+def test_gradients_follow_lazy_and_thawed_layers_and_not_evaluation(shared_server, net):
+    model = nn.Sequential(nn.LazyLinear(8), nn.Linear(8, 4).requires_grad_(False))
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with cb.torch.watch(model, net, optimizer, gradients=True, weights=True):
+        take_steps(2, model, optimizer)
+        take_step(model.requires_grad_(True), optimizer)
+        loss_of(model.eval()).backward()
+    assert steps_of(shared_server, net, "0.bias:grad") == [1, 2]
+    assert steps_of(shared_server, net, "1.bias:grad") == [2]
+
+
+def test_it_says_that_compiled_code_will_not_be(model, optimizer, net):
+    with (
+        pytest.warns(cb.CalibrantWarning, match="pass eager=False"),
+        cb.torch.watch(compiled := torch.compile(model, backend="eager"), net),
+    ):
+        take_step(compiled, optimizer)
+
+
 def test_an_idle_layer_is_no_fault_but_a_run_without_training_is(model, optimizer, net):
     model[0].idle = nn.Linear(1, 1)
     with cb.torch.watch(model, net) as watch:
@@ -137,13 +163,15 @@ def test_gradients_and_weights_are_observed_on_request(model, optimizer, net):
         assert (stats[name].count, stats[name].max) == (x.numel(), x.max().item())
 
 
-@pytest.mark.parametrize("raises", [False, True])
-def test_a_fault_in_the_backward_pass_is_blamed_on_its_gradient(model, optimizer, net, raises):
+@pytest.mark.parametrize(("steps", "raises"), [(12, False), (10, False), (12, True)])
+def test_a_fault_in_the_backward_pass_is_blamed_on_its_gradient(
+    model, optimizer, net, steps, raises
+):
     with (
         pytest.raises(RuntimeError, match="non-finite") if raises else contextlib.nullcontext(),
         cb.torch.watch(model, net, optimizer, gradients=True),
     ):
-        for step in range(12):
+        for step in range(steps):
             if step == 9:
                 model[0].weight.register_hook(lambda gradient: gradient * math.nan)
             optimizer.zero_grad()
@@ -168,7 +196,15 @@ def test_a_loss_scalers_overflows_are_no_incident(model, optimizer, net, numbere
             scaler.update()
             skipped += scaler.get_scale() < scale
     assert skipped > 10
+    assert watch.step in (59, 60)  # The last may have been skipped.
     assert net.get("0.weight:grad", trace=True).trace.non_finite_origin
+    assert found(net) == []
+
+
+def test_an_unrelated_error_does_not_make_an_overflow_an_incident(model, optimizer, net):
+    with contextlib.suppress(OSError), cb.torch.watch(model, net, optimizer, gradients=True):
+        (loss_of(model) * math.inf).backward()
+        raise OSError("no space left for the information")
     assert found(net) == []
 
 

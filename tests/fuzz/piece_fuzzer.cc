@@ -95,8 +95,8 @@ void FuzzPieces(std::string_view input) {
   const auto monitored = DecodeOutlineAndMonitor(pieces, LookupOf(blocks));
   if (monitored.ok()) {
     const Description& description = outline->record().settings.description;
-    const Patient patient("a", description, monitored->second.Symptoms(description));
-    Diagnose(std::array{&patient});
+    const TensorSymptoms found("a", description, monitored->second);
+    Diagnose(std::array{&found});
   }
   const absl::StatusOr<Contents> contents =
       DecodeContents(pieces, SourceOf(blocks), kMaxContentsBytes);

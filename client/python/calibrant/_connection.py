@@ -29,6 +29,9 @@ _BRIEF_SECONDS = 1
 # How long a call or `close` waits for the batches of a bystander, likewise.
 _BYSTANDER_SECONDS = 5
 
+# A server that has stored no batch for so long is worth a warning.
+_STALL_SECONDS = 30
+
 
 class Connection:
     """Connects when it is first used. A copy from a pickle is a new one. Thread-safe.
@@ -93,8 +96,9 @@ class Connection:
             return self._bystander
 
     def take_failure(self) -> Error | None:
-        """Why no more can be sent, or else the refusals since the last call. It never waits."""
-        return (self._stream and self._stream.stopped) or self.ledger.take_refusals()
+        """Why batches do not arrive, or else the refusals since the last call. It never waits."""
+        failure = self._stream and self._stream.failure(_STALL_SECONDS)
+        return failure or self.ledger.take_refusals()
 
     def observe(self, batch: OutgoingBatch) -> None:
         stream = self.stream

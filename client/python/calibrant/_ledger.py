@@ -9,7 +9,8 @@ _REFUSALS_SHOWN = 10
 
 # A watched run is late in all its tensors at once, and is told only of the first.
 _RERUN_ADVICE = (
-    ", as other tensors' may be; before a run repeats its steps, restore or delete its scope"
+    ", as other tensors' may be; number steps across epochs, and before a run repeats some, "
+    "restore or delete its scope"
 )
 
 

@@ -1,5 +1,6 @@
 """What callers do with a client's batches: queue them, and wait for them."""
 
+import dataclasses
 import threading
 import time
 from collections.abc import Callable
@@ -36,6 +37,7 @@ class BatchStream:
         self.ledger = ledger
         self.loss: Unavailable | None = None  # What closing gave up, unless it counts as dropped.
         self._drops = options.on_full == "drop"
+        self._is_bystander = options.is_bystander
         self._queue = ResendQueue(options.resend_buffer_bytes, ledger, on_refusal)
         self._writer = Writer(self._queue, transport, options, ledger)
         self._is_closing = False
@@ -51,10 +53,12 @@ class BatchStream:
         """How many batches' fate is known."""
         return self._queue.settled_count
 
-    @property
-    def stopped(self) -> Error | None:
-        """Why no more will be sent."""
-        return self._queue.stopped
+    def failure(self, seconds: float) -> Error | None:
+        """Why no more will be sent, or why none has been for so long."""
+        queue = self._queue
+        with queue.progress:
+            is_stalled = queue.entries and time.monotonic() - queue.stalled_since > seconds
+            return queue.stopped or (cause_of_stall(queue, self.transport) if is_stalled else None)
 
     def observe(self, batch: OutgoingBatch) -> None:
         if not self._drops:
@@ -124,6 +128,8 @@ class BatchStream:
     def close(self, wait: Wait) -> None:
         """Takes no more batches, drains, and ends the connection. Raises the `loss`, if any."""
         self._is_closing = True
+        if self._is_bystander:  # It has as little patience as a user who has pressed Ctrl-C.
+            wait = dataclasses.replace(wait, is_interrupted=True)
         try:
             self.drain(wait)
         except Unavailable as error:

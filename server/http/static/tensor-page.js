@@ -45,13 +45,13 @@ export function render(tensor, query) {
       "Last seen": format.ago(trace.history.at(-1)?.time, tensor.time),
     }),
     incidentsCard(own, own.length, tensor.time, query),
-    steps.length > 0 && card("By step", null, historyChart(steps, incidents)),
+    steps.length > 1 && card("By step", null, historyChart(steps, incidents)),
     originsCard(tensor),
     distributionCard(tensor, query),
     trialsCard(stats),
     h("div", { class: "pair" },
       methodsCard(tensor),
-      steps.length === 0 && card("Over time", null,
+      steps.length <= 1 && card("Over time", null,
         trace.history.length > 0
           ? historyChart(trace.history, incidents)
           : note("No batch has come yet."))),

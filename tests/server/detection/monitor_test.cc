@@ -101,11 +101,30 @@ TEST(MonitorTest, AFullLogNeverMakesAFollowerACause) {
     Send(cause, 0, step, step % 20 == 0 ? OneNan() : Bell(1));
     Send(follower, 0, step, step % 200 == 0 ? OneNan() : Bell(1));
   }
-  const Patient first("run/a", {.order = 0}, cause.Symptoms({}));
-  const Patient second("run/b", {.order = 1}, follower.Symptoms({}));
+  const TensorSymptoms first("run/a", {.order = 0}, cause);
+  const TensorSymptoms second("run/b", {.order = 1}, follower);
   const std::vector<Diagnosis> found = Diagnose(std::array{&second, &first});
   EXPECT_EQ(found.size(), SymptomLog::kMaxSymptoms);
   for (const Diagnosis& each : found) EXPECT_EQ(each.incident.name, "run/a");
+}
+
+TEST(MonitorTest, AFullLogKeepsANanAmongSpikes) {
+  Monitor monitor;
+  for (int64_t step = 0; step < 2000; ++step)
+    Send(monitor, 0, step, step == 212 ? OneNan() : Bell(step % 20 == 10 ? 100 : 1));
+  EXPECT_EQ(std::ranges::count(monitor.Symptoms({}), 212, &Symptom::step), 1);
+}
+
+TEST(MonitorTest, ANewSourceAtAnOldStepAfterASilenceIsANewAttempt) {
+  for (const auto& [silence, incident_count] : {std::pair(5, 1), std::pair(300, 2)}) {
+    Monitor monitor;
+    for (int64_t step = 0; step < 50; ++step)
+      Send(monitor, 0, step, step < 30 ? Bell(1) : OneNan());
+    monitor.Add({{{"host", "spare"}}, Time(std::chrono::seconds(50 + silence)), 40, true, OneNan()},
+                {});
+    const TensorSymptoms tensor("run/a", {}, monitor);
+    EXPECT_EQ(Diagnose(std::array{&tensor}).size(), incident_count);
+  }
 }
 
 TEST(MonitorTest, DamageIsDataLoss) {

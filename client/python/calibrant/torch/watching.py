@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator
 from typing import NamedTuple, Unpack
 
@@ -10,19 +11,22 @@ from torch import nn
 
 from calibrant._sink import BystanderSink
 from calibrant.description import Description
-from calibrant.errors import InvalidArgument
+from calibrant.errors import InvalidArgument, warn
 from calibrant.scope import Scope
 from calibrant.settings import SettingsArguments, last
 from calibrant.torch import _omissions
 from calibrant.torch._choice import Capture, Include, reusable
 from calibrant.torch._modules import Place
-from calibrant.torch._schedule import TrainingSchedule
+from calibrant.torch._schedule import TrainingSchedule, is_learning
+from calibrant.torch._shards import is_distributed
 from calibrant.torch.hooks import Attachment
 
 _WINDOW = last(16)
 
 # These zero whole samples by design, and now and then a whole batch.
 _DROPS_SAMPLES = ("DropPath", "StochasticDepth")
+
+_NUMERIC_ERROR = re.compile(r"\b(nans?|infs?)\b|finite", re.IGNORECASE)
 
 
 def watch(
@@ -52,9 +56,13 @@ def watch(
         weights: Also observe each parameter, as `path.weight`, when a step begins.
         include: As in `attach`, like the rest. It chooses the parameters too.
         every: Observe only the steps that are multiples of this.
+        eager: As in `attach`: all the process's compiled code runs uncompiled meanwhile.
     """
+    optimizer = getattr(optimizer, "optimizer", optimizer)  # Accelerate and Lightning wrap theirs.
     if not isinstance(optimizer, torch.optim.Optimizer | None):
         raise InvalidArgument(f"optimizer must be PyTorch's, not {type(optimizer).__name__}")
+    if eager and any(map(_is_compiled, model.modules())):
+        warn("compiled code runs uncompiled while it is watched; pass eager=False to compile it")
     settings.setdefault("window", _WINDOW)
     sink = BystanderSink(scope, settings)
     include = None if include is None else reusable(include)
@@ -85,13 +93,12 @@ class Watch(Attachment):
         pool_calls: bool,
         eager: bool,
     ) -> None:
-        schedule = TrainingSchedule(every, optimizer is not None, self._begin_step)
-        self._undo = contextlib.ExitStack()
-        super().__init__(model, sink, include, "output", schedule, pool_calls, eager)
-        if optimizer is not None:
-            hook = optimizer.register_step_post_hook(lambda *_: schedule.end_optimizer_step())
-            self._undo.enter_context(hook)
-
+        schedule = TrainingSchedule(every, optimizer, self._begin_step)
+        try:
+            super().__init__(model, sink, include, "output", schedule, pool_calls, eager)
+        except BaseException:
+            schedule.hooks.close()
+            raise
         if include is None:  # Fused kernels pass some layers by, and so do idle experts.
             self._omissions.silence(_omissions.UNFIRED)
         self._model_name = type(model).__name__
@@ -101,14 +108,12 @@ class Watch(Attachment):
         places = [each for each in self._everywhere if include is None or each.module in inside]
         parameters = list(_parameters_of(places))
         self._weights = parameters if weights else []
-        self._learning = [each for each in parameters if gradients and each.value.requires_grad]
-        for each in self._learning:
-            take = functools.partial(self._take_gradient, each)
-            self._undo.enter_context(each.value.register_post_accumulate_grad_hook(take))
+        self._frozen = parameters if gradients else []  # Their gradients have no hooks yet.
+        self._learning: list[_Parameter] = []
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if isinstance(error, Exception):
-            self._send_last_gradient_norms()
+        if isinstance(error, FloatingPointError) or _NUMERIC_ERROR.search(str(error)):
+            self._send_gradient_norms()
         super().__exit__(kind, error, trace)
 
     def _choose(self, include: Include | None, capture: Capture) -> dict[nn.Module, str]:
@@ -122,25 +127,45 @@ class Watch(Attachment):
         self._sink.warn_of_trouble()
         self._omissions.withdraw(_omissions.UNTRAINED, self._model_name)
         self._tracker.run_last()
+        if thawed := [each for each in self._frozen if is_learning(each.value)]:
+            self._frozen = [each for each in self._frozen if not is_learning(each.value)]
+            self._learning += thawed
+        for each in thawed:
+            take = functools.partial(self._take_gradient, each)
+            self._schedule.hooks.enter_context(each.value.register_post_accumulate_grad_hook(take))  # type: ignore[no-untyped-call]
         for name, path, value in self._weights:
-            self._recorder.record_whole(name, value, path, "weight")
+            if not nn.parameter.is_lazy(value):
+                self._recorder.record_whole(name, value, path, "weight")
 
     def _take_gradient(self, parameter: _Parameter, value: torch.Tensor) -> None:
         if self._schedule.observes_step and value.grad is not None:
             name = f"{parameter.name}:grad"
             self._recorder.record_whole(name, value.grad, parameter.path, "gradient")
 
-    def _send_last_gradient_norms(self) -> None:
-        """An overflow counts once it does harm. A run that raises at it never gets that far."""
-        with contextlib.suppress(Exception):  # The error may have left the device unusable.
-            gradients = [each.value.grad for each in self._learning]
+    # An overflow counts once it has done harm. These two show the harm of the run's last step. They
+    # suppress errors, since the one that ends the run may have left the device unusable.
+
+    def _send_gradient_norms(self) -> None:
+        with contextlib.suppress(Exception):
+            gradients = [e.value.grad for e in self._learning if not is_distributed(e.value)]
             if norms := [each.float().norm() for each in gradients if each is not None]:
                 description = Description(role="gradient")
                 self._sink.observe("gradient_norms", torch.stack(norms), self.step, description)
 
+    def _send_ruined_weight(self) -> None:
+        with contextlib.suppress(Exception):
+            for name, path, value in self._learning:
+                # A DTensor would need the other ranks.
+                if not is_distributed(value) and not value.isfinite().all():
+                    self._schedule.step = (self._schedule.trained_step or 0) + 1
+                    self._recorder.record_whole(name, value, path, "weight")
+                    return
+
     def _unhook(self) -> bool:
-        self._undo.close()
-        return super()._unhook()
+        self._schedule.hooks.close()
+        if had_hooks := super()._unhook():
+            self._send_ruined_weight()
+        return had_hooks
 
 
 def _parameters_of(places: list[Place]) -> Iterator[_Parameter]:
@@ -151,3 +176,7 @@ def _parameters_of(places: list[Place]) -> Iterator[_Parameter]:
             if value not in seen and value.is_floating_point():
                 seen.add(value)
                 yield _Parameter(f"{path}.{name}" if path else name, path, value)
+
+
+def _is_compiled(module: nn.Module) -> bool:
+    return "_orig_mod" in module._modules or module._compiled_call_impl is not None
