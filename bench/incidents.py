@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -111,22 +112,25 @@ def watch() -> list[str]:
 
         return lambda: training.convolutional_run(training.convolutional(width), batch, 1 << 20)
 
+    everything = {"gradients": True, "weights": True}
     rows = []
-    for what, make, everything in (
-        ("a transformer of width 256, on 1,024 tokens", transformer(256, 8, 128), False),
-        ("the same, with gradients and weights", transformer(256, 8, 128), True),
-        ("a transformer of width 48, on 160 tokens", transformer(48, 4, 40), False),
-        ("a convolutional network of width 32, on 32 images", convolutional(32, 32), False),
+    for what, make, arguments in (
+        ("a transformer of width 256, on 1,024 tokens", transformer(256, 8, 128), {}),
+        ("the same, with gradients and weights", transformer(256, 8, 128), everything),
+        ("a transformer of width 48, on 160 tokens", transformer(48, 4, 40), {}),
+        ("a convolutional network of width 64, on 32 images", convolutional(64, 32), {}),
+        ("the same of width 32", convolutional(32, 32), {}),
+        ('that with `histogram="none"`', convolutional(32, 32), {"histogram": "none"}),
     ):
         with WatchedServer() as server, cb.Client(server.address) as client:
-            plain, ratios = watched_beside_plain(make(), client.scope("run"), everything)
+            plain, ratios = watched_beside_plain(make(), client.scope("run"), arguments)
         wall, cpu = ratios - 1
         figure = f"{wall:.1%} of {plain * 1000:.0f} ms, and {cpu:.1%} in all threads"
         rows.append(row(f"`watch` adds to a step of {what}", figure, "10%", wall < 0.1))
     return rows
 
 
-def watched_beside_plain(run: Run, scope: cb.Scope, everything: bool) -> tuple[float, Tensor]:
+def watched_beside_plain(run: Run, scope: cb.Scope, arguments: Any) -> tuple[float, Tensor]:
     """A plain step's seconds, and the median ratios of 40 pairs: by the clock, and in CPU time."""
     steps = run.train(run.model)
 
@@ -145,9 +149,7 @@ def watched_beside_plain(run: Run, scope: cb.Scope, everything: bool) -> tuple[f
     plain, watched = torch.empty(2, 40, 2)
     for i in range(40):
         plain[i] = seconds(count)
-        with cb.torch.watch(
-            run.model, scope, run.optimizer, gradients=everything, weights=everything
-        ) as watch:
+        with cb.torch.watch(run.model, scope, run.optimizer, **arguments) as watch:
             watch.step = i * (count + 1)
             watched[i] = seconds(count)
     return plain[:, 0].median().item(), (watched / plain).quantile(0.5, dim=0)
@@ -159,13 +161,13 @@ def ingest() -> list[str]:
         return [row("Ingest's added time", "Set $CALIBRANT_BEFORE to measure it", "5%", True)]
     rows = []
     for what, batches, values, numbered in (
-        ("1 KiB without steps", 400_000, 256, False),
-        ("1 KiB from 4 ranks with steps", 400_000, 256, True),
-        ("64 KiB from 4 ranks with steps", 50_000, 16_384, True),
-        ("1 MiB from 4 ranks with steps", 4_000, 262_144, True),
+        ("1 KiB without steps", 200_000, 256, False),
+        ("1 KiB from 4 ranks with steps", 200_000, 256, True),
+        ("64 KiB from 4 ranks with steps", 30_000, 16_384, True),
+        ("1 MiB from 4 ranks with steps", 2_400, 262_144, True),
     ):
         ratios = []
-        for _ in range(7):
+        for _ in range(9):
             seconds = []
             for program in (None, before):
                 with WatchedServer(program=program) as server:
@@ -182,7 +184,7 @@ def sources() -> list[str]:
     rows = []
     for steps in (100, 400):
         with WatchedServer() as server, cb.Client(server.address) as client:
-            server.load(1000, 4, 1000 * 4 * steps, 256, as_ranks=True)
+            server.load(1000, 2, 1000 * 2 * steps, 256, as_ranks=True)
             server.await_survey()
             start = time.perf_counter()
             assert not client.incidents()
@@ -190,7 +192,7 @@ def sources() -> list[str]:
             with contextlib.closing(sqlite3.connect(server.store_path())) as db:
                 bases = "SELECT avg(bytes) FROM pieces WHERE kind = 2 AND retired = 1 << 62"
                 size = db.execute(bases).fetchone()[0] / 1000
-        figure = f"{size:,.0f} bytes; `incidents()` takes {seconds * 1000 / 4:.0f} ms a tensor"
+        figure = f"{size:,.0f} bytes; `incidents()` takes {seconds * 1000 / 2:.0f} ms a tensor"
         work = f"Stored for each tensor and source, at 1,000 sources after {steps} steps"
         rows.append(row(work, figure, "Bounded", True))
     return rows

@@ -27,6 +27,7 @@ absl::Status Load(const std::vector<std::string>& arguments) {
   const int64_t count = std::stoll(arguments[4]);
   const std::vector<float> values = NormalValues(kCount);
   ClientOptions options = {.address = arguments[0], .summarize = Summarize::kServer};
+  options.connect_timeout = std::chrono::minutes(2);       // The first streams hold up the last.
   if (streams > 1) options.resend_buffer_bytes = 8 << 20;  // They share this machine's memory.
   const auto send = [&](int64_t first) -> absl::Status {
     ClientOptions own = options;
