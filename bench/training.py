@@ -104,7 +104,7 @@ class Run:
             yield step
             inputs, targets = self.next_batch()
             self.optimizer.zero_grad()
-            nn.functional.cross_entropy(model(inputs), targets).backward()  # type: ignore[no-untyped-call]
+            nn.functional.cross_entropy(model(inputs), targets).backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             self.optimizer.step()
             self._schedule.step()
@@ -167,7 +167,7 @@ class Fault:
         """Returns the hook's handle. A collapse or a divergence is left in place by its caller."""
         if self.form == "a gradient":
             weight = model.get_parameter(self.name.removesuffix(":grad"))
-            return weight.register_hook(self._spoil)  # type: ignore[no-untyped-call]
+            return weight.register_hook(self._spoil)
         return model.get_submodule(self.name).register_forward_hook(lambda _, x, y: self._spoil(y))
 
     def _spoil(self, y: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import functools
 import sys
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -45,7 +44,7 @@ _NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 
 
 def is_a(x: object, module: str, *classes: str) -> bool:
-    kind: Hashable = type(x)
+    kind: type = type(x)
     return _is_subclass(kind, module, classes)
 
 

@@ -26,7 +26,7 @@ class Writer:
     def __init__(
         self, queue: ResendQueue, transport: Transport, options: Options, ledger: Ledger
     ) -> None:
-        self.takes_summaries = options.is_bystander or None  # Until a server has answered.
+        self.takes_summaries: bool | None = options.is_bystander or None  # Until a server answers.
         self._queue, self._transport = queue, transport
         self._options, self._ledger = options, ledger
         self._identity = _new_identity()

@@ -113,7 +113,7 @@ class TrainingSchedule(Schedule):
             )
             self._probe = next(filter(is_learning, parameters), None)
             if self._probe is not None:
-                hook = self._probe.register_post_accumulate_grad_hook(self._note_gradient)  # type: ignore[no-untyped-call]
+                hook = self._probe.register_post_accumulate_grad_hook(self._note_gradient)
                 self.hooks.enter_context(hook)
         return self._has_gradients and self._probe is not None and self._probe.grad is None
 

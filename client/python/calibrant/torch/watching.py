@@ -132,7 +132,7 @@ class Watch(Attachment):
             self._learning += thawed
         for each in thawed:
             take = functools.partial(self._take_gradient, each)
-            self._schedule.hooks.enter_context(each.value.register_post_accumulate_grad_hook(take))  # type: ignore[no-untyped-call]
+            self._schedule.hooks.enter_context(each.value.register_post_accumulate_grad_hook(take))
         for name, path, value in self._weights:
             if not nn.parameter.is_lazy(value):
                 self._recorder.record_whole(name, value, path, "weight")
