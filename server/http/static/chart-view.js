@@ -33,6 +33,11 @@ class ChartView extends HTMLElement {
 
 customElements.define("chart-view", ChartView);
 
+/** @param {(false | [colour: string, text: string])[]} entries */
+export const legendOf = (entries) =>
+  h("figcaption", {}, entries.filter(Boolean).map(([name, text]) =>
+    h("span", { class: `key key-${name}` }, text)));
+
 /** An axis of numbers, with any of Chart.js's options for it. */
 export function axis({ title, ticks, grid, ...options } = {}) {
   return {
@@ -78,6 +83,5 @@ export function chart({ label, legend, type, data, tooltip, options, plugins = [
   };
   return h("figure", {},
     h("chart-view", { role: "img", "aria-label": label, "data-keep": true, config }),
-    h("figcaption", {}, legend.filter(Boolean).map(([name, text]) =>
-      h("span", { class: `key key-${name}` }, text))));
+    legendOf(legend));
 }

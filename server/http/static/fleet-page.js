@@ -73,12 +73,12 @@ function resultsCard({ tensors, more }, text) {
 }
 
 function scopesCard({ scopes, scope_count: total, time }, offset) {
-  const named = ({ scope, incident_count: had, problem_count: count, non_finite_count: nonFinite }) =>
+  const named = ({ scope, incident_count: had, problem_count: count, non_finite_count: nans }) =>
     h("span", { class: "badged" },
       scopeLink(scope),
       had > 0 && h("span", { class: "badge grave" }, format.counted(had, "incident")),
       count > 0 &&
-        h("span", { class: `badge ${nonFinite > 0 ? "grave" : "warning"}` },
+        h("span", { class: `badge ${nans > 0 ? "grave" : "warning"}` },
           format.counted(count, "problem")));
   return card("Scopes", null,
     table({

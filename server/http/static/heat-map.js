@@ -1,6 +1,6 @@
 // A grid of layers or sources by step. Colour is on a clamped scale, so no outlier flattens it.
 
-import { colour } from "./chart-view.js";
+import { colour, legendOf } from "./chart-view.js";
 import { h } from "./dom.js";
 import { kindTitle } from "./incidents.js";
 
@@ -8,7 +8,11 @@ import { kindTitle } from "./incidents.js";
 
 // A cell has its full colour at this many times the usual, or this part of it.
 const FULL_RATIO = 16;
-const KIND_COLOURS = { non_finite: "heat-nan", collapse: "heat-dead", divergent_source: "heat-apart" };
+const KIND_COLOURS = {
+  non_finite: "heat-nan",
+  collapse: "heat-dead",
+  divergent_source: "heat-apart",
+};
 
 /** One pixel for each cell, which the style sheet stretches. */
 class HeatCells extends HTMLElement {
@@ -38,7 +42,8 @@ const middleOf = (index, count) => `${((index + 0.5) / count) * 100}%`;
 
 function describe(cell) {
   if (cell === null) return "no values";
-  return typeof cell === "number" ? `${Number(cell.toPrecision(3))} times the usual` : kindTitle(cell);
+  if (typeof cell !== "number") return kindTitle(cell);
+  return `${Number(cell.toPrecision(3))} times the usual`;
 }
 
 /**
@@ -58,7 +63,8 @@ export function heatMap(map, { label, nameOf, urlOf, marks }) {
     const column = Math.floor(((clientX - box.left) / box.width) * columns);
     const row = rows[Math.floor(((clientY - box.top) / box.height) * rows.length)];
     if (row?.cells[column] === undefined) return;
-    const steps = width > 1 ? `steps ${stepAt(column)} to ${stepAt(column + 1) - 1}` : `step ${stepAt(column)}`;
+    const step = stepAt(column);
+    const steps = width > 1 ? `steps ${step} to ${step + width - 1}` : `step ${step}`;
     grid.title = `${nameOf(row)}, ${steps}: ${describe(row.cells[column])}`;
   };
   const rings = marks
@@ -70,13 +76,16 @@ export function heatMap(map, { label, nameOf, urlOf, marks }) {
     }));
   const tickEvery = 2 ** Math.max(Math.ceil(Math.log2(columns / 5)), 0);
   const ticks = Array.from({ length: Math.ceil(columns / tickEvery) }, (_, i) => i * tickEvery)
-    .map((column) => h("span", { style: `left: ${middleOf(column, columns)}` }, `${stepAt(column)}`));
+    .map((column) =>
+      h("span", { style: `left: ${middleOf(column, columns)}` }, `${stepAt(column)}`));
   const has = (kind) => rows.some(({ cells }) => cells.includes(kind));
   const legend = [
     ["series", `Smaller, to 1/${FULL_RATIO}`],
     ["mark", `Larger, to ${FULL_RATIO} times`],
-    ...Object.entries(KIND_COLOURS).filter(([kind]) => has(kind)).map(([kind, name]) => [name, kindTitle(kind)]),
-    ...(rings.length > 0 ? [["ring", "Incident"]] : []),
+    ...Object.entries(KIND_COLOURS)
+      .filter(([kind]) => has(kind))
+      .map(([kind, name]) => [name, kindTitle(kind)]),
+    rings.length > 0 && ["ring", "Incident"],
   ];
 
   return h("figure", {},
@@ -89,5 +98,5 @@ export function heatMap(map, { label, nameOf, urlOf, marks }) {
         h("heat-cells", { "data-keep": true, config: map }), rings),
       h("p", {}, "Step"),
       h("p", { class: "ticks" }, ticks)),
-    h("figcaption", {}, legend.map(([name, text]) => h("span", { class: `key key-${name}` }, text))));
+    legendOf(legend));
 }

@@ -7,7 +7,8 @@ import { clock, counted, interval, number, percent } from "./format.js";
 const USUAL_SHARE = 0.75;
 const HEADROOM = 3;
 
-function describe({ min, max, mean, std, quantiles, zero_share: zeros, non_finite_count: nonFinite }) {
+function describe(point) {
+  const { min, max, mean, std, quantiles, zero_share: zeros, non_finite_count: nonFinite } = point;
   return [
     `Extremes: ${interval(min, max)}`,
     ...(quantiles
@@ -26,7 +27,8 @@ function describe({ min, max, mean, std, quantiles, zero_share: zeros, non_finit
 function usualRange(points) {
   const seen = points.filter((point) => point.min !== null);
   if (seen.length === 0) return [0, 1];
-  const at = (values, share) => values.sort((a, b) => a - b)[Math.round(share * (values.length - 1))];
+  const at = (values, share) =>
+    values.sort((a, b) => a - b)[Math.round(share * (values.length - 1))];
   const low = at(seen.map((point) => point.min), 1 - USUAL_SHARE);
   const high = at(seen.map((point) => point.max), USUAL_SHARE);
   const reach = ((high - low) * (HEADROOM - 1)) / 2 || Infinity;
@@ -57,7 +59,8 @@ export function historyChart(points, incidents) {
     ...style,
   });
   const dots = (valueOf, name, pointStyle, rotation = 0) =>
-    line(valueOf, name, { showLine: false, pointStyle, rotation, pointRadius: 5, borderWidth: 2, clip: 8 });
+    line(valueOf, name,
+      { showLine: false, pointStyle, rotation, pointRadius: 5, borderWidth: 2, clip: 8 });
   const band = (upper, lower, name) => [line(upper, name, { fill: "+1" }), line(lower, name)];
   const quantile = (index) => (point) => point.quantiles?.[index];
   const deviated = (sign) => ({ mean, std }) => (mean === null ? null : mean + sign * std);
@@ -87,8 +90,9 @@ export function historyChart(points, incidents) {
         dots((point) => (isBelow(point) ? bottom : null), "mark", "triangle", 180),
         line(hasQuantiles ? quantile(2) : (point) => point.mean, "text", { borderWidth: 1.5 }),
         ...(hasQuantiles
-          ? [...band(quantile(3), quantile(1), "series"), ...band(quantile(4), quantile(0), "middle")]
+          ? band(quantile(3), quantile(1), "series")
           : band(deviated(+1), deviated(-1), "series")),
+        ...band(quantile(4), quantile(0), "middle"),
         ...band((point) => point.max, (point) => point.min, "band"),
       ],
     },

@@ -58,7 +58,8 @@ function sourcesCard(map, { labels, step, name, scope }) {
       nameOf: shortNames(rows),
       marks: [{ row: own, step }],
     }),
-    rows.length < total && note(`The ${rows.length} that differ most, of ${format.integer(total)}.`));
+    rows.length < total &&
+      note(`The ${rows.length} that differ most, of ${format.integer(total)}.`));
 }
 
 function followersCard(followers, { scope, affected_count: total }) {
@@ -68,5 +69,6 @@ function followersCard(followers, { scope, affected_count: total }) {
     h("ul", { class: "problems" }, followers.map(({ kind, name, finding, step }) =>
       h("li", { "data-key": name },
         kindBadge(kind),
-        h("p", {}, tensorLink(name, format.nameWithin(scope, name)), ` ${finding} at step ${step}.`)))));
+        h("p", {},
+          tensorLink(name, format.nameWithin(scope, name)), ` ${finding} at step ${step}.`)))));
 }

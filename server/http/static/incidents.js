@@ -52,7 +52,9 @@ export function incidentsCard(incidents, total, now, query) {
   const itemOf = (incident) =>
     h("li", { "data-key": JSON.stringify([incident.kind, incident.name, incident.step]) },
       kindBadge(incident.kind),
-      h("div", {}, sentence(incident, incidentUrl(incident)), note(format.ago(incident.time, now))));
+      h("div", {},
+        sentence(incident, incidentUrl(incident)),
+        note(format.ago(incident.time, now))));
   const extent = shown.length < total ? `${shown.length} of ` : "";
   return card("Incidents", note(extent, format.integer(total), !extent && " in all"),
     h("ul", { class: "problems" }, shown.map(itemOf)),
