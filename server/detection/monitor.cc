@@ -1,7 +1,6 @@
 #include "server/detection/monitor.h"
 
 #include <algorithm>
-#include <functional>
 #include <span>
 #include <utility>
 
@@ -23,6 +22,12 @@ constexpr int64_t kLevelsForEachReport = 2;
 // at an old step after such a silence. Less may be only a delay.
 constexpr int64_t kStepsBackInNewAttempt = 8;
 constexpr std::chrono::seconds kSilenceBeforeNewAttempt(30);
+
+size_t TextBytes(const Labels& labels) {
+  size_t bytes = 0;
+  for (const auto& [key, value] : labels) bytes += key.size() + value.size();
+  return bytes;
+}
 
 }  // namespace
 
@@ -139,11 +144,18 @@ void Monitor::Review(const Description& description) {
 
 void Monitor::ForgetOldSources() {
   Tracks& tracks = state_.tracks;
-  if (tracks.size() <= kMaxSources) return;
+  size_t count = tracks.size();
+  size_t bytes = 0;
+  for (const auto& [labels, track] : tracks) bytes += TextBytes(labels);
+  const auto fits = [&] { return count <= kMaxSources && bytes <= kMaxLabelBytes; };
+  if (fits()) return;
   std::vector<Tracks::iterator> sources;
   for (auto each = tracks.begin(); each != tracks.end(); ++each) sources.push_back(each);
-  std::ranges::stable_sort(sources, std::greater(), [](auto each) { return each->second.time; });
-  for (size_t i = kMaxSources; i < sources.size(); ++i) tracks.erase(sources[i]);
+  std::ranges::stable_sort(sources, {}, [](auto each) { return each->second.time; });
+  for (auto oldest = sources.begin(); count > 1 && !fits(); ++oldest, --count) {
+    bytes -= TextBytes((*oldest)->first);
+    tracks.erase(*oldest);
+  }
 }
 
 }  // namespace calibrant

@@ -26,8 +26,9 @@ struct Report {
 // edits finds the same symptoms, and a snapshot or a restore takes them along. Not thread-safe.
 class Monitor {
  public:
-  // Past this, the least recently seen are forgotten.
+  // Past either, the least recently seen are forgotten.
   static constexpr size_t kMaxSources = 16'384;
+  static constexpr size_t kMaxLabelBytes = 1 << 20;  // Of all sources.
 
   struct State {
     Tracks tracks;

@@ -58,7 +58,7 @@ absl::StatusOr<Json> IncidentPage(const ApiCall& call) {
   const std::string run(RunOf(record.name, record.settings.description));
   ASSIGN_OR_RETURN(const auto all, call.queries.Incidents(run, call.rights, call.pace));
 
-  const absl::Status none = NotFound("{}: it has no incident at step {}", label, step);
+  absl::Status none = NotFound("{}: it has no incident at step {}", label, step);
   const Diagnosis* found = FindLinked(all, run, name, step);
   if (found == nullptr) return none;
   ASSIGN_OR_RETURN(const auto first,
