@@ -54,8 +54,10 @@ void FollowExecution(const ScopeView::Rows& rows, std::vector<uint32_t>& indices
 void KeepGravest(std::vector<Problem>& problems) {
   // A NaN spreads, so the first is the one to look at.
   std::ranges::stable_sort(problems, {}, [](const Problem& each) {
-    const bool by_time = each.kind == Trouble::kNonFinite && each.origin;
-    return std::tuple(each.kind, by_time ? each.origin->time : Time(), -each.value.value_or(0));
+    const bool spreads = each.kind == Trouble::kNonFinite && each.origin;
+    const auto began =
+        spreads ? std::pair(each.origin->step, each.origin->time) : std::pair<int64_t, Time>();
+    return std::tuple(each.kind, began, -each.value.value_or(0));
   });
   if (problems.size() > kMaxProblems) problems.resize(kMaxProblems);
 }

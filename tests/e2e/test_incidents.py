@@ -356,6 +356,8 @@ def test_the_command_the_api_and_the_metric_say_the_same(server, ranks_of):
         assert json.loads(server.fetch(f"/api/v1/{path}"))["incidents"] == [
             followed | {"scope": "run"}
         ]
+    problems = json.loads(server.fetch("/api/v1/fleet"))["problems"]
+    assert [each["name"] for each in problems] == ["run/mlp", "run/head"]
     labels = {"tensor": "run/mlp", "kind": "non_finite", "step": "10", "source": source}
     assert server.metric("calibrant_incident_timestamp_seconds", **labels) == int(followed["time"])
     assert server.metric("calibrant_scope_incidents", scope="run") == 1
