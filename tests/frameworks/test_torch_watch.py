@@ -220,6 +220,19 @@ def test_a_missing_server_costs_batches_and_not_the_run(model, optimizer):
     assert client.dropped_count >= 20 * 4
 
 
+def test_a_server_that_stays_away_is_a_warning_before_the_queue_fills(
+    model, optimizer, monkeypatch
+):
+    monkeypatch.setattr("calibrant._connection._STALL_SECONDS", 0)
+    with (
+        pytest.warns(cb.CalibrantWarning) as caught,
+        cb.Client(reserved_address(model), connect_timeout=0.1) as client,
+        cb.torch.watch(model, client.scope("run"), optimizer),
+    ):
+        take_steps(2, model, optimizer)
+    assert str(caught[0].message).startswith("the run goes on, but is not fully watched")
+
+
 def test_a_frozen_server_does_not_hold_the_run_up(model, optimizer, server):
     with cb.Client(server.grpc, resend_buffer_bytes=32 << 10) as client:
         server.process.send_signal(signal.SIGSTOP)
