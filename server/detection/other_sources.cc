@@ -58,13 +58,16 @@ Centres CentresOf(const Tracks& tracks) {
       if (IsComparable(level)) centres[level.step].sources.push_back(&level.values);
     }
   }
-  std::erase_if(centres,
-                [](const auto& each) { return each.second.sources.size() < kLeastSources; });
+  // With half of them constant, the median would be like none of them.
+  std::erase_if(centres, [](const auto& each) {
+    const std::vector<const Spread*>& sources = each.second.sources;
+    return sources.size() < kLeastSources ||
+           2 * std::ranges::count(sources, 0.0F, &Spread::std) >= std::ssize(sources);
+  });
   for (auto& [step, centre] : centres) {
     centre.mean = MedianOf(centre, [](const Spread* each) { return each->mean; });
     centre.std = MedianOf(centre, [](const Spread* each) { return each->std; });
   }
-  std::erase_if(centres, [](const auto& each) { return each.second.std == 0; });
   return centres;
 }
 

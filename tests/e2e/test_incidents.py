@@ -218,6 +218,12 @@ def test_a_rank_that_is_dead_from_the_start_is_unlike_the_rest(ranks):
     assert ranks.found() == [("divergent_source", "mlp", 0, "2", 1)]
 
 
+def test_half_of_the_ranks_dead_does_not_make_the_others_divergent(ranks):
+    ranks.train(range(60), lambda rank, step: rank < 2 and step >= 40, np.zeros_like)
+    assert [each[:3] for each in ranks.found()] == [("collapse", "mlp", 40)]
+    assert ranks.scope.incidents()[0].labels["rank"] in ("0", "1")
+
+
 def test_a_gradients_harm_is_looked_for_at_the_next_step_that_is_sent(net):
     net.declare("grad", role="gradient", training=True)
     for step in range(0, 110, 5):
