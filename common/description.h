@@ -7,19 +7,27 @@
 
 #include "absl/status/status.h"
 #include "kernels/base/enum_names.h"
+#include "kernels/summary/moments.h"
 #include "kernels/tensor/dtype.h"
 
 namespace calibrant {
 
 // The numbers are those of the wire's Description.Role.
-enum class Role { kInput = 1, kOutput, kWeight, kKey, kValue, kGradient };
+enum class Role { kInput = 1, kOutput, kWeight, kKey, kValue, kGradient, kColumn };
 
 template <>
 struct EnumNames<Role> {
   static constexpr std::pair<Role, std::string_view> kAll[] = {
-      {Role::kInput, "input"}, {Role::kOutput, "output"}, {Role::kWeight, "weight"},
-      {Role::kKey, "key"},     {Role::kValue, "value"},   {Role::kGradient, "gradient"}};
+      {Role::kInput, "input"},  {Role::kOutput, "output"}, {Role::kWeight, "weight"},
+      {Role::kKey, "key"},      {Role::kValue, "value"},   {Role::kGradient, "gradient"},
+      {Role::kColumn, "column"}};
 };
+
+// How many of `counts` are faults: the infinities, and the NaN unless they are the missing values
+// of a column.
+inline int64_t NonFiniteCount(const Counts& counts, std::optional<Role> role) {
+  return counts.inf_count + (role == Role::kColumn ? 0 : counts.nan_count);
+}
 
 // A field that is absent or empty is not known.
 struct Description {

@@ -97,6 +97,10 @@ Json JsonOf(const Stats& stats) {
   json["sqnr_db"] = OrNull(stats.sqnr_db);
   json["clipped_fraction"] = OrNull(stats.clipped_fraction);
   if (stats.estimated_damage) json["estimated_damage"] = *stats.estimated_damage;
+  if (!stats.quantiles.empty()) {
+    json["quantile_levels"] = stats.quantile_levels;
+    json["quantiles"] = stats.quantiles;
+  }
   json["channels"] = stats.channels ? MomentsOf(*stats.channels) : Json();
   json["settings"] = SettingsJson(stats.settings);
   json["recipe"] = JsonOf(stats.recipe);

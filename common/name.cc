@@ -1,7 +1,10 @@
 #include "common/name.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <bit>
+#include <clocale>
 #include <numeric>
 #include <utility>
 
@@ -96,6 +99,17 @@ absl::StatusOr<std::string> PrefixOf(std::string_view scope) {
 
 std::string JoinName(std::string_view scope, std::string_view name) {
   return fmt::format("{}{}{}", scope, scope.empty() || scope.ends_with('/') ? "" : "/", name);
+}
+
+bool Matches(std::string_view name, std::string_view pattern) {
+  if (pattern.empty() || KeyOf(name) == KeyOf(pattern)) return true;
+  // So that a `?` stands for one character, whatever the program's locale.
+  static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  const locale_t previous = uselocale(utf8);
+  const bool fits = fnmatch(std::string(KeyOf(pattern)).c_str(), std::string(KeyOf(name)).c_str(),
+                            FNM_NOESCAPE) == 0;
+  uselocale(previous);
+  return fits;
 }
 
 std::string Printable(std::string_view text, size_t max_bytes) {

@@ -37,6 +37,10 @@ std::string_view ScopePrefixOf(std::string_view name);
 // `name` inside `scope`, which may be empty or end in a slash.
 std::string JoinName(std::string_view scope, std::string_view name);
 
+// Whether `name`, which is relative to some scope, equals `pattern` or fits it as a file's name
+// would in a shell. A `*` also spans slashes, and every name fits an empty pattern.
+bool Matches(std::string_view name, std::string_view pattern);
+
 // Any bytes as one short line of UTF-8, fit for a message or a terminal.
 // A valid name is unchanged.
 std::string Printable(std::string_view text, size_t max_bytes = kMaxNameBytes);

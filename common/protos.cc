@@ -221,6 +221,8 @@ v1::Stats ToProto(const Stats& stats) {
   *proto.mutable_recipe() = ToProto(stats.recipe);
   if (stats.trace) *proto.mutable_trace() = ToProto(*stats.trace);
   for (const Trial& trial : stats.trials) *proto.add_trials() = ProtoOfTrial(trial);
+  Copy(stats.quantile_levels, proto.mutable_quantile_levels());
+  Copy(stats.quantiles, proto.mutable_quantiles());
   if (stats.histogram) {
     Copy(stats.histogram->values, proto.mutable_histogram()->mutable_values());
     Copy(stats.histogram->counts, proto.mutable_histogram()->mutable_counts());
@@ -238,7 +240,9 @@ absl::StatusOr<Stats> FromProto(const v1::Stats& proto) {
                  .nan_count = proto.nan_count(),
                  .inf_count = proto.inf_count(),
                  .excluded_count = proto.excluded_count(),
-                 .late_count = proto.late_count()};
+                 .late_count = proto.late_count(),
+                 .quantile_levels = ToVector(proto.quantile_levels()),
+                 .quantiles = ToVector(proto.quantiles())};
   if (proto.has_last_step()) stats.last_step = proto.last_step();
   if (proto.has_range()) stats.range = FromProto(proto.range());
   if (proto.has_sqnr_db()) stats.sqnr_db = proto.sqnr_db();

@@ -22,6 +22,9 @@ struct Comparison {
   // data since, or the current window where the name has one. None if either
   // side has no histogram or no data.
   std::optional<double> drift;
+  // Whether the histograms were too coarse, so that `drift` is an estimate from the means and the
+  // standard deviations.
+  bool from_moments = false;
 };
 
 }  // namespace calibrant

@@ -63,6 +63,8 @@ struct Stats {
   std::optional<Trace> trace;              // Likewise.
   std::vector<Trial> trials;               // From Get and List, one for each in `settings`.
   std::optional<double> estimated_damage;  // From `sqnr_db` and the description's sensitivity.
+  std::vector<double> quantile_levels;     // Those that were asked for, from 0 to 1.
+  std::vector<double> quantiles;           // The value at each. NaN while `count` is 0.
 };
 
 }  // namespace calibrant

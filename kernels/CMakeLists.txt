@@ -71,7 +71,9 @@ add_library(calibrant_kernels
   ranges/percentile.cc
   ranges/piles.cc
   ranges/range.cc
+  statistics/drift.cc
+  statistics/moment_fit.cc
+  statistics/quantiles.cc
   summary/digest.cc
-  summary/drift.cc
   summary/window.cc)
 target_link_libraries(calibrant_kernels PUBLIC calibrant_cuda)

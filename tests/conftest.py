@@ -157,6 +157,11 @@ class Server:
     def run(self, *arguments):
         return subprocess.run(self.command(*arguments), capture_output=True, text=True, timeout=120)
 
+    def run_python(self, *arguments):
+        """The Python SDK's command."""
+        command = [sys.executable, "-m", "calibrant", *self.command(*arguments)[1:]]
+        return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
     def text(self, *arguments):
         result = self.run(*arguments)
         assert result.returncode == 0, result.stderr

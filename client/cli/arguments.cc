@@ -77,6 +77,27 @@ void AddInputFlags(CLI::App& command, Arguments& arguments) {
       "--header", [&] { arguments.text.header = true; }, "The first full row names the columns");
   text.add_flag_callback(
       "--no-header", [&] { arguments.text.header = false; }, "The first row of numbers is data");
+  text.add_option("--columns", arguments.text.columns,
+                  "The columns to read: headings, numbers from 1, or ranges such as 2-5")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  const std::map<std::string, char> separators = {{"comma", ','}, {"semicolon", ';'},
+                                                  {"tab", '\t'},  {"bar", '|'},
+                                                  {"space", ' '}, {"blanks", kBlanks}};
+  text.add_option_function<std::string>(
+      "--separator",
+      [&, separators](const std::string& name) {
+        const auto known = separators.find(name);
+        if (known == separators.end() && (name.size() != 1 || name == "\""))
+          throw CLI::ValidationError("--separator", "it takes one character, or its name");
+        arguments.text.separator = known == separators.end() ? name[0] : known->second;
+      },
+      "One character; or comma, semicolon, tab, bar, space, or blanks for any run of them");
+  text.add_option("--skip-lines", arguments.text.skipped_lines,
+                  "Pass over so many lines at the top")
+      ->check(CLI::Range(0, 1'000'000'000).description(""));
+  text.add_flag("--keep-empty-rows", arguments.text.keep_empty_rows,
+                "Count them as missing values");
 }
 
 CLI::App& AddCommand(CLI::App& app, Arguments& arguments, Command command, const char* name,
@@ -93,13 +114,12 @@ void AddCommonFlags(CLI::App& app, Arguments& arguments) {
   const auto tls = [&arguments]() -> TlsOptions& {
     return arguments.tls ? *arguments.tls : arguments.tls.emplace();
   };
-  const auto add_file = [&](const char* flag, std::string TlsOptions::*path, const char* help) {
+  const auto add_file = [&](const char* flag, std::string TlsOptions::* path, const char* help) {
     app.add_option_function<std::string>(
            flag, [=](const std::string& file) { tls().*path = file; }, help)
         ->type_name("FILE");
   };
-  app.add_flag_callback(
-      "--tls", [=] { tls(); }, "Use TLS; each of the next three implies it");
+  app.add_flag_callback("--tls", [=] { tls(); }, "Use TLS; each of the next three implies it");
   add_file("--tls-ca", &TlsOptions::ca,
            "Who signed the server's certificate ($CALIBRANT_TLS_CA, else the usual roots)");
   add_file("--tls-cert", &TlsOptions::cert, "This client's certificate, for mutual TLS");
@@ -118,7 +138,8 @@ void DefineScopeCommands(CLI::App& app, Arguments& arguments) {
                    command != Command::kIncidents);
     return sub;
   };
-  add(Command::kList, "list", "Show the names in a scope");
+  add(Command::kList, "list", "Show the names in a scope")
+      .add_option("--match", arguments.match, "A pattern such as 'layer*', relative to the scope");
   add(Command::kReport, "report", "Rank a scope's tensors by what quantizing would cost");
   add(Command::kIncidents, "incidents", "Show where the runs in a scope went wrong")
       .add_flag("-f,--follow", arguments.follow, "Go on printing new ones, until interrupted");
@@ -154,8 +175,9 @@ void DefineScopeCommands(CLI::App& app, Arguments& arguments) {
 
 void DefineCommands(CLI::App& app, Arguments& arguments, Recipe& recipe) {
   constexpr const char* kNameHelp =
-      "scope/name, or the scope for the tensors of a .npz or .safetensors file";
-  constexpr const char* kFileHelp = ".npy, .npz, .safetensors or numeric text";
+      "scope/name, or the scope for the tensors of a .npz file or a checkpoint";
+  constexpr const char* kFileHelp =
+      ".npy, .npz, .safetensors, a sharded checkpoint, or a table as text";
 
   CLI::App& observe =
       AddCommand(app, arguments, Command::kObserve, "observe", "Add files to a name's statistics");
@@ -199,6 +221,12 @@ void DefineCommands(CLI::App& app, Arguments& arguments, Recipe& recipe) {
       ->expected(1);
   for (const char* name : {"observe", "quantize", "get", "declare", "list", "report", "export"}) {
     AddRecipeFlags(*app.get_subcommand(name), recipe);
+  }
+  for (const char* name : {"get", "list"}) {
+    app.get_subcommand(name)
+        ->add_option("--quantiles", arguments.quantiles, "From 0 to 1, such as 0.01,0.5")
+        ->delimiter(',')
+        ->allow_extra_args(false);
   }
   for (const char* name : {"quantize", "get", "list", "report", "export"}) {
     app.get_subcommand(name)->add_option("--snapshot", arguments.snapshot,

@@ -60,6 +60,8 @@ struct Arguments {
   SettingsFlags settings;
   std::optional<int64_t> step;
   std::optional<Recipe> recipe;  // None unless one of its flags was given.
+  std::vector<double> quantiles;
+  std::string match;
   std::string output;
   bool no_update = false;
   bool recursive = false;

@@ -20,6 +20,10 @@ struct Target {
   std::optional<Recipe> recipe;  // The name's own, which is left out of `settings`.
 };
 
+void WarnOfPassingOver(const std::string& path, std::string_view what) {
+  Warn(fmt::format("{}: passed over {}", Printable(path), what));
+}
+
 // Every file stays open until it is sent.
 void AllowManyOpenFiles() {
   rlimit limit = {};
@@ -67,62 +71,114 @@ absl::Status Untranspose(FileTensor& tensor) {
   return absl::OkStatus();
 }
 
+std::optional<int> AxisFor(const Target& target, const Arguments& arguments) {
+  return arguments.settings.axis ? arguments.settings.axis : target.settings.axis;
+}
+
+Shape ShapeAsSaved(const FileTensor& tensor) {
+  const Shape& shape = tensor.source.shape;
+  return tensor.transposed ? Shape(shape.rbegin(), shape.rend()) : shape;
+}
+
+// A bias has no axis 1, for example, though the weight beside it has.
+absl::Status CheckSuitsFlags(const FileTensor& tensor, const Target& target,
+                             const Arguments& arguments) {
+  const std::optional<int> axis = AxisFor(target, arguments);
+  if (!axis) return absl::OkStatus();
+  const Shape shape = ShapeAsSaved(tensor);
+  ASSIGN_OR_RETURN(const ChannelLayout layout, LayoutAlong(*axis, shape));
+  if (arguments.no_update || ElementCount(shape) == 0) return absl::OkStatus();
+  RETURN_IF_ERROR(Settings::CheckChannels(layout.channels));
+  return arguments.recipe ? arguments.recipe->CheckChannels(layout.channels) : absl::OkStatus();
+}
+
+// The input suits the flags.
 absl::Status Fit(Input& input, Target& target, const Arguments& arguments) {
   FileTensor& tensor = input.tensor;
   input.options = {.step = arguments.step, .settings = target.settings};
   const Recipe recipe = arguments.recipe.value_or(target.recipe.value_or(Recipe()));
   if (tensor.transposed && NeedsOwnOrder(tensor.source, target.settings, recipe))
     RETURN_IF_ERROR(Untranspose(tensor));
-  const std::optional<int> axis =
-      arguments.settings.axis ? arguments.settings.axis : target.settings.axis;
   if (arguments.recipe && !arguments.no_update)
     RETURN_IF_ERROR(target.settings.CheckServes(*arguments.recipe));
+  const std::optional<int> axis = AxisFor(target, arguments);
   if (!axis) return absl::OkStatus();
   input.options.axis = tensor.transposed ? -1 - *axis : *axis;
 
-  Shape shape = tensor.source.shape;
-  if (tensor.transposed) std::ranges::reverse(shape);
-  ASSIGN_OR_RETURN(const ChannelLayout layout, LayoutAlong(*axis, shape));
+  const Shape shape = ShapeAsSaved(tensor);
   if (arguments.no_update || ElementCount(shape) == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const ChannelLayout layout, LayoutAlong(*axis, shape));
   RETURN_IF_ERROR(CheckChannelCount(shape, *axis, layout.channels, target.channel_count));
-  RETURN_IF_ERROR(Settings::CheckChannels(layout.channels));
-  if (arguments.recipe) RETURN_IF_ERROR(arguments.recipe->CheckChannels(layout.channels));
   target.channel_count = layout.channels;
   return absl::OkStatus();
 }
+
+// Sorts inputs into those that are taken, and those that are passed over.
+class Sieve {
+ public:
+  // `suits` is an error if the input cannot be taken. That is returned, unless it is one of many.
+  absl::Status Add(Input input, const absl::Status& suits) {
+    if (suits.ok()) {
+      taken_.push_back(std::move(input));
+      return absl::OkStatus();
+    }
+    const absl::Status cause = Annotate(suits, TensorLabel(input.name));
+    absl::Status refusal = Annotate(cause, Printable(input.path));
+    if (!input.is_one_of_many) return refusal;
+    WarnOfPassingOver(input.path, MessageOf(cause));
+    first_refusal_.Update(refusal);
+    return absl::OkStatus();
+  }
+
+  // An error if none is left.
+  absl::StatusOr<std::vector<Input>> Finish() && {
+    if (taken_.empty()) return first_refusal_;
+    return std::move(taken_);
+  }
+
+ private:
+  std::vector<Input> taken_;
+  absl::Status first_refusal_;
+};
 
 }  // namespace
 
 absl::StatusOr<std::vector<Input>> OpenInputs(const Arguments& arguments, Progress& progress) {
   AllowManyOpenFiles();
-  std::vector<Input> inputs;
+  Sieve sieve;
   for (const std::string& path : arguments.files) {
     const auto on_progress = [&](int64_t done, int64_t total) {
       progress.Show("checking " + path, done, total);
     };
-    ASSIGN_OR_RETURN(std::vector<FileTensor> tensors,
-                     OpenTensorFile(path, arguments.text, on_progress));
-    for (FileTensor& tensor : tensors) {
-      std::string name = tensor.key ? JoinName(arguments.name, *tensor.key) : arguments.name;
-      RETURN_IF_ERROR(Annotate(ValidateName(name), TensorLabel(name)));
-      inputs.push_back({std::move(name), path, std::move(tensor)});
+    ASSIGN_OR_RETURN(TensorFile file, OpenTensorFile(path, arguments.text, on_progress));
+    for (const std::string& what : file.passed_over) WarnOfPassingOver(path, what);
+    for (FileTensor& tensor : file.tensors) {
+      const std::string name = tensor.key ? JoinName(arguments.name, *tensor.key) : arguments.name;
+      RETURN_IF_ERROR(
+          sieve.Add({name, path, std::move(tensor), file.tensors.size() > 1}, ValidateName(name)));
     }
   }
-  return inputs;
+  return std::move(sieve).Finish();
 }
 
 absl::Status FitToNames(const Client& client, const Arguments& arguments,
                         std::vector<Input>& inputs) {
-  std::map<std::string_view, Target> targets;
+  std::map<std::string, Target> targets;
+  Sieve sieve;
   for (Input& input : inputs) {
-    const auto [target, is_new] = targets.try_emplace(KeyOf(input.name));
+    const auto [target, is_new] = targets.try_emplace(std::string(KeyOf(input.name)));
     if (is_new) {
       ASSIGN_OR_RETURN(target->second, FindTarget(client, input.name, arguments));
     }
-    RETURN_IF_ERROR(
-        Annotate(Fit(input, target->second, arguments),
-                 fmt::format("{}: {}", Printable(input.path), TensorLabel(input.name))));
+    const absl::Status suits = CheckSuitsFlags(input.tensor, target->second, arguments);
+    if (suits.ok()) {
+      RETURN_IF_ERROR(
+          Annotate(Fit(input, target->second, arguments),
+                   fmt::format("{}: {}", Printable(input.path), TensorLabel(input.name))));
+    }
+    RETURN_IF_ERROR(sieve.Add(std::move(input), suits));
   }
+  ASSIGN_OR_RETURN(inputs, std::move(sieve).Finish());
   return absl::OkStatus();
 }
 

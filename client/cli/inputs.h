@@ -14,6 +14,7 @@ struct Input {
   std::string name;  // In full.
   std::string path;
   FileTensor tensor;
+  bool is_one_of_many = false;  // In its file.
   BatchOptions options;
 };
 
@@ -21,7 +22,8 @@ struct Input {
 absl::StatusOr<std::vector<Input>> OpenInputs(const Arguments& arguments, Progress& progress);
 
 // Sets each input's options from the flags and from what its name already has,
-// and checks that the inputs fit their names.
+// and checks that the inputs fit their names. One of many in a file is passed over, with a warning,
+// if its shape does not suit the flags.
 absl::Status FitToNames(const Client& client, const Arguments& arguments,
                         std::vector<Input>& inputs);
 

@@ -41,7 +41,9 @@ Json JsonOf(const Snapshot& snapshot) {
 }
 
 Json JsonOf(const Comparison& comparison) {
-  return {{"name", comparison.name}, {"drift", OrNull(comparison.drift)}};
+  return {{"name", comparison.name},
+          {"drift", OrNull(comparison.drift)},
+          {"from_moments", comparison.from_moments}};
 }
 
 template <typename T>

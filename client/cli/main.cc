@@ -24,17 +24,9 @@ constexpr int64_t kResendBufferBytes = 16 << 20;
 
 constexpr std::chrono::seconds kFollowPeriod(1);
 
-void Warn(std::string_view message) { fmt::print(stderr, "calibrant: {}\n", message); }
-
 absl::Status Print(const std::string& text) {
   if (std::fputs(text.c_str(), stdout) >= 0 && std::fflush(stdout) == 0) return absl::OkStatus();
   return absl::ErrnoToStatus(errno, "cannot write to standard output");
-}
-
-// The SDK may warn while a progress line shows, as when it waits for a lost server.
-void WarnOverProgress(std::string_view message) {
-  Progress::EraseLine();
-  Warn(message);
 }
 
 absl::StatusOr<Client> Connect(const Arguments& arguments) {
@@ -46,7 +38,7 @@ absl::StatusOr<Client> Connect(const Arguments& arguments) {
                                  .reconnect_timeout = timeout,
                                  .resend_buffer_bytes = kResendBufferBytes,
                                  .read_ahead = false,
-                                 .on_warning = WarnOverProgress});
+                                 .on_warning = Warn});
   if (!absl::IsUnavailable(client.status()) || MessageOf(client.status()).ends_with("settings"))
     return client;
   return Unavailable("{}; start calibrant-server, or pass --address", MessageOf(client.status()));
@@ -91,9 +83,10 @@ Output Quantize(const Client& client, const Arguments& arguments) {
 }
 
 Output Get(const Client& client, const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const Stats stats,
-                   client.Get(arguments.name, {arguments.recipe, !arguments.json,
-                                               arguments.snapshot, !arguments.json}));
+  ASSIGN_OR_RETURN(
+      const Stats stats,
+      client.Get(arguments.name, {arguments.recipe, !arguments.json, arguments.snapshot,
+                                  !arguments.json, arguments.quantiles}));
   return arguments.json ? ToJson({&stats, 1}, false) : Describe(stats);
 }
 
@@ -106,6 +99,12 @@ Output Rows(const absl::StatusOr<std::vector<T>>& all, const Arguments& argument
   if (!all->empty()) return ToTable(*all);
   return arguments.name.empty() ? fmt::format("no {} yet\n", what)
                                 : fmt::format("no {} in scope {}\n", what, arguments.name);
+}
+
+Output List(const Client& scope, const Arguments& arguments) {
+  return Rows(
+      scope.List({arguments.recipe, arguments.snapshot, arguments.match, arguments.quantiles}),
+      arguments, arguments.match.empty() ? "tensors" : "matching tensors");
 }
 
 Output Declare(const Client& client, const Arguments& arguments) {
@@ -218,7 +217,7 @@ Output Run(const Client& client, const Arguments& arguments) {
     case kQuantize: return Quantize(client, arguments);
     case kGet: return Get(client, arguments);
     case kDeclare: return Declare(client, arguments);
-    case kList: return Rows(scope.List({arguments.recipe, arguments.snapshot}), arguments);
+    case kList: return List(scope, arguments);
     case kReport: return Rows(MakeReport(client, arguments), arguments);
     case kSnapshot: return TakeSnapshot(scope, arguments);
     case kRestore: return Restore(scope, arguments);

@@ -14,6 +14,10 @@ namespace {
 constexpr std::chrono::milliseconds kInterval(100);
 constexpr int64_t kBarWidth = 20;
 
+void EraseLine() {
+  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\x1B[K");
+}
+
 }  // namespace
 
 Progress::Progress()
@@ -34,8 +38,9 @@ void Progress::Erase() {
   if (std::exchange(visible_, false)) EraseLine();
 }
 
-void Progress::EraseLine() {
-  if (isatty(STDERR_FILENO) != 0) fmt::print(stderr, "\r\x1B[K");
+void Warn(std::string_view message) {
+  EraseLine();
+  fmt::print(stderr, "calibrant: {}\n", message);
 }
 
 }  // namespace calibrant::cli

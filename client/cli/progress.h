@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace calibrant::cli {
 
@@ -18,13 +19,13 @@ class Progress {
   void Show(const std::string& label, int64_t done_bytes, int64_t total_bytes);
   void Erase();
 
-  // Erases any progress line, from any thread.
-  static void EraseLine();
-
  private:
   bool enabled_;
   bool visible_ = false;
   std::chrono::steady_clock::time_point next_;
 };
+
+// Prints a line on standard error, in place of any progress line. Thread-safe.
+void Warn(std::string_view message);
 
 }  // namespace calibrant::cli

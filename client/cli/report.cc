@@ -41,7 +41,8 @@ std::optional<std::string> DeadChannels(const ChannelStats& channels) {
 
 std::vector<std::string> WarningsFor(const Stats& stats, const std::optional<Stats>& bulk) {
   std::vector<std::string> warnings;
-  if (stats.nan_count + stats.inf_count > 0) {
+  const Counts counts = {.nan_count = stats.nan_count, .inf_count = stats.inf_count};
+  if (NonFiniteCount(counts, stats.settings.description.role) > 0) {
     warnings.push_back(
         fmt::format("non-finite values: {} NaN, {} infinite", stats.nan_count, stats.inf_count));
   }

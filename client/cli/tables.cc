@@ -8,15 +8,12 @@
 
 #include "client/cli/sketch.h"
 #include "common/name.h"
+#include "common/stats_table.h"
 
 namespace calibrant::cli {
 namespace {
 
-using Row = std::vector<std::string>;
-
 constexpr size_t kChannelsShown = 16;
-
-std::string Number(double value) { return std::isnan(value) ? "-" : fmt::format("{:.6g}", value); }
 
 std::string Count(int64_t count) { return std::to_string(count); }
 
@@ -29,61 +26,17 @@ std::string Percent(std::optional<double> share) {
   return share ? fmt::format("{:.3f}%", 100 * *share) : "-";
 }
 
-// In a terminal's columns.
-size_t WidthOf(const std::string& text) {
-  constexpr size_t kPadded = 4 * kMaxNameBytes;
-  const bool ascii = std::ranges::all_of(text, [](char c) { return (c & 0x80) == 0; });
-  return ascii ? text.size() : kPadded + text.size() - fmt::formatted_size("{:{}}", text, kPadded);
-}
-
-// The first column is aligned left, and the others right.
-std::string Aligned(const std::vector<Row>& rows) {
-  std::vector<size_t> widths(rows[0].size());
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], WidthOf(row[i]));
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    text += fmt::format("{:<{}}", row[0], widths[0]);
-    for (size_t i = 1; i < row.size(); ++i) text += fmt::format("  {:>{}}", row[i], widths[i]);
-    text += '\n';
-  }
-  return text;
-}
-
-std::string Interval(double min, double max) {
-  return fmt::format("[{}, {}]", Number(min), Number(max));
-}
-
-std::string RangeText(const Stats& stats) {
-  const std::optional<Range>& range = stats.range;
-  if (!range) return stats.recipe.HasRange() ? "no data" : "by block";
-  const std::string ends = Interval(std::ranges::min(range->min), std::ranges::max(range->max));
-  return range->per_channel ? fmt::format("{} ranges in {}", range->min.size(), ends) : ends;
-}
-
-// What was seen and is not in the statistics. Empty if nothing.
-std::string LeftOut(const Stats& stats) {
-  std::string text;
-  for (const auto& [count, what] :
-       {std::pair(stats.nan_count, "NaN"), std::pair(stats.inf_count, "infinite"),
-        std::pair(stats.excluded_count, "excluded"), std::pair(stats.late_count, "late")}) {
-    if (count > 0) text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, what);
-  }
-  return text;
-}
-
 std::string ChannelTable(const ChannelStats& channels, const std::optional<Range>& range) {
   const bool ranges = range && range->per_channel;
-  std::vector<Row> rows = {{"CHANNEL", "COUNT", "MEAN", "STD", "MIN", "MAX"}};
+  std::vector<TableRow> rows = {{"CHANNEL", "COUNT", "MEAN", "STD", "MIN", "MAX"}};
   if (ranges) rows[0].insert(rows[0].end(), {"RANGE", "SCALE", "ZERO POINT"});
   const size_t shown = std::min(channels.count.size(), kChannelsShown);
   for (size_t i = 0; i < shown; ++i) {
-    Row& row = rows.emplace_back(Row{std::to_string(i), Count(channels.count[i]),
-                                     Number(channels.mean[i]), Number(channels.std[i]),
-                                     Number(channels.min[i]), Number(channels.max[i])});
+    TableRow& row = rows.emplace_back(TableRow{
+        std::to_string(i), Count(channels.count[i]), NumberText(channels.mean[i]),
+        NumberText(channels.std[i]), NumberText(channels.min[i]), NumberText(channels.max[i])});
     if (!ranges) continue;
-    row.insert(row.end(), {Interval(range->min[i], range->max[i]), Number(range->scale[i]),
+    row.insert(row.end(), {IntervalText(range->min[i], range->max[i]), NumberText(range->scale[i]),
                            Count(range->zero_point[i])});
   }
   const size_t rest = channels.count.size() - shown;
@@ -95,10 +48,10 @@ std::string Bits(std::optional<double> bits) { return bits ? fmt::format("{:.2f}
 // One tensor's, the best first.
 std::string TrialTable(std::vector<Trial> trials) {
   std::ranges::stable_sort(trials, std::greater<>(), &Trial::sqnr_db);
-  std::vector<Row> rows = {{"TRIAL", "BITS A VALUE", "SQNR", "RMS ERROR"}};
+  std::vector<TableRow> rows = {{"TRIAL", "BITS A VALUE", "SQNR", "RMS ERROR"}};
   for (const Trial& trial : trials) {
     rows.push_back({trial.recipe.ToLabel(), Bits(trial.bits_per_value), Decibels(trial.sqnr_db),
-                    Number(std::sqrt(trial.mean_squared_error.value_or(NAN)))});
+                    NumberText(std::sqrt(trial.mean_squared_error.value_or(NAN)))});
   }
   return Aligned(rows);
 }
@@ -114,7 +67,7 @@ struct TrialColumn {
 // A column for each recipe that was tried, and a key to the columns. Empty if there are none.
 std::string RankedTrials(std::span<const ReportRow> all) {
   std::vector<TrialColumn> columns;
-  std::vector<Row> rows = {{"NAME"}};
+  std::vector<TableRow> rows = {{"NAME"}};
   for (const ReportRow& row : all) {
     const std::vector<Trial>& trials = row.stats.trials;
     if (!trials.empty()) rows.push_back({Printable(row.stats.name)});
@@ -131,7 +84,7 @@ std::string RankedTrials(std::span<const ReportRow> all) {
     }
   }
   if (columns.empty()) return "";
-  std::vector<Row> key = {{"TRIAL", "BITS A VALUE", "MEDIAN SQNR", "WORST SQNR"}};
+  std::vector<TableRow> key = {{"TRIAL", "BITS A VALUE", "MEDIAN SQNR", "WORST SQNR"}};
   for (auto& [recipe, count, bits, sqnr_db] : columns) {
     rows[0].push_back(fmt::format("T{}", key.size()));
     std::ranges::sort(sqnr_db);
@@ -150,33 +103,22 @@ std::string DamageText(const Stats& stats) {
 
 }  // namespace
 
-std::string ToTable(std::span<const Stats> all) {
-  const bool any_left_out =
-      std::ranges::any_of(all, [](const Stats& stats) { return !LeftOut(stats).empty(); });
-  std::vector<Row> rows = {{"NAME", "COUNT", "MEAN", "STD", "MIN", "MAX", "RANGE"}};
-  if (any_left_out) rows[0].emplace_back("LEFT OUT");
-  for (const Stats& stats : all) {
-    rows.push_back({Printable(stats.name), Count(stats.count), Number(stats.mean),
-                    Number(stats.std), Number(stats.min), Number(stats.max), RangeText(stats)});
-    if (!LeftOut(stats).empty()) rows.back().push_back(LeftOut(stats));
-  }
-  return Aligned(rows);
-}
+std::string ToTable(std::span<const Stats> all) { return Aligned(StatsTable(all)); }
 
 std::string ToTable(std::span<const QuantizeResult> all) {
-  std::vector<Row> rows = {{"NAME", "RANGE", "SCALE", "RMS ERROR", "MAX ERROR", "SQNR"}};
+  std::vector<TableRow> rows = {{"NAME", "RANGE", "SCALE", "RMS ERROR", "MAX ERROR", "SQNR"}};
   for (const auto& [stats, error] : all) {
     const bool one_scale = stats.range && !stats.range->per_channel;
     rows.push_back({Printable(stats.name), RangeText(stats),
-                    one_scale ? Number(stats.range->scale[0]) : "-", Number(error.rms_error()),
-                    Number(error.max_error),
+                    one_scale ? NumberText(stats.range->scale[0]) : "-",
+                    NumberText(error.rms_error()), NumberText(error.max_error),
                     Decibels(error.noise == 0 ? HUGE_VAL : error.sqnr_db())});
   }
   return Aligned(rows);
 }
 
 std::string ToTable(std::span<const ReportRow> all) {
-  std::vector<Row> rows = {{"NAME", "DAMAGE", "METHOD", "SQNR", "CLIPPED", "|"}};
+  std::vector<TableRow> rows = {{"NAME", "DAMAGE", "METHOD", "SQNR", "CLIPPED", "|"}};
   for (const Method method : kReportedMethods) rows[0].emplace_back(NameOf(method));
   std::string warnings;
   for (const auto& [stats, by_method, its_warnings] : all) {
@@ -189,22 +131,25 @@ std::string ToTable(std::span<const ReportRow> all) {
       warnings += fmt::format("  {}: {}\n", Printable(stats.name), warning);
   }
   if (std::ranges::all_of(all, [](const ReportRow& row) { return DamageText(row.stats) == "-"; })) {
-    for (Row& row : rows) row.erase(row.begin() + 1);
+    for (TableRow& row : rows) row.erase(row.begin() + 1);
   }
   return Aligned(rows) + RankedTrials(all) + (warnings.empty() ? "" : "\nWarnings\n" + warnings);
 }
 
 std::string ToTable(std::span<const Snapshot> all) {
-  std::vector<Row> rows = {{"TAG", "TENSORS", "TAKEN"}};
+  std::vector<TableRow> rows = {{"TAG", "TENSORS", "TAKEN"}};
   for (const Snapshot& each : all)
     rows.push_back({Printable(each.tag), Count(each.tensor_count), TimeText(each.create_time)});
   return Aligned(rows);
 }
 
 std::string ToTable(std::span<const Comparison> all) {
-  std::vector<Row> rows = {{"NAME", "DRIFT"}};
-  for (const auto& [name, drift] : all)
+  std::vector<TableRow> rows = {{"NAME", "DRIFT"}};
+  if (std::ranges::any_of(all, &Comparison::from_moments)) rows[0].emplace_back("FROM");
+  for (const auto& [name, drift, from_moments] : all) {
     rows.push_back({Printable(name), drift ? fmt::format("{:.4f}", *drift) : "-"});
+    if (from_moments) rows.back().emplace_back("moments");
+  }
   return Aligned(rows);
 }
 
@@ -227,14 +172,16 @@ std::string Describe(const Stats& stats) {
   if (const std::string what = stats.settings.description.ToString(); !what.empty())
     add("is", what);
   add("count", Count(stats.count));
-  if (!LeftOut(stats).empty()) add("left out", LeftOut(stats));
-  add("mean", Number(stats.mean));
-  add("std", Number(stats.std));
-  add("min", Number(stats.min));
-  add("max", Number(stats.max));
+  if (!LeftOutText(stats).empty()) add("left out", LeftOutText(stats));
+  add("mean", NumberText(stats.mean));
+  add("std", NumberText(stats.std));
+  add("min", NumberText(stats.min));
+  for (size_t i = 0; i < stats.quantiles.size(); ++i)
+    add(QuantileLabel(stats.quantile_levels[i]), NumberText(stats.quantiles[i]));
+  add("max", NumberText(stats.max));
   add("range", fmt::format("{}  ({})", RangeText(stats), stats.recipe.ToString()));
   if (stats.range && !stats.range->per_channel) {
-    add("scale", Number(stats.range->scale[0]));
+    add("scale", NumberText(stats.range->scale[0]));
     add("zero point", Count(stats.range->zero_point[0]));
   }
   if (stats.recipe.HasBlocks()) {

@@ -8,6 +8,7 @@
 #include "client/cpp/connection.h"
 #include "common/assembler.h"
 #include "common/name.h"
+#include "common/protos.h"
 
 namespace calibrant {
 
@@ -91,6 +92,14 @@ absl::StatusOr<std::vector<Tensor>> TakeTensors(const std::vector<v1::Tensor*>& 
   }
   if (!assembler.complete()) return DataLoss("the server sent part of a tensor");
   return std::move(assembler.tensors());
+}
+
+// `request` is a GetRequest or a ListRequest.
+template <typename Request>
+absl::StatusOr<Stats> StatsFor(const Request& request, const v1::Stats& reply) {
+  if (reply.quantiles_size() == request.quantiles_size()) return FromProto(reply);
+  return Unimplemented("{}: the server is an older release, which has no quantiles",
+                       TensorLabel(reply.name()));
 }
 
 }  // namespace calibrant

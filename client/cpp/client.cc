@@ -79,9 +79,10 @@ absl::StatusOr<Stats> Client::Get(std::string_view name, const GetOptions& optio
   request.set_include_histogram(options.histogram);
   request.set_include_trace(options.trace);
   request.set_snapshot(Printable(options.snapshot));
+  request.mutable_quantiles()->Add(options.quantiles.begin(), options.quantiles.end());
   ASSIGN_OR_RETURN(const v1::Stats stats,
                    CallUnary(*connection_, Retry::kYes, &Stub::Get, request));
-  return FromProto(stats);
+  return StatsFor(request, stats);
 }
 
 absl::StatusOr<Gradients> Client::Gradient(std::string_view name, const TensorView& tensor,

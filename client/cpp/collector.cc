@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "client/cpp/host_copy.h"
+#include "common/answers.h"
 #include "common/name.h"
 #include "kernels/base/status.h"
 
@@ -57,6 +58,31 @@ absl::Status Collector::Merge(const Collector& other) {
     }));
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<Stats> Collector::Get(std::string_view name, const GetOptions& options) const {
+  const std::string label = TensorLabel(name);
+  if (!options.snapshot.empty() || options.trace)
+    return InvalidArgument("{}: a collector has no snapshots and no trace", label);
+  const auto found = entries_.find(KeyOf(name));
+  if (found == entries_.end()) return NotFound("{}: the collector has no such name", label);
+  const Entry& entry = found->second;
+  RETURN_IF_ERROR(Annotate(entry.accumulator.Collect(), label));
+  return Annotate(AnswerFrom(entry.accumulator.summary(), entry.name, entry.settings,
+                             {options.recipe, options.histogram, options.quantiles}),
+                  label);
+}
+
+absl::StatusOr<std::vector<Stats>> Collector::List(const ListOptions& options) const {
+  RETURN_IF_ERROR(Collect());
+  const GetOptions each = {
+      .recipe = options.recipe, .snapshot = options.snapshot, .quantiles = options.quantiles};
+  std::vector<Stats> all;
+  for (const auto& [key, entry] : entries_) {
+    if (!Matches(entry.name, options.match)) continue;
+    ASSIGN_OR_RETURN(all.emplace_back(), Get(entry.name, each));
+  }
+  return all;
 }
 
 absl::Status Collector::Clear() {

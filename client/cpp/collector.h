@@ -9,10 +9,12 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "client/cpp/options.h"
 #include "common/accumulator.h"
+#include "common/stats.h"
 
 namespace calibrant {
 
@@ -41,6 +43,11 @@ class Collector {
                        const BatchOptions& options = {});
 
   absl::Status Merge(const Collector& other);
+
+  // What a server would answer if it had merged only this collector, but for the scope and the
+  // step. A collector has no snapshots and no trace.
+  absl::StatusOr<Stats> Get(std::string_view name, const GetOptions& options = {}) const;
+  absl::StatusOr<std::vector<Stats>> List(const ListOptions& options = {}) const;
 
   // Forgets the values. It keeps the names, their settings, and what CUDA graphs add to.
   absl::Status Clear();

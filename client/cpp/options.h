@@ -113,15 +113,18 @@ struct GradientOptions {
 };
 
 struct GetOptions {
-  std::optional<Recipe> recipe;  // Default the name's.
-  bool histogram = false;        // Also fetch the histogram.
-  std::string snapshot;          // Default the current state.
-  bool trace = false;            // Also fetch who sent the values, and when.
+  std::optional<Recipe> recipe;   // Default the name's.
+  bool histogram = false;         // Also fetch the histogram.
+  std::string snapshot;           // Default the current state.
+  bool trace = false;             // Also fetch who sent the values, and when.
+  std::vector<double> quantiles;  // Their levels, from 0 to 1.
 };
 
 struct ListOptions {
   std::optional<Recipe> recipe;  // Default each name's.
   std::string snapshot;          // Default the current state.
+  std::string match;  // A shell's pattern for the names, relative to the scope. Default all.
+  std::vector<double> quantiles;  // Their levels, from 0 to 1.
 };
 
 struct ExportOptions {

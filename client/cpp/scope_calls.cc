@@ -71,11 +71,18 @@ absl::StatusOr<std::vector<Stats>> Client::List(const ListOptions& options) cons
   ASSIGN_OR_RETURN(auto request, ForScope<v1::ListRequest>(scope_));
   if (options.recipe) *request.mutable_recipe() = ToProto(*options.recipe);
   request.set_snapshot(Printable(options.snapshot));
+  RETURN_IF_ERROR(Annotate(ValidateText(options.match), "match"));
+  request.set_match(options.match);
+  request.mutable_quantiles()->Add(options.quantiles.begin(), options.quantiles.end());
+  const size_t prefix_size = JoinName(scope_, "").size();
   std::vector<Stats> all;
   RETURN_IF_ERROR(CallPaged(*connection_, &Stub::List, request,
                             [&](const v1::ListResponse& page) -> absl::Status {
                               for (const v1::Stats& stats : page.tensors()) {
-                                ASSIGN_OR_RETURN(all.emplace_back(), FromProto(stats));
+                                // Release 041b711 overlooks the pattern.
+                                if (!Matches(stats.name().substr(prefix_size), options.match))
+                                  continue;
+                                ASSIGN_OR_RETURN(all.emplace_back(), StatsFor(request, stats));
                               }
                               return absl::OkStatus();
                             }));
@@ -133,8 +140,8 @@ absl::StatusOr<std::vector<Comparison>> Client::Compare(const std::string& tag) 
   RETURN_IF_ERROR(
       CallPaged(*connection_, &Stub::Compare, request, [&](const v1::CompareResponse& page) {
         for (const auto& each : page.comparisons()) {
-          all.push_back(
-              {each.name(), each.has_drift() ? std::optional(each.drift()) : std::nullopt});
+          all.push_back({each.name(), each.has_drift() ? std::optional(each.drift()) : std::nullopt,
+                         each.from_moments()});
         }
         return absl::OkStatus();
       }));

@@ -9,13 +9,15 @@ include(${root}/cmake/Toolchain.cmake)
 find_package(absl QUIET)
 find_package(fmt QUIET)
 find_package(hwy QUIET)
+find_package(nlohmann_json QUIET)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 find_program(PROTOC protoc)
 find_package(Python COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
-if(NOT (absl_FOUND AND fmt_FOUND AND hwy_FOUND AND XXHASH_INCLUDE_DIR AND PROTOC AND Python_FOUND))
+if(NOT (absl_FOUND AND fmt_FOUND AND hwy_FOUND AND nlohmann_json_FOUND AND XXHASH_INCLUDE_DIR
+        AND PROTOC AND Python_FOUND))
   message(FATAL_ERROR "Building calibrant from source needs these, or the likes of them:\n"
           "  apt-get install g++ libabsl-dev libfmt-dev libhwy-dev libxxhash-dev "
-          "protobuf-compiler python3-dev")
+          "nlohmann-json3-dev protobuf-compiler python3-dev")
 endif()
 find_package(nanobind CONFIG REQUIRED)
 add_subdirectory(${root}/kernels kernels EXCLUDE_FROM_ALL)
@@ -27,15 +29,19 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE
   native/cuda.cc
   native/fake_quantize.cc
   native/module.cc
+  native/stats.cc
   ${root}/common/accumulator.cc
+  ${root}/common/answers.cc
   ${root}/common/background_drain.cc
   ${root}/common/batch_view.cc
   ${root}/common/description.cc
   ${root}/common/fake_quantize.cc
   ${root}/common/gpu_summary.cc
+  ${root}/common/json.cc
   ${root}/common/name.cc
-  ${root}/common/settings.cc)
-target_link_libraries(_native PRIVATE calibrant_kernels)
+  ${root}/common/settings.cc
+  ${root}/common/stats_table.cc)
+target_link_libraries(_native PRIVATE calibrant_kernels nlohmann_json::nlohmann_json)
 # The frameworks bring C++ libraries of their own, and must not meet ours.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
 install(TARGETS _native LIBRARY DESTINATION calibrant)

@@ -16,6 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kWriteScratch = "write its scratch file in $TMPDIR or /tmp";
+
 absl::Status LastError(std::string_view action) {
   const int error = errno;
   return {absl::ErrnoToStatusCode(error),
@@ -29,6 +31,20 @@ absl::Status CheckRegular(const std::string& path) {
   if (!fs::exists(status) || fs::is_regular_file(status)) return absl::OkStatus();
   return InvalidArgument("it is {}, not a file",
                          fs::is_directory(status) ? "a directory" : "a pipe or a device");
+}
+
+Bytes BytesOfFile(const std::shared_ptr<std::FILE>& file) {
+  return Bytes{lseek(fileno(file.get()), 0, SEEK_END),
+               [file](int64_t offset, std::span<std::byte> out) {
+                 while (!out.empty()) {
+                   const ssize_t count = pread(fileno(file.get()), out.data(), out.size(), offset);
+                   if (count < 0) return LastError("read it");
+                   if (count == 0) return DataLoss("it was cut short while it was being read");
+                   out = out.subspan(count);
+                   offset += count;
+                 }
+                 return absl::OkStatus();
+               }};
 }
 
 }  // namespace
@@ -45,22 +61,40 @@ Bytes Bytes::Skip(int64_t count) const {
           }};
 }
 
+Bytes Bytes::Reporting(OnProgress on_progress) const {
+  return {size, [*this, report = std::move(on_progress)](int64_t offset, std::span<std::byte> out) {
+            report(offset, size);
+            return read(offset, out);
+          }};
+}
+
 absl::StatusOr<Bytes> OpenFile(const std::string& path) {
   RETURN_IF_ERROR(CheckRegular(path));
   std::FILE* opened = std::fopen(path.c_str(), "rbe");
   if (opened == nullptr) return LastError("open it");
-  const std::shared_ptr<std::FILE> file(opened, [](std::FILE* each) { std::fclose(each); });
-  return Bytes{lseek(fileno(opened), 0, SEEK_END),
-               [file](int64_t offset, std::span<std::byte> out) {
-                 while (!out.empty()) {
-                   const ssize_t count = pread(fileno(file.get()), out.data(), out.size(), offset);
-                   if (count < 0) return LastError("read it");
-                   if (count == 0) return DataLoss("it was cut short while it was being read");
-                   out = out.subspan(count);
-                   offset += count;
-                 }
-                 return absl::OkStatus();
-               }};
+  return BytesOfFile({opened, std::fclose});
+}
+
+absl::StatusOr<ScratchFile> ScratchFile::Create() {
+  std::error_code error;
+  std::string path = fs::temp_directory_path(error) / "calibrant-XXXXXX";
+  const int descriptor = mkostemp(path.data(), O_CLOEXEC);
+  if (descriptor < 0) return LastError("make a scratch file for it in $TMPDIR or /tmp");
+  unlink(path.c_str());
+  std::FILE* file = fdopen(descriptor, "w+b");
+  if (file == nullptr) return LastError("open its scratch file");
+  return ScratchFile(file);
+}
+
+absl::Status ScratchFile::Append(std::span<const std::byte> data) {
+  if (data.empty() || std::fwrite(data.data(), data.size(), 1, file_.get()) == 1)
+    return absl::OkStatus();
+  return LastError(kWriteScratch);
+}
+
+absl::StatusOr<Bytes> ScratchFile::Finish() {
+  if (std::fflush(file_.get()) != 0) return LastError(kWriteScratch);
+  return BytesOfFile(file_);
 }
 
 absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string& path) {

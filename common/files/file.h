@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <functional>
 #include <memory>
 #include <span>
@@ -11,6 +12,9 @@
 #include "absl/status/statusor.h"
 
 namespace calibrant {
+
+// Told how far the check of a file has come, in bytes.
+using OnProgress = std::function<void(int64_t done, int64_t total)>;
 
 // Bytes from somewhere: a file, or a member of an archive. Copies share it.
 struct Bytes {
@@ -24,10 +28,29 @@ struct Bytes {
 
   // The same, without the first `count` bytes.
   Bytes Skip(int64_t count) const;
+
+  // The same, telling `on_progress` of each read.
+  Bytes Reporting(OnProgress on_progress) const;
 };
 
 // The errors of this file's functions do not name the path.
 absl::StatusOr<Bytes> OpenFile(const std::string& path);
+
+// A file without a name in $TMPDIR or /tmp, which is written once and then read.
+class ScratchFile {
+ public:
+  static absl::StatusOr<ScratchFile> Create();
+
+  absl::Status Append(std::span<const std::byte> data);
+
+  // The file is gone once these are.
+  absl::StatusOr<Bytes> Finish();
+
+ private:
+  explicit ScratchFile(std::FILE* file) : file_(file, std::fclose) {}
+
+  std::shared_ptr<std::FILE> file_;
+};
 
 // A file that takes its name only once it is whole. Until then it lies beside
 // it, and is removed if it is not committed.

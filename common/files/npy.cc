@@ -39,7 +39,7 @@ absl::StatusOr<std::string_view> ValueOf(std::string_view header, std::string_vi
 // The type, and whether it is big-endian.
 absl::StatusOr<std::pair<DType, bool>> ParseDescr(std::string_view header) {
   ASSIGN_OR_RETURN(const std::string_view value, ValueOf(header, "descr"));
-  if (value.starts_with('[')) return InvalidArgument("it holds records; save one numeric field");
+  if (value.starts_with('[')) return Unimplemented("it holds records; save one numeric field");
   const std::string_view descr = value.substr(1, value.find(value[0], 1) - 1);
   const std::string_view code =
       descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
@@ -47,12 +47,11 @@ absl::StatusOr<std::pair<DType, bool>> ParseDescr(std::string_view header) {
     if (code == known) return std::pair(dtype, descr.starts_with('>'));
   }
   if (code == "V2") {
-    return InvalidArgument(
+    return Unimplemented(
         "its type is 2 untyped bytes; if that is bfloat16, save it as .safetensors or as float32");
   }
-  if (code == "O") return InvalidArgument("it holds pickled Python objects, not numbers");
-  return InvalidArgument("its type '{}' is not a real number of up to 8 bytes",
-                         Printable(descr, 40));
+  if (code == "O") return Unimplemented("it holds pickled Python objects, not numbers");
+  return Unimplemented("its type '{}' is not a real number of up to 8 bytes", Printable(descr, 40));
 }
 
 absl::StatusOr<Shape> ParseShape(std::string_view header) {
@@ -66,14 +65,14 @@ absl::StatusOr<Shape> ParseShape(std::string_view header) {
     if (!absl::SimpleAtoi(absl::StripSuffix(size, "L"), &shape.emplace_back()))
       return Malformed("shape");
   }
-  RETURN_IF_ERROR(ValidateShape(shape));
+  RETURN_IF_ERROR(CheckFileShape(shape));
   return shape;
 }
 
 // The header's text, and where the data begins.
 absl::StatusOr<std::pair<std::string, int64_t>> ReadHeader(const Bytes& bytes) {
   ASSIGN_OR_RETURN(const std::string start, bytes.Peek(0, 12));
-  if (!start.starts_with(kNpyMagic)) return InvalidArgument("it is not a NumPy array");
+  if (!start.starts_with(kNpyMagic)) return Unimplemented("it is not a NumPy array");
   if (start.size() < 12) return DataLoss("it is cut short in its header");
   const int version = static_cast<uint8_t>(start[6]);
   if (version < 1 || version > 3)

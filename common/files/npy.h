@@ -11,7 +11,8 @@ namespace calibrant {
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
-// Reads versions 1.0 to 3.0, in either byte order and either axis order.
+// Reads versions 1.0 to 3.0, in either byte order and either axis order. Unimplemented means
+// that the bytes are sound, but no tensor of numbers.
 absl::StatusOr<FileTensor> ReadNpy(const Bytes& bytes);
 
 // What precedes the data of a tensor that is not bfloat16, which NumPy lacks.

@@ -76,8 +76,9 @@ absl::StatusOr<FileTensor> ReadMember(const std::shared_ptr<zip_t>& archive,
   const auto size = static_cast<int64_t>(member.size);
   if (size < 0) return DataLoss("its size is damaged");
   const auto reader = std::make_shared<MemberReader>(archive, member.index, size);
-  ASSIGN_OR_RETURN(FileTensor tensor,
-                   ReadNpy({size, std::bind_front(&MemberReader::Read, reader)}));
+  absl::StatusOr<FileTensor> tensor = ReadNpy({size, std::bind_front(&MemberReader::Read, reader)});
+  // Only the checksum tells a damaged header from one of another type.
+  if (!absl::IsUnimplemented(tensor.status())) RETURN_IF_ERROR(tensor.status());
   for (int64_t done = 0; done < size;) {
     done = std::min(done + (1 << 20), size);
     RETURN_IF_ERROR(reader->Read(done, {}));
@@ -88,25 +89,24 @@ absl::StatusOr<FileTensor> ReadMember(const std::shared_ptr<zip_t>& archive,
 
 }  // namespace
 
-absl::StatusOr<std::vector<FileTensor>> ReadNpz(const std::string& path,
-                                                const OnProgress& on_progress) {
+absl::StatusOr<TensorFile> ReadNpz(const std::string& path, const OnProgress& on_progress) {
   ASSIGN_OR_RETURN(zip_t* const opened, OpenArchive(path, ZIP_RDONLY));
   const std::shared_ptr<zip_t> archive(opened, zip_discard);
-  std::vector<FileTensor> tensors;
+  if (zip_name_locate(opened, "data.pkl", ZIP_FL_NODIR) >= 0) return NeedsPython("a PyTorch file");
+  if (zip_name_locate(opened, "xl/workbook.xml", 0) >= 0)
+    return InvalidArgument("it is a spreadsheet; save it as CSV");
+  TensorFile file;
   for (int64_t i = 0; i < zip_get_num_entries(opened, 0); ++i) {
     zip_stat_t member;
     if (zip_stat_index(opened, i, 0, &member) != 0)
       return DataLoss("it is damaged: {}", zip_strerror(opened));
     std::string_view key = member.name;
     if (key.ends_with('/') || key.starts_with("__MACOSX/")) continue;  // Left by zip tools.
-    if (key.ends_with(".pkl"))
-      return InvalidArgument("it is a PyTorch pickle; save the tensors as .safetensors");
     if (key.ends_with(kSuffix)) key.remove_suffix(kSuffix.size());
-    ASSIGN_OR_RETURN(tensors.emplace_back(), Annotate(ReadMember(archive, member, on_progress),
-                                                      "member " + Printable(key)));
-    tensors.back().key = key;
+    RETURN_IF_ERROR(file.Add(
+        key, Annotate(ReadMember(archive, member, on_progress), "member " + Printable(key))));
   }
-  return tensors;
+  return file;
 }
 
 absl::Status WriteNpz(const std::string& path,

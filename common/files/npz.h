@@ -11,8 +11,7 @@
 namespace calibrant {
 
 // Reads every member through once, to check its checksum.
-absl::StatusOr<std::vector<FileTensor>> ReadNpz(const std::string& path,
-                                                const OnProgress& on_progress);
+absl::StatusOr<TensorFile> ReadNpz(const std::string& path, const OnProgress& on_progress);
 
 // Writes an archive from pairs of a key and the path of a .npy file.
 absl::Status WriteNpz(const std::string& path,

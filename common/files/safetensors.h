@@ -3,7 +3,6 @@
 
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "common/files/file.h"
 #include "common/files/tensor_file.h"
@@ -17,7 +16,7 @@ inline constexpr std::pair<std::string_view, DType> kSafetensorsTypes[] = {
     {"U32", DType::kUint32},  {"I64", DType::kInt64},   {"U64", DType::kUint64},
     {"BOOL", DType::kBool}};
 
-// `bytes` holds 8 or more. The tensors come in the order of their data.
-absl::StatusOr<std::vector<FileTensor>> ReadSafetensors(const Bytes& bytes);
+// The tensors come in the order of their data. FP8 ones come as bfloat16, which holds them exactly.
+absl::StatusOr<TensorFile> ReadSafetensors(const Bytes& bytes);
 
 }  // namespace calibrant

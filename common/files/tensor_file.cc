@@ -1,11 +1,11 @@
 #include "common/files/tensor_file.h"
 
 #include <filesystem>
-#include <set>
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "common/files/file.h"
+#include "common/files/checkpoint.h"
+#include "common/files/gzip.h"
 #include "common/files/npy.h"
 #include "common/files/npz.h"
 #include "common/files/safetensors.h"
@@ -16,24 +16,45 @@
 namespace calibrant {
 namespace {
 
-absl::StatusOr<std::vector<FileTensor>> AsList(absl::StatusOr<FileTensor> tensor) {
-  if (!tensor.ok()) return tensor.status();
-  return std::vector{*std::move(tensor)};
-}
+using std::string_view_literals::operator""sv;
 
-absl::StatusOr<std::vector<FileTensor>> OpenAnyFormat(const std::string& path,
-                                                      const TextOptions& options,
-                                                      const OnProgress& on_progress) {
-  ASSIGN_OR_RETURN(const Bytes bytes, OpenFile(path));
-  if (bytes.size == 0) return InvalidArgument("it is empty");
-  ASSIGN_OR_RETURN(const std::string start, bytes.Peek(0, 9));
-  if (start.starts_with(kNpyMagic)) return AsList(ReadNpy(bytes));
+// How the files begin that are not read here.
+constexpr std::pair<std::string_view, std::string_view> kPythonFormats[] = {
+    {"PAR1", "a Parquet file"},
+    {"ARROW1", "an Arrow file"},
+    {"\xFF\xFF\xFF\xFF", "an Arrow stream"},
+    {"\x80\x02\x8A\x0A", "a PyTorch file"}};
+constexpr std::pair<std::string_view, std::string_view> kOtherCompressions[] = {
+    {"BZh91AY", "bzip2"}, {"\xFD\x37zXZ", "xz"}, {"\x28\xB5\x2F\xFD", "zstd"}};
+
+absl::StatusOr<TensorFile> OpenAnyFormat(const std::string& path, const TextOptions& options,
+                                         const OnProgress& on_progress) {
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
+    return ReadShardFolder(path);
+  ASSIGN_OR_RETURN(Bytes bytes, OpenFile(path));
+  ASSIGN_OR_RETURN(std::string start, bytes.Peek(0, 9));
   if (start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06"))
     return ReadNpz(path, on_progress);
-  if (start.ends_with(std::string_view("\0\0\0{", 4)) && start.size() == 9)
-    return ReadSafetensors(bytes);
-  if (start.starts_with("\x1F\x8B"))
-    return InvalidArgument("it is compressed with gzip; unpack it first");
+  if (start.starts_with(kGzipMagic)) {
+    ASSIGN_OR_RETURN(bytes, OpenGzip(path, bytes.size, on_progress));
+    ASSIGN_OR_RETURN(start, bytes.Peek(0, 9));
+    if (start.starts_with("PK\x03\x04"))
+      return InvalidArgument("it is a zip archive inside gzip; unpack it first");
+  }
+  if (bytes.size == 0) return InvalidArgument("it is empty");
+  if (start.starts_with(kNpyMagic)) {
+    ASSIGN_OR_RETURN(FileTensor tensor, ReadNpy(bytes));
+    return TensorFile{{std::move(tensor)}};
+  }
+  if (start.ends_with("\0\0\0{"sv) && start.size() == 9) return ReadSafetensors(bytes);
+  for (const auto& [magic, what] : kPythonFormats) {
+    if (start.starts_with(magic)) return NeedsPython(what);
+  }
+  for (const auto& [magic, tool] : kOtherCompressions) {
+    if (start.starts_with(magic))
+      return InvalidArgument("it is compressed with {}; unpack it, or use gzip", tool);
+  }
+  if (start.starts_with('{')) return ReadShardIndex(path);
 
   const std::string extension =
       absl::AsciiStrToLower(std::filesystem::path(path).extension().string());
@@ -41,36 +62,48 @@ absl::StatusOr<std::vector<FileTensor>> OpenAnyFormat(const std::string& path,
     return InvalidArgument(
         "it does not begin as a {} file does: it is cut short, or of another format", extension);
   }
-  return AsList(ReadText(bytes, options, on_progress));
-}
-
-absl::Status CheckKeys(const std::vector<FileTensor>& tensors) {
-  if (tensors.empty()) return InvalidArgument("it holds no tensors");
-  std::set<std::string_view> seen;
-  for (const FileTensor& tensor : tensors) {
-    if (tensor.key && !seen.insert(KeyOf(*tensor.key)).second) {
-      return InvalidArgument("two of its tensors are both named {}", Printable(KeyOf(*tensor.key)));
-    }
-  }
-  return absl::OkStatus();
+  return ReadText(bytes, options, on_progress);
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<FileTensor>> OpenTensorFile(const std::string& path,
-                                                       const TextOptions& text_options,
-                                                       const OnProgress& on_progress) {
+absl::Status TensorFile::Add(std::string_view key, absl::StatusOr<FileTensor> tensor) {
+  if (!keys.emplace(KeyOf(key)).second)
+    return InvalidArgument("two of its tensors are both named {}", Printable(KeyOf(key)));
+  if (absl::IsUnimplemented(tensor.status())) {
+    passed_over.emplace_back(MessageOf(tensor.status()));
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(tensor.status());
+  tensors.emplace_back(*std::move(tensor)).key = key;
+  return absl::OkStatus();
+}
+
+absl::Status CheckFileShape(const Shape& shape) {
+  absl::Status status = ValidateShape(shape);
+  return shape.size() > kMaxRank ? Unimplemented("{}", MessageOf(status)) : status;
+}
+
+absl::Status NeedsPython(std::string_view what) {
+  return InvalidArgument("it is {}; read it with: python -m calibrant observe NAME FILE", what);
+}
+
+absl::StatusOr<TensorFile> OpenTensorFile(const std::string& path, const TextOptions& text_options,
+                                          const OnProgress& on_progress) {
   const std::string label = Printable(path);
-  ASSIGN_OR_RETURN(std::vector<FileTensor> tensors,
+  ASSIGN_OR_RETURN(TensorFile file,
                    Annotate(OpenAnyFormat(path, text_options, on_progress), label));
-  RETURN_IF_ERROR(Annotate(CheckKeys(tensors), label));
-  for (FileTensor& tensor : tensors) {
+  if (file.tensors.empty()) {
+    return InvalidArgument("{}: it holds no tensors{}", label,
+                           file.passed_over.empty() ? "" : "; " + file.passed_over[0]);
+  }
+  for (FileTensor& tensor : file.tensors) {
     tensor.source.read = [read = std::move(tensor.source.read), label](int64_t offset,
                                                                        std::span<std::byte> out) {
       return Annotate(read(offset, out), label);
     };
   }
-  return tensors;
+  return file;
 }
 
 }  // namespace calibrant

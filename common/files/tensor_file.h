@@ -2,10 +2,13 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/files/file.h"
 #include "common/tensor_source.h"
 
 namespace calibrant {
@@ -21,19 +24,40 @@ struct FileTensor {
   bool transposed = false;
 };
 
+struct TensorFile {
+  // Takes one of several tensors. An Unimplemented one is passed over, and other errors are
+  // returned.
+  absl::Status Add(std::string_view key, absl::StatusOr<FileTensor> tensor);
+
+  std::vector<FileTensor> tensors;
+  std::set<std::string, std::less<>> keys;  // All that Add has had, without any ":0".
+
+  // What the file holds beside them, such as "tensor ids: its type '<U3' is no real number".
+  std::vector<std::string> passed_over;
+};
+
+// Unimplemented for too many axes, which is no damage.
+absl::Status CheckFileShape(const Shape& shape);
+
+// The error for a file that the Python SDK's command reads. `what` is such as "a Parquet file".
+absl::Status NeedsPython(std::string_view what);
+
 // Settles what a text file leaves open.
 struct TextOptions {
   std::optional<char> decimal_mark;  // '.' or ','.
   std::optional<bool> header;        // Whether the first full row names the columns.
+  std::optional<char> separator;     // ' ' is one space, and kBlanks any run of spaces and tabs.
+  std::vector<std::string> columns;  // Names, numbers from 1, and ranges such as "2-5".
+  int64_t skipped_lines = 0;
+  bool keep_empty_rows = false;  // As rows of missing values.
 };
 
-// Told how far the check of a file has come, in bytes.
-using OnProgress = std::function<void(int64_t done, int64_t total)>;
+inline constexpr char kBlanks = '\0';
 
-// Tells the format from the contents, and checks the whole file before it
-// returns, in little memory. The file stays open while its tensors exist. All
-// errors, the sources' too, name the file.
-absl::StatusOr<std::vector<FileTensor>> OpenTensorFile(
+// Opens a file, or the folder of a checkpoint. It tells the format from the contents, and checks
+// the whole file before it returns, in little memory. The file stays open while its tensors exist,
+// of which there is at least one. All errors, the sources' too, name the file.
+absl::StatusOr<TensorFile> OpenTensorFile(
     const std::string& path, const TextOptions& text_options = {},
     const OnProgress& on_progress = [](int64_t, int64_t) {});
 

@@ -1,11 +1,9 @@
 #include "common/files/text.h"
 
-#include <cstring>
-#include <memory>
-#include <utility>
+#include <cmath>
+#include <map>
 
-#include "common/files/text_cells.h"
-#include "common/files/text_dialect.h"
+#include "common/files/text_layout.h"
 #include "common/name.h"
 #include "kernels/base/status.h"
 
@@ -16,152 +14,98 @@ namespace {
 bool CouldBeThousands(std::string_view number) {
   const size_t start = number.find_first_not_of("+-");
   const size_t comma = number.find(',');
-  return number[start] != '0' && comma > start && comma - start <= 3 &&
-         number.size() == comma + 4 &&
-         number.find_first_not_of("0123456789", comma + 1) == std::string_view::npos;
+  return number[start] != '0' && comma > start && comma - start <= 3 && number.size() == comma + 4;
 }
 
-// Reads a table's values in order, and holds no more than one cell.
-class TableReader {
- public:
-  TableReader(const Bytes& bytes, const TextDialect& dialect) : chars_(bytes), dialect_(dialect) {
-    while (chars_.line() < dialect_.first_line && chars_.Get() != CharReader::kEnd) {
+// Turns rows into values, and refuses any row that it cannot read whole.
+struct RowParser {
+  absl::Status Parse(const TextRow& row, std::vector<float>& values) {
+    const size_t width = layout.columns.size();
+    const bool is_cut = !row.has_ending && row.width < width;
+    if (!layout.HasWidth(row) || (is_cut && layout.columns.back() == ColumnKind::kNumbers)) {
+      return InvalidArgument("line {} has {} values where the other rows have {}{}", row.line,
+                             row.width, width, is_cut ? "; is the file cut short?" : "");
     }
-  }
-
-  // None at the end.
-  absl::StatusOr<std::optional<float>> Next() {
-    while (true) {
-      if (row_ended_) RETURN_IF_ERROR(EndRow());
-      if (cells_ == 0 && chars_.Peek() == CharReader::kEnd) break;
-      line_ = chars_.line();
-      row_ended_ = ReadCell(chars_, dialect_.delimiter, cell_);
-      ++cells_;
-      if (cell_.empty() || (dialect_.row_labels && cells_ == 1)) continue;
-      // Empty cells are harmless only at the end of a row.
-      if (const int64_t expected = ++values_ + (dialect_.row_labels ? 1 : 0); cells_ != expected) {
-        return InvalidArgument("line {}, column {} is empty; write nan for a missing value", line_,
-                               expected);
+    for (size_t i = 0; i < width; ++i) {
+      const std::string& cell = row.cells[i];
+      const auto fault = [&](std::string_view what) {
+        return InvalidArgument("line {}, {}: '{}' {}", row.line, layout.Label(i),
+                               Printable(cell, 40), what);
+      };
+      if (layout.columns[i] == ColumnKind::kEmpty && !cell.empty())
+        return fault("follows only empty cells; choose with --columns");
+      if (layout.columns[i] != ColumnKind::kNumbers) continue;
+      const std::optional<double> value = ParseNumber(cell);
+      if (!value && !IsMissing(cell)) {
+        const bool is_grouped = cell.find_first_not_of("+-0123456789., ") == std::string::npos;
+        return fault(fmt::format(
+            "is not a number; {}{}", is_grouped ? "remove any thousands separators" : "correct it",
+            layout.NumberCount() > 1 ? ", or pass " + layout.FlagWithout(i) : ""));
       }
-      return Parse();
-    }
-    RETURN_IF_ERROR(chars_.status());
-    RETURN_IF_ERROR(doubt_);
-    return std::nullopt;
-  }
-
-  int64_t rows() const { return rows_; }
-  int64_t columns() const { return columns_; }
-
- private:
-  absl::Status EndRow() {
-    RETURN_IF_ERROR(chars_.status());
-    const int64_t values = std::exchange(values_, 0);
-    cells_ = 0;
-    row_ended_ = false;
-    if (values == 0) return absl::OkStatus();
-    if (++rows_ == 1) columns_ = values;
-    if (values == columns_) return absl::OkStatus();
-    return InvalidArgument(
-        "line {} has {} values where the rows above have {}{}", line_, values, columns_,
-        values < columns_ && chars_.Peek() == CharReader::kEnd ? "; is the file cut short?" : "");
-  }
-
-  absl::StatusOr<std::optional<float>> Parse() {
-    const std::optional<double> value = ParseNumber(cell_);
-    if (!value) {
-      RETURN_IF_ERROR(chars_.status());
-      if (IsMissingMark(cell_)) return Fault("is not a number; write nan for a missing value");
-      const bool grouped = cell_.find_first_not_of("+-0123456789., ") == std::string::npos;
-      return Fault(grouped ? "is not a number; remove any thousands separators"
-                           : "is not a number");
-    }
-    if (const size_t mark = cell_.find_first_of(".,"); mark != std::string::npos) {
-      RETURN_IF_ERROR(NoteDecimalMark(cell_[mark]));
-    }
-    return static_cast<float>(*value);
-  }
-
-  absl::Status NoteDecimalMark(char mark) {
-    // Semicolons are used where the comma is the decimal mark.
-    const bool doubtful = mark == ',' && dialect_.delimiter != ';' && CouldBeThousands(cell_);
-    if (!dialect_.decimal_mark) {
-      dialect_.decimal_mark = mark;
-      if (doubtful) {
-        doubt_ =
-            Fault("is ambiguous: pass --decimal-mark comma, or remove the thousands separators");
+      values.push_back(static_cast<float>(value.value_or(NAN)));
+      const auto mark = std::ranges::find_if(cell, [](char c) { return c == '.' || c == ','; });
+      if (!value || mark == cell.end()) continue;
+      // Semicolons are used where the comma is the decimal mark.
+      if (*mark != ',' || layout.separator == ';' || !CouldBeThousands(cell)) {
+        doubt = absl::OkStatus();
+      } else if (!decimal_mark) {
+        doubt =
+            fault("is ambiguous: pass --decimal-mark comma, or remove the thousands separators");
       }
+      decimal_mark = decimal_mark.value_or(*mark);
+      if (*mark != decimal_mark)
+        return fault(
+            fmt::format("has a '{}' where the decimal mark is '{}'", *mark, *decimal_mark));
     }
-    if (mark != dialect_.decimal_mark) {
-      return Fault(
-          fmt::format("has a '{}' where the decimal mark is '{}'", mark, *dialect_.decimal_mark));
-    }
-    if (!doubtful) doubt_ = absl::OkStatus();
     return absl::OkStatus();
   }
 
-  absl::Status Fault(std::string_view what) const {
-    return InvalidArgument("line {}, column {}: '{}' {}", line_, cells_, Printable(cell_, 40),
-                           what);
-  }
-
-  CharReader chars_;
-  TextDialect dialect_;
-  std::string cell_;
-  int64_t line_ = 0;
-  int64_t cells_ = 0;  // In this row so far.
-  int64_t values_ = 0;
-  bool row_ended_ = false;
-  int64_t rows_ = 0;
-  int64_t columns_ = 0;
-  absl::Status doubt_;  // Stands until some number shows that commas are decimal.
-};
-
-// Reads forwards, and starts again to go back.
-struct ValueCursor {
-  absl::Status Read(int64_t offset, std::span<std::byte> out) {
-    const int64_t first = offset / SizeOf(DType::kFloat32);
-    const int64_t end = first + std::ssize(out) / SizeOf(DType::kFloat32);
-    if (table == nullptr || first < position) {
-      table = std::make_unique<TableReader>(bytes, dialect);
-      position = 0;
-    }
-    for (; position < end; ++position) {
-      ASSIGN_OR_RETURN(const std::optional<float> value, table->Next());
-      if (!value) return DataLoss("it changed while it was being read");
-      if (position >= first)
-        std::memcpy(&out[(position - first) * sizeof(float)], &*value, sizeof(float));
-    }
-    if (position == count) table.reset();
-    return absl::OkStatus();
-  }
-
-  Bytes bytes;
-  TextDialect dialect;
-  int64_t count = 0;
-  std::unique_ptr<TableReader> table;
-  int64_t position = 0;
+  const TextLayout& layout;
+  std::optional<char> decimal_mark;
+  absl::Status doubt;  // Stands until some number shows that commas are decimal.
 };
 
 }  // namespace
 
-absl::StatusOr<FileTensor> ReadText(const Bytes& bytes, const TextOptions& options,
+absl::StatusOr<TensorFile> ReadText(const Bytes& bytes, const TextOptions& options,
                                     const OnProgress& on_progress) {
-  ASSIGN_OR_RETURN(const TextDialect dialect, FindDialect(bytes, options));
-  const auto read_and_report = [&](int64_t offset, std::span<std::byte> out) {
-    on_progress(offset, bytes.size);
-    return bytes.read(offset, out);
+  ASSIGN_OR_RETURN(const TextLayout layout, FindLayout(bytes, options));
+  ASSIGN_OR_RETURN(ScratchFile scratch, ScratchFile::Create());
+  RowParser parser = {layout, options.decimal_mark};
+  std::map<std::string_view, int64_t> other_lines;
+  std::vector<float> values;
+  const auto take = [&](const TextRow& row) {
+    if (row.line <= layout.last_line_above) return absl::OkStatus();
+    values.assign(row.IsBlank() && options.keep_empty_rows ? layout.NumberCount() : 0, NAN);
+    if (layout.IsComment(row)) {
+      ++other_lines["comments"];
+    } else if (!row.IsBlank()) {
+      RETURN_IF_ERROR(parser.Parse(row, values));
+    } else if (values.empty()) {
+      ++other_lines["empty rows, which --keep-empty-rows counts as missing values"];
+    }
+    return scratch.Append(std::as_bytes(std::span(values)));
   };
-  TableReader table({bytes.size, read_and_report}, dialect);
-  for (std::optional<float> value = 0; value;) {
-    ASSIGN_OR_RETURN(value, table.Next());
+  const Bytes watched = bytes.Reporting(on_progress);
+  RETURN_IF_ERROR(ForEachRow(watched, layout.separator, options.skipped_lines, take));
+  RETURN_IF_ERROR(parser.doubt);
+  ASSIGN_OR_RETURN(const Bytes data, scratch.Finish());
+  if (data.size == 0) return InvalidArgument("it holds no row of numbers below its header");
+  const int64_t columns = layout.NumberCount();
+  const int64_t rows = data.size / SizeOf(DType::kFloat32) / columns;
+  const Shape shape = rows > 1 && columns > 1 ? Shape{rows, columns} : Shape{rows * columns};
+  TensorFile file = {{{.source = {DType::kFloat32, shape, data.read}}}};
+
+  if (const int64_t line = layout.last_line_above; line > 0)
+    file.passed_over.push_back(fmt::format("the header or titles, up to line {}", line));
+  for (const auto& [what, count] : other_lines)
+    file.passed_over.push_back(fmt::format("{} of its lines: {}", count, what));
+  constexpr std::string_view kCauses[] = {"is empty", "", "holds text", "numbers the rows", ""};
+  for (size_t i = 0; i < layout.columns.size(); ++i) {
+    if (const std::string_view cause = kCauses[static_cast<int>(layout.columns[i])]; !cause.empty())
+      file.passed_over.push_back(fmt::format("{}, which {}", layout.Label(i), cause));
   }
-  const int64_t count = table.rows() * table.columns();
-  const Shape shape =
-      table.rows() > 1 && table.columns() > 1 ? Shape{table.rows(), table.columns()} : Shape{count};
-  const auto cursor = std::make_shared<ValueCursor>(ValueCursor{bytes, dialect, count});
-  return FileTensor{
-      .source = {DType::kFloat32, shape, std::bind_front(&ValueCursor::Read, cursor)}};
+  return file;
 }
 
 }  // namespace calibrant

@@ -25,6 +25,7 @@ Simd Loops() {
           .sum_runs = SumRuns,
           .count = CountBins<1>,
           .uncount = CountBins<-1>,
+          .sift = Sift,
           .quantize = Quantize,
           .quantize_columns = QuantizeColumns,
           .backpropagate = BackpropagateArray,

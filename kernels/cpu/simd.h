@@ -86,6 +86,10 @@ struct Simd {
   void (*count)(const float* x, int64_t count, uint32_t* table);
   void (*uncount)(const float* x, int64_t count, uint32_t* table);
 
+  // Moves the values that count to `out`, which may be `x`, and returns how many they are. It adds
+  // the rest to `others`.
+  int64_t (*sift)(const float* x, int64_t count, ValidRange valid, float* out, Counts& others);
+
   // `out` may be `x`. With `bypass_cache` the output goes straight to memory, and
   // other threads see it only after hwy::FlushStream.
   void (*quantize)(const float* x, int64_t count, Grid grid, bool bypass_cache, float* out);

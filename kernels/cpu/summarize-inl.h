@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <cfloat>
 
 #include "kernels/cpu/bin_counter-inl.h"
 #include "kernels/cpu/convert-inl.h"
@@ -132,6 +133,33 @@ void CountBins(const float* x, int64_t count, uint32_t* table) {
   }
   counter.Finish();
   for (; i < count; ++i) counter.PutOne(x[i]);
+}
+
+inline int64_t Sift(const float* x, int64_t count, ValidRange valid, float* out, Counts& others) {
+  const FloatVec least = hn::Set(Floats(), std::max(valid.min, -FLT_MAX));
+  const FloatVec greatest = hn::Set(Floats(), std::min(valid.max, FLT_MAX));
+  int64_t kept = 0;
+  int64_t numbers = 0;
+  int64_t finite = 0;
+  int64_t i = 0;
+  for (; i + FloatLanes() <= count; i += FloatLanes()) {
+    const FloatVec v = hn::LoadU(Floats(), x + i);
+    numbers += static_cast<int64_t>(hn::CountTrue(Floats(), hn::Eq(v, v)));
+    finite += static_cast<int64_t>(hn::CountTrue(Floats(), hn::IsFinite(v)));
+    const auto counts = hn::And(hn::Le(least, v), hn::Le(v, greatest));
+    hn::StoreU(hn::Compress(v, counts), Floats(), out + kept);
+    kept += static_cast<int64_t>(hn::CountTrue(Floats(), counts));
+  }
+  others.Merge(
+      {.nan_count = i - numbers, .inf_count = numbers - finite, .excluded_count = finite - kept});
+  for (; i < count; ++i) {
+    if (const ValueKind kind = Classify(x[i], valid); kind == ValueKind::kCounted) {
+      out[kept++] = x[i];
+    } else {
+      others.Tally(kind);
+    }
+  }
+  return kept;
 }
 
 // Runs are short, so this uses narrow vectors, which leave less over and are quicker to reduce.

@@ -207,7 +207,7 @@ class Summarizer {
     if (!hopeful_) {
       const float* x = tile_.Read(values);
       if (table != nullptr) simd_.uncount(x, count, table);
-      count = Sift(x, count, summary_.channels[channel]);
+      count = simd_.sift(x, count, filter_.valid_range, tile_.data(), summary_.channels[channel]);
       if (count == 0) return;
       table = TableFor(channel);
       sums = simd_.scan(DType::kFloat32, tile_.data(), count, table);
@@ -223,19 +223,6 @@ class Summarizer {
     in_table_.count += count;
     in_table_.min = std::min(in_table_.min, sums.min);
     in_table_.max = std::max(in_table_.max, sums.max);
-  }
-
-  // Moves the values that count to the tile, and tallies the others.
-  int64_t Sift(const float* x, int64_t count, Counts& others) {
-    int64_t kept = 0;
-    for (int64_t i = 0; i < count; ++i) {
-      if (const ValueKind kind = Classify(x[i], filter_.valid_range); kind == ValueKind::kCounted) {
-        tile_.data()[kept++] = x[i];
-      } else {
-        others.Tally(kind);
-      }
-    }
-    return kept;
   }
 
   // For values that count, and were scanned without a table.

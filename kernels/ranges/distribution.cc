@@ -1,6 +1,7 @@
 #include "kernels/ranges/distribution.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <utility>
 
 namespace calibrant {
@@ -29,6 +30,21 @@ std::vector<Distribution::Bin> ClampedBins(const WeightedHistogram& histogram, d
   return bins;
 }
 
+// Decay never takes a count quite to zero, so an old outlier would bound the
+// distribution for ever. A tail goes once it weighs less than half a value.
+WeightedHistogram WithoutFadedTails(const WeightedHistogram& histogram) {
+  double total = 0;
+  histogram.ForEachBin([&](int /*bin*/, double weight) { total += weight; });
+  const double faded = std::min(0.5, total / 1000);
+  WeightedHistogram kept;
+  double below = 0;
+  histogram.ForEachBin([&](int bin, double weight) {
+    if (below + weight >= faded && total - below >= faded) kept.Add(bin, weight);
+    below += weight;
+  });
+  return kept;
+}
+
 }  // namespace
 
 double Distribution::Bin::ExcessOver(const Bin& neighbour) const {
@@ -39,6 +55,12 @@ double Distribution::Bin::ExcessOver(const Bin& neighbour) const {
 
 Distribution::Distribution(const WeightedHistogram& histogram, double min, double max)
     : Distribution(ClampedBins(histogram, min, max)) {}
+
+Distribution Distribution::Of(const WeightedHistogram& histogram, const WeightedMoments& moments,
+                              bool extremes_bound_values) {
+  if (extremes_bound_values) return {histogram, moments.min, moments.max};
+  return {WithoutFadedTails(histogram), -FLT_MAX, FLT_MAX};
+}
 
 Distribution::Distribution(std::vector<Bin> bins) : bins_(std::move(bins)) {
   double below = 0;

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/summary/histogram.h"
+#include "kernels/summary/digest.h"
 
 namespace calibrant {
 
@@ -27,6 +27,13 @@ class Distribution {
 
   // Bins are clamped to [min, max].
   Distribution(const WeightedHistogram& histogram, double min, double max);
+
+  // Of a digest or one of its channels. Under decay, the tails that have faded are left out.
+  static Distribution Of(const WeightedHistogram& histogram, const WeightedMoments& moments,
+                         bool extremes_bound_values);
+  static Distribution Of(const Digest& digest) {
+    return Of(digest.TotalHistogram(), digest.total, digest.extremes_bound_values);
+  }
 
   // `bins` is ascending, and their `weight_below` is set here.
   explicit Distribution(std::vector<Bin> bins);

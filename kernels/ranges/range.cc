@@ -15,21 +15,6 @@
 namespace calibrant {
 namespace {
 
-// Decay never takes a count quite to zero, so an old outlier would bound the
-// distribution for ever. A tail goes once it weighs less than half a value.
-WeightedHistogram WithoutFadedTails(const WeightedHistogram& histogram) {
-  double total = 0;
-  histogram.ForEachBin([&](int /*bin*/, double weight) { total += weight; });
-  const double faded = std::min(0.5, total / 1000);
-  WeightedHistogram kept;
-  double below = 0;
-  histogram.ForEachBin([&](int bin, double weight) {
-    if (below + weight >= faded && total - below >= faded) kept.Add(bin, weight);
-    below += weight;
-  });
-  return kept;
-}
-
 // The whole tensor or one channel of a digest.
 class Part {
  public:
@@ -53,8 +38,7 @@ class Part {
 
  private:
   Distribution DistributionOf(const WeightedHistogram& histogram) const {
-    if (digest_.extremes_bound_values) return {histogram, moments().min, moments().max};
-    return {WithoutFadedTails(histogram), -FLT_MAX, FLT_MAX};
+    return Distribution::Of(histogram, moments(), digest_.extremes_bound_values);
   }
 
   const Digest& digest_;

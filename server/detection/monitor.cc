@@ -35,7 +35,7 @@ void Monitor::Add(const Report& report, const Description& description) {
   const Spread values = Spread::Of(report.values);
   AddToTrack(report, values, description);
   if (report.is_numbered) {
-    const auto non_finite = static_cast<double>(report.values.nan_count + report.values.inf_count);
+    const auto non_finite = static_cast<double>(NonFiniteCount(report.values, description.role));
     state_.history.Add({report.step, report.step, values, non_finite,
                         report.profile.value_or(Profile()), report.profile ? values.count : 0},
                        state_.symptoms);

@@ -72,7 +72,7 @@ Finding NonFinite(const Counts& counts, std::span<const Level> past,
   const bool may_be_mask =
       counts.nan_count == 0 && counts.count > 0 &&
       (past.size() < kWarmUpLevels || std::ranges::any_of(past, &Level::is_masked));
-  return {Sign::kNonFinite, static_cast<double>(counts.nan_count + counts.inf_count),
+  return {Sign::kNonFinite, static_cast<double>(NonFiniteCount(counts, description.role)),
           description.training == true && (description.role == Role::kGradient || may_be_mask)};
 }
 
@@ -119,7 +119,7 @@ std::optional<Finding> Collapse(const Spread& values, std::span<const Level> pas
 std::optional<Finding> JudgeByOwnPast(const Counts& counts, const Spread& values,
                                       std::span<const Level> past, const Description& description) {
   past = past.last(std::min(past.size(), kPastLevels));
-  if (counts.nan_count + counts.inf_count > 0) return NonFinite(counts, past, description);
+  if (NonFiniteCount(counts, description.role) > 0) return NonFinite(counts, past, description);
   const Baseline baseline(past);
   const std::optional<Finding> spike = Spike(values, baseline);
   // A gradient vanishes while its layer has nothing to learn, and grows again when it has.

@@ -100,7 +100,8 @@ FileEntry Described(const ScopeMember& member, Role role) {
 FileEntry ParameterFor(const ScopeMember& member, const std::optional<std::string>& new_name,
                        const ScopeMembers& members) {
   const auto& [name, description] = member;
-  if (!description.role) return new_name ? Guessed(*new_name, {}) : Guessed(KeyOf(name), members);
+  if (!description.role || description.role == Role::kColumn)
+    return new_name ? Guessed(*new_name, {}) : Guessed(KeyOf(name), members);
   const Role role = *description.role;
   return new_name ? Renamed(*new_name, role, description.module) : Described(member, role);
 }

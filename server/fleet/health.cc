@@ -37,20 +37,21 @@ bool MayOverflow(const Health& health) {
 
 Health HealthOf(const Reading& reading, const Stats& stats) {
   const TensorRecord& record = reading.record;
-  Health health = {.name = record.name,
-                   .role = record.settings.description.role,
-                   .order = record.settings.description.order,
-                   .first_seen = reading.trace->first_seen,
-                   .last_seen = reading.trace->last_seen,
-                   .count = stats.count,
-                   .non_finite_count = stats.nan_count + stats.inf_count,
-                   .late_count = stats.late_count,
-                   .last_step = stats.last_step,
-                   .sqnr_db = stats.sqnr_db,
-                   .clipped_fraction = stats.clipped_fraction,
-                   .damage = stats.settings.description.damage,
-                   .estimated_damage = stats.estimated_damage,
-                   .is_training = record.settings.description.training == true};
+  Health health = {
+      .name = record.name,
+      .role = record.settings.description.role,
+      .order = record.settings.description.order,
+      .first_seen = reading.trace->first_seen,
+      .last_seen = reading.trace->last_seen,
+      .count = stats.count,
+      .non_finite_count = NonFiniteCount(reading.digest.total, record.settings.description.role),
+      .late_count = stats.late_count,
+      .last_step = stats.last_step,
+      .sqnr_db = stats.sqnr_db,
+      .clipped_fraction = stats.clipped_fraction,
+      .damage = stats.settings.description.damage,
+      .estimated_damage = stats.estimated_damage,
+      .is_training = record.settings.description.training == true};
   if (health.role == Role::kInput && record.settings.axis == -1)
     health.token_count = reading.digest.total.total() / std::max<int64_t>(record.channel_count, 1);
   if (stats.count == 0) return health;
@@ -82,7 +83,7 @@ absl::StatusOr<std::optional<Health>> AssessSound(const Loader& loader, std::str
                    loader.Load(kCurrent, key, {.contents = true, .monitor = true}, pace));
   if (!tensor) return std::nullopt;
   Reading now = ReadAll(*tensor);
-  ASSIGN_OR_RETURN(const Stats stats, Describe(now, std::nullopt, /*with_bins=*/false, pace));
+  ASSIGN_OR_RETURN(const Stats stats, Describe(now, {}, pace));
   Health health = HealthOf(now, stats);
   health.has_steps = tensor->monitor->has_numbered_steps();
   if (std::optional<TensorSymptoms> found = tensor->Symptoms())
@@ -102,7 +103,10 @@ absl::StatusOr<std::optional<Health>> AssessSound(const Loader& loader, std::str
     ASSIGN_OR_RETURN(std::optional<Reading> then, ReadBaseline(loader, *baseline, key, pace));
     if (then) {
       RETURN_IF_ERROR(PoolChannels(*then, pace));
-      health.drift = DriftOf(now, *then);
+      if (const std::optional<Drift> drift = DriftOf(now, *then)) {
+        health.drift = drift->distance;
+        health.drift_from_moments = drift->from_moments;
+      }
     }
     if (!health.is_training && health.drift > kMuchDrift &&
         IsBeyondChance(*health.drift, now, *then))

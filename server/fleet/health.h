@@ -57,6 +57,7 @@ struct Health {
   std::optional<double> sqnr_db;
   std::optional<double> clipped_fraction;
   std::optional<double> drift;
+  bool drift_from_moments = false;
   std::optional<double> damage;
   std::optional<double> estimated_damage;
   std::optional<int64_t> token_count;  // Of an input whose last axis has its channels.

@@ -62,6 +62,7 @@ absl::StatusOr<ScopeView::Rows> Compared(const ApiCall& call,
       const auto comparison = call.queries.Compare(row->name, snapshot.snapshot.tag, call.pace);
       if (IsServersFault(comparison.status())) return comparison.status();
       copy->drift = comparison.ok() ? comparison->drift : std::nullopt;
+      copy->drift_from_moments = comparison.ok() && comparison->from_moments;
     }
     copies.push_back(std::move(copy));
   }
@@ -98,6 +99,16 @@ absl::StatusOr<Json> RowsOf(const ApiCall& call, const ScopeView& view,
   return ListOf(rows);
 }
 
+std::shared_ptr<const ScopeView> Matching(std::shared_ptr<const ScopeView> view,
+                                          std::string_view prefix, std::string_view pattern) {
+  if (pattern.empty()) return view;
+  ScopeView::Rows rows;
+  std::ranges::copy_if(view->rows(), std::back_inserter(rows), [&](const auto& row) {
+    return Matches(std::string_view(row->name).substr(prefix.size()), pattern);
+  });
+  return std::make_shared<ScopeView>(std::move(rows));
+}
+
 absl::StatusOr<Json> ScopePage(const ApiCall& call) {
   const std::string path = call.query.Text("scope");
   RETURN_IF_ERROR(ReadsScope(call.rights, path));
@@ -118,10 +129,14 @@ absl::StatusOr<Json> ScopePage(const ApiCall& call) {
   }
   Incidents incidents = scope->view->incidents();
   KeepLatest(incidents);
-  ASSIGN_OR_RETURN(Json rows, Annotate(RowsOf(call, *scope->view, snapshots), label));
+  const std::string pattern = call.query.Text("match");
+  RETURN_IF_ERROR(Annotate(ValidateText(pattern), "match"));
+  const auto matching = Matching(scope->view, prefix, pattern);
+  ASSIGN_OR_RETURN(Json rows, Annotate(RowsOf(call, *matching, snapshots), label));
   return Json{{"time", Now()},
               {"survey_time", JsonOf(call.survey.time)},
               {"summary", JsonOf(*scope)},
+              {"match_count", matching->rows().size()},
               {"tensors", std::move(rows)},
               {"incidents", ListOf(incidents)},
               {"problems", ListOf(scope->Problems())},
@@ -158,7 +173,7 @@ absl::StatusOr<Json> MethodsOf(Reading& reading, Recipe recipe, Pace& pace) {
   for (const auto& [method, name] : EnumNames<Method>::kAll) {
     recipe.method = method;
     if (!recipe.Validate().ok() || !CheckRecipe(recipe, reading.record).ok()) continue;
-    ASSIGN_OR_RETURN(const Stats stats, Describe(reading, recipe, /*with_bins=*/false, pace));
+    ASSIGN_OR_RETURN(const Stats stats, Describe(reading, {recipe}, pace));
     if (!stats.range) continue;
     methods.push_back({{"method", name},
                        {"min", stats.range->min[0]},
@@ -183,10 +198,13 @@ absl::StatusOr<Json> TensorPage(const ApiCall& call) {
   const std::string label = TensorLabel(name);
   RETURN_IF_ERROR(Annotate(call.rights.CheckRead(name), label));
   ASSIGN_OR_RETURN(const auto chosen, Annotate(call.query.ChosenRecipe(), label));
+  ASSIGN_OR_RETURN(const auto quantiles, Annotate(call.query.Numbers("quantiles"), label));
   absl::StatusOr<Reading> reading =
       Annotate(call.queries.Read(name, "", {.histograms = true, .trace = true}, call.pace), label);
   RETURN_IF_ERROR(call.queries.WithSuggestions(reading.status(), name, call.rights));
-  ASSIGN_OR_RETURN(const Stats stats, Annotate(Describe(*reading, chosen, true, call.pace), label));
+  ASSIGN_OR_RETURN(
+      const Stats stats,
+      Annotate(Describe(*reading, {chosen, /*histogram=*/true, quantiles}, call.pace), label));
   ASSIGN_OR_RETURN(Json methods, Annotate(MethodsOf(*reading, stats.recipe, call.pace), label));
   ASSIGN_OR_RETURN(const auto stored, call.queries.ReadMonitor(KeyOf(name), call.pace));
 

@@ -72,6 +72,7 @@ Json JsonOf(const Health& row) {
           {"sqnr_db", OrNull(row.sqnr_db)},
           {"clipped_fraction", OrNull(row.clipped_fraction)},
           {"drift", OrNull(row.drift)},
+          {"drift_from_moments", row.drift_from_moments},
           {"damage", OrNull(row.damage)},
           {"estimated_damage", OrNull(row.estimated_damage)},
           {"token_count", OrNull(row.token_count)},

@@ -23,6 +23,16 @@ absl::StatusOr<int64_t> Query::Number(const std::string& key, int64_t fallback,
   return InvalidArgument("{} must be 0 to {}, got '{}'", key, most, Printable(text));
 }
 
+absl::StatusOr<std::vector<double>> Query::Numbers(const std::string& key) const {
+  const std::string text = Text(key);
+  std::vector<double> numbers;
+  for (const absl::string_view each : absl::StrSplit(text, ',', absl::SkipEmpty())) {
+    if (!absl::SimpleAtod(each, &numbers.emplace_back()))
+      return InvalidArgument("{} must be numbers between commas, got '{}'", key, Printable(text));
+  }
+  return numbers;
+}
+
 absl::StatusOr<std::optional<Recipe>> Query::ChosenRecipe() const {
   constexpr std::array kKeys = {"method",    "bits",        "format",     "convention",
                                 "symmetric", "per_channel", "scale_rule", "group_size",

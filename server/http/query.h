@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "common/name.h"
 #include "kernels/base/enum_names.h"
@@ -20,6 +21,7 @@ class Query {
 
   std::string Text(const std::string& key) const;
   absl::StatusOr<int64_t> Number(const std::string& key, int64_t fallback, int64_t most) const;
+  absl::StatusOr<std::vector<double>> Numbers(const std::string& key) const;  // Between commas.
 
   template <typename Enum>
   absl::StatusOr<Enum> Choice(const std::string& key, std::optional<Enum> fallback) const {

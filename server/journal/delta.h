@@ -56,6 +56,7 @@ struct Delta {
   // channels or its role. Only such an edit can disagree with another replica's.
   std::optional<TensorRecord> shape;
 
+  std::optional<Role> role;  // The tensor's, after these edits.
   std::vector<std::shared_ptr<const Edit>> edits;
   Summary* pool = nullptr;  // An edit's summary, if it is small and holds those of all after it.
 };

@@ -76,7 +76,8 @@ absl::StatusOr<int64_t> CommitGroup(Store& store, const Group& group,
   for (const auto& delta : group.deltas) {
     rows.tensors.push_back(ChangeOf(*delta));
     for (const auto& edit : delta->edits) {
-      if (edit->HasValues()) sources.Add(delta->anchor->key, edit->arrival, edit->total);
+      if (edit->HasValues())
+        sources.Add(delta->anchor->key, edit->arrival, edit->total, delta->role);
     }
   }
   rows.sources = sources.ToRecords();

@@ -4,14 +4,13 @@
 
 namespace calibrant {
 
-void SourceTable::Add(std::string_view name, const Arrival& arrival, const Counts& values) {
+void SourceTable::Add(std::string_view name, const Arrival& arrival, const Counts& values,
+                      std::optional<Role> role) {
   auto& scopes = added_[arrival.labels];
   const std::string_view prefix = TopPrefixOf(name);
   auto found = scopes.find(prefix);
   if (found == scopes.end()) found = scopes.emplace(prefix, SourceTotals()).first;
-  const int64_t non_finite = values.nan_count + values.inf_count;
-  found->second.Add(
-      {1, values.count + values.excluded_count + non_finite, non_finite, arrival.time});
+  found->second.Add({1, values.total(), NonFiniteCount(values, role), arrival.time});
 }
 
 std::vector<SourceRecord> SourceTable::ToRecords() const {

@@ -15,7 +15,8 @@ namespace calibrant {
 // Not thread-safe.
 class SourceTable {
  public:
-  void Add(std::string_view name, const Arrival& arrival, const Counts& values);
+  void Add(std::string_view name, const Arrival& arrival, const Counts& values,
+           std::optional<Role> role);
 
   std::vector<SourceRecord> ToRecords() const;
 

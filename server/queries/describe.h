@@ -5,7 +5,8 @@
 #include <optional>
 #include <span>
 
-#include "common/stats.h"
+#include "common/answers.h"
+#include "kernels/statistics/drift.h"
 #include "server/tensors/reading.h"
 
 namespace calibrant {
@@ -17,9 +18,8 @@ namespace calibrant {
 absl::StatusOr<Stats> StatsOf(Reading& reading, const Recipe& recipe, int64_t channel_count,
                               Pace& pace);
 
-// All that Get returns, by `recipe` or else the tensor's own.
-absl::StatusOr<Stats> Describe(Reading& reading, const std::optional<Recipe>& recipe,
-                               bool with_bins, Pace& pace);
+// All that Get returns.
+absl::StatusOr<Stats> Describe(Reading& reading, const Question& question, Pace& pace);
 
 // The statistics of several tensors' values as one, under the first's name and by default its
 // recipe.
@@ -30,6 +30,6 @@ absl::StatusOr<Stats> DescribeTogether(std::span<Reading> readings,
 absl::Status PoolChannels(Reading& reading, Pace& pace);
 
 // Of the data since `then`, or of the present window. Both have their channels pooled.
-std::optional<double> DriftOf(const Reading& now, const Reading& then);
+std::optional<Drift> DriftOf(const Reading& now, const Reading& then);
 
 }  // namespace calibrant

@@ -51,7 +51,8 @@ absl::StatusOr<Stats> Queries::Get(const std::string& name, const GetOptions& op
   const std::string label = TensorLabel(name);
   ASSIGN_OR_RETURN(Reading reading,
                    Annotate(Read(name, options.snapshot, {true, options.trace}, pace), label));
-  return Annotate(Describe(reading, options.recipe, options.histogram, pace), label);
+  return Annotate(Describe(reading, {options.recipe, options.histogram, options.quantiles}, pace),
+                  label);
 }
 
 absl::StatusOr<Comparison> Queries::Compare(const std::string& name, const std::string& tag,
@@ -66,7 +67,9 @@ absl::StatusOr<Comparison> Queries::Compare(const std::string& name, const std::
   const absl::StatusOr<Reading> then = read(tag);
   if (absl::IsNotFound(then.status())) return Comparison{now.record.name};  // It is newer.
   RETURN_IF_ERROR(Annotate(then.status(), label));
-  return Comparison{now.record.name, DriftOf(now, *then)};
+  const std::optional<Drift> drift = DriftOf(now, *then);
+  return drift ? Comparison{now.record.name, drift->distance, drift->from_moments}
+               : Comparison{now.record.name};
 }
 
 absl::StatusOr<Tensor> Queries::Value(const std::string& name, const std::string& snapshot) {

@@ -23,6 +23,7 @@ class Queries {
     bool histogram = false;        // Whether to return the bins.
     std::string snapshot;
     bool trace = false;
+    std::vector<double> quantiles;
   };
 
   Queries(Store& store, Journal& journal, TensorCache& cache)

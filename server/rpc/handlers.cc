@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/numbers.h"
+#include "common/answers.h"
 #include "common/assembler.h"
 #include "common/name.h"
 #include "common/protos.h"
@@ -31,7 +32,8 @@ absl::StatusOr<int64_t> NumberIn(const std::string& page_token) {
 }
 
 // Fills a page with what `describe` gives for each name of a scope, and returns
-// the next page's token. A name that is deleted meanwhile is left out.
+// the next page's token. A name that gives NotFound, as one that is deleted meanwhile does, is left
+// out.
 template <typename Request, typename Item, typename Describe>
 absl::StatusOr<std::string> FillPage(const RequestContext& context, const Request& request,
                                      const std::string& snapshot,
@@ -126,9 +128,14 @@ absl::StatusOr<v1::GetSettingsResponse> Handle(const RequestContext& context,
 absl::StatusOr<v1::Stats> Handle(const RequestContext& context, const v1::GetRequest& request) {
   ASSIGN_OR_RETURN(const auto recipe, Annotate(RecipeIn(request), TensorLabel(request.name())));
   Pace pace = context.NewPace();
-  const auto stats = context.core.queries.Get(
-      request.name(),
-      {recipe, request.include_histogram(), request.snapshot(), request.include_trace()}, pace);
+  const auto stats =
+      context.core.queries.Get(request.name(),
+                               {recipe,
+                                request.include_histogram(),
+                                request.snapshot(),
+                                request.include_trace(),
+                                {request.quantiles().begin(), request.quantiles().end()}},
+                               pace);
   if (!stats.ok()) return context.WithSuggestions(stats.status(), request.name());
   return ToProto(*stats);
 }
@@ -136,10 +143,16 @@ absl::StatusOr<v1::Stats> Handle(const RequestContext& context, const v1::GetReq
 absl::StatusOr<v1::ListResponse> Handle(const RequestContext& context,
                                         const v1::ListRequest& request) {
   ASSIGN_OR_RETURN(const auto recipe, RecipeIn(request));
+  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(request.scope()));
+  RETURN_IF_ERROR(Annotate(ValidateText(request.match()), "match"));
+  const Queries::GetOptions options = {
+      .recipe = recipe,
+      .snapshot = request.snapshot(),
+      .quantiles = {request.quantiles().begin(), request.quantiles().end()}};
+  RETURN_IF_ERROR(Question{.quantiles = options.quantiles}.Validate());
   const auto describe = [&](const std::string& name, Pace& pace) -> absl::StatusOr<v1::Stats> {
-    ASSIGN_OR_RETURN(
-        const Stats stats,
-        context.core.queries.Get(name, {.recipe = recipe, .snapshot = request.snapshot()}, pace));
+    if (!Matches(name.substr(prefix.size()), request.match())) return NotFound("it does not match");
+    ASSIGN_OR_RETURN(const Stats stats, context.core.queries.Get(name, options, pace));
     return ToProto(stats);
   };
   v1::ListResponse response;
@@ -231,6 +244,7 @@ absl::StatusOr<v1::CompareResponse> Handle(const RequestContext& context,
     v1::CompareResponse::Comparison proto;
     proto.set_name(comparison.name);
     if (comparison.drift) proto.set_drift(*comparison.drift);
+    proto.set_from_moments(comparison.from_moments);
     return proto;
   };
   v1::CompareResponse response;

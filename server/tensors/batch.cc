@@ -85,12 +85,6 @@ absl::StatusOr<Settings> Redeclare(const TensorRecord& record, const Settings& w
   return settings;
 }
 
-Recipe ChooseRecipe(const std::optional<Recipe>& requested, const Settings& settings) {
-  Recipe recipe = requested ? *requested : settings.recipe.value_or(Recipe());
-  recipe.method = recipe.ChosenMethod();
-  return recipe;
-}
-
 absl::Status CheckRecipe(const Recipe& recipe, const TensorRecord& record) {
   RETURN_IF_ERROR(record.settings.CheckServes(recipe));
   return recipe.CheckChannels(record.channel_count);

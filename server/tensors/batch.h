@@ -8,7 +8,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "common/stats.h"
+#include "common/answers.h"
 #include "common/trace.h"
 #include "kernels/quantize/quantization.h"
 #include "kernels/tensor/dtype.h"
@@ -62,9 +62,6 @@ bool GatherAlike(const BatchPlan& a, const BatchPlan& b);
 
 // The settings that `record` has once `wanted` is declared for it.
 absl::StatusOr<Settings> Redeclare(const TensorRecord& record, const Settings& wanted);
-
-// The request's recipe, else the name's, else the default.
-Recipe ChooseRecipe(const std::optional<Recipe>& requested, const Settings& settings);
 
 // Checks that a name can serve a recipe.
 absl::Status CheckRecipe(const Recipe& recipe, const TensorRecord& record);

@@ -121,6 +121,9 @@ void LiveTensor::Append(Change& change, Journal::Append& append) {
     pending_.push_back({append.commit(), delta});
     append.Add(delta);
   }
+  const Description& before =
+      (change.birth ? change.birth : outline_)->record().settings.description;
+  delta->role = before.role ? before.role : change.edit->description.role;
   if (change.shape) delta->shape = std::move(change.shape);
   const int64_t bytes = delta->Add(change.edit, change.bytes, change.pooled);
   append.CountBytes(bytes + (is_open ? 0 : kOverheadBytes + int64_t{sizeof(Delta)}));

@@ -1,13 +1,19 @@
 """Tables of numbers, as people and their programs write them."""
 
+import gzip
+import re
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 from conftest import assert_describes
 
+import calibrant as cb
+
 TABLE = [[1.5, -2.25, 3], [40, 0.5, -6]]
 COLUMN = [1.5, -2.25, 3]
+NAN, INF = np.nan, np.inf
 
 READABLE = {
     "comma": ("1.5,-2.25,3\n40,0.5,-6\n", TABLE),
@@ -39,44 +45,86 @@ READABLE = {
     "two named columns": ("a,b\n1,5\n2,25\n", [[1, 5], [2, 25]]),
     "integers": ("0,1,2\n3,4,5\n", [[0, 1, 2], [3, 4, 5]]),
     "commas that prove decimal": ("1,250\t2\n0,5\t3\n", [[1.25, 2], [0.5, 3]]),
+    "title with quotes": ('Run "A", 5" disk\n"Best" one\nx,y,z\n1.5,-2.25,3\n40,0.5,-6\n', TABLE),
+    "title with a number": ("Run 7\n1.5 -2.25 3\n40 0.5 -6\n", TABLE),
+    "title of two words": ("Layer outputs\n1 -2 3\n40 0 -6\n", [[1, -2, 3], [40, 0, -6]]),
+    "units": ("a,b,c\nm,s,kg\n1.5,-2.25,3\n40,0.5,-6\n", TABLE),
+    "a row commented out": ('#"a,b\n1.5,-2.25,3#x\n#7,8,9\n  # so, "on\n40,0.5,-6 #y\n', TABLE),
+    "indented with tabs": ("\t1.5\t-2.25\t3\n\t40\t0.5\t-6\n", TABLE),
+    "doubled returns": ("1.5,-2.25,3\r\r\n40,0.5,-6\r\r\n\x1a", TABLE),
+    "big-endian": ("\ufeff1.5,-2.25,3\n40,0.5,-6\n".encode("utf-16-be"), TABLE),
+    "gzip": (gzip.compress(b"a,b,c\n1.5,-2.25,3\n") + gzip.compress(b"40,0.5,-6\n"), TABLE),
+    "column from 0": ("0\n1\n2\n3\n", [0, 1, 2, 3]),
+    "missing first": ("a,b\n1.5,NA\n2.5,NA\n3,4\n", [[1.5, NAN], [2.5, NAN], [3, 4]]),
+    "missing row first": ("a,b\nNA,NA\n3,4\n", [[NAN, NAN], [3, 4]]),
+    "missing value first": ("NA\n1.5\n", [NAN, 1.5]),
+    "missing beside a label": ("name,v\nfc,\nconv,2.5\n", [NAN, 2.5]),
+    "empty cells": ("1.5,2,3\n4,,6\n,8,\n", [[1.5, 2, 3], [4, NAN, 6], [NAN, 8, NAN]]),
+    "empty cells between tabs": ("1.5\t2\t3\n4\t\t6\n", [[1.5, 2, 3], [4, NAN, 6]]),
+    "empty named column": ("a,b\n1.5,\n2.5,\n", [[1.5, NAN], [2.5, NAN]]),
+    "spreadsheet's errors": ("1.5,2\n#NULL!,3\n4,#DIV/0!\n", [[1.5, 2], [NAN, 3], [4, NAN]]),
+    "spreadsheet's error alone": ("1.5\n#N/A\n2.5\n", [1.5, NAN, 2.5]),
+    "old Windows": ("3.5,1.#INF\n-1.#IND00,-1.#INF00e+000\n", [[3.5, INF], [NAN, -INF]]),
+    "labels": ("name,value\nfc,1.5\nconv,-2.25\nlayer 3,3\n", COLUMN),
+    "labels last": ("1.5\tlayer 1\n-2.25\tlayer 2\n3\tlayer 3\n", COLUMN),
+    "labels with a semicolon": ("v,tags\n1.5,a;3\n-2.25,b;4\n3,c;5\n", COLUMN),
+    "labels over two lines": ('a,v\n"x,\n1,2",1.5\n"say ""7""",-2.25\n"",3\n', COLUMN),
+    "labels with a hash": ("a,v,b\n#ff0000,1.5,#1\n#00ff00,-2.25,C#\n#blue,3,# 2\n", COLUMN),
+    "dates": ("2024-01-05 10:00,1.5\n2024-01-06 11:00,-2.25\n2024-01-07 12:00,3\n", COLUMN),
+    "index called step": ("step,v\n0,1.5\n10,-2.25\n25,3\n", COLUMN),
+    "index saved twice": (",Unnamed: 0,v\n0,7,1.5\n1,2,-2.25\n2,5,3\n", COLUMN),
+    "R's write.table": ('"a" "b" "c"\n"7" 1.5 -2.25 3\n"2" 40 0.5 -6\n', TABLE),
 }
 
+# Each has the part of the message that names the cause.
 REFUSED = {
-    "1,5\n2,25\n": "--decimal-mark",
     "1,234\t2,345\n": "thousands",
     "1.234,5;2\n": "line 1, column 1: '1.234,5'",
     "1,5;2\n2.5;3\n": "line 2, column 1",
-    "0,1,2\n1.5,2.5,3.5\n": "--no-header",
-    "1.5,2,3\n4,5": "line 2 has 2 values where the rows above have 3; is the file cut short?",
+    "1.5,2,3\n4,5": "line 2 has 2 values where the other rows have 3; is the file cut short?",
     "1.5,2,3\n4,5,": "cut short",
     "1.5,2,3\n4,5,6e": "line 2, column 3: '6e'",
     "1.5,2\n3,4,5\n6,7\n": "line 2 has 3 values",
-    "1.5,2,3\n4,,6\n": "line 2, column 2 is empty",
-    "1.5\t2\t3\n4\t\t6\n": "line 2, column 2 is empty",
     "1.5,2,x\n4,5,6\n": "line 1",
-    "NA\n1.5\n": "line 1",
+    "1.5x\n2.5\n": "line 1",
+    "a,b\n3.5,1.#J\n2,3\n": "line 2",
+    "1.5,2\n#WERT!,3\n4,5\n": "line 2, column 1: '#WERT!'",
     "value\nabout 1.5\n2.5\n": "line 2",
     "1.5;2\n1.040,75;3\n": "thousands separators",
-    "1.5\n#N/A\n2.5\n": "line 2, column 1: '#N/A'",
     "1.5\n2.5\ntotal\n": "line 3",
-    "name,value\nfc,1.5\nconv,2.5\n": "line 2, column 1: 'fc'",
+    'a,v\n"open,1.5\nb,2.5\nc,3.5\n': "line 2: a quote",
+    'a,v\nb,1\n"open,1.5\nb,2.5\n"c",3.5\n': "line 3: a quote",
     "a,b\n": "no row of numbers",
     "\n \n": "no row of numbers",
 }
 
+# Each has the values that the flags in its message give, in their order there.
+DOUBTFUL = {
+    "1,5\n2,25\n": ([[1, 5], [2, 25]], [1.5, 2.25]),
+    "fc 1,5\nconv 2,25\n": ([5, 25], [1.5, 2.25]),
+    "0,1,2\n1.5,2.5,3.5\n": ([1.5, 2.5, 3.5], [[0, 1, 2], [1.5, 2.5, 3.5]]),
+    "0,1,2\n1.5,2,3.5\n": ([1.5, 2, 3.5], [[0, 1, 2], [1.5, 2, 3.5]]),
+    "0,1,2\n7,3,9\n": ([7, 3, 9], [[0, 1, 2], [7, 3, 9]]),
+    "0\n1.5\n2.5\n": ([1.5, 2.5], [0, 1.5, 2.5]),
+    "day,20,21\nmon,1.5,2.5\n": ([1.5, 2.5], [[20, 21], [1.5, 2.5]]),
+    "x,20,30\n0.5,1.5,2.5\n": ([0.5, 1.5, 2.5],),
+    "n,v\n1,1.5\n2,0.5\n3,4\n": ([1.5, 0.5, 4], [[1, 1.5], [2, 0.5], [3, 4]]),
+    "0 1.5\n1 0.5\n2 4\n": ([1.5, 0.5, 4], [[0, 1.5], [1, 0.5], [2, 4]]),
+    "ticket,v\n12,1.5\n33,2\nA/5,3\n": ([1.5, 2, 3],),
+}
+
 
 def read_back(server, *flags):
-    """The file's values: every quarter from -64 to 64 is a level of this grid."""
-    grid = ["--min", -64, "--max", 63.75, "--bits", 9, "--no-update"]
-    server.text("quantize", "x", "x.csv", "-o", "y.npy", *grid, *flags)
-    return np.load("y.npy").tolist()
+    server.text("observe", "x", "x.csv", "--keep-last", *flags)
+    with cb.Client(server.grpc) as client:
+        return client.value("x").tolist()
 
 
 @pytest.mark.parametrize("form", READABLE)
 def test_reads(server, form):
     text, values = READABLE[form]
     Path("x.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    assert read_back(server) == values
+    np.testing.assert_equal(read_back(server), values)
 
 
 @pytest.mark.parametrize("text", REFUSED)
@@ -87,13 +135,51 @@ def test_refuses_with_the_cause(server, text):
     assert REFUSED[text] in message
 
 
-def test_flags_settle_what_is_ambiguous(server):
-    Path("x.csv").write_text("1,5\n2,25\n")
-    assert read_back(server, "--decimal-mark", "comma") == [1.5, 2.25]
-    assert read_back(server, "--decimal-mark", "point") == [[1, 5], [2, 25]]
-    Path("x.csv").write_text("0,1,2\n1.5,2.5,3.5\n")
-    assert read_back(server, "--header") == [1.5, 2.5, 3.5]
-    assert read_back(server, "--no-header") == [[0, 1, 2], [1.5, 2.5, 3.5]]
+@pytest.mark.parametrize("text", DOUBTFUL)
+def test_following_the_advice_gives_each_reading(server, text):
+    Path("x.csv").write_text(text)
+    advice = re.findall(r"--\S*header|--\S+ \S+", server.refusal("observe", "x", "x.csv"))
+    assert tuple(read_back(server, *flag.split()) for flag in advice) == DOUBTFUL[text]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "values"),
+    [
+        ("a,b\n1.5,NA\n2,NA\n3,4\n", "--header", [[1.5, NAN], [2, NAN], [3, 4]]),
+        ("step,a,b c,d\n1,2,3,x\n", "--columns 'step,b c'", [1, 3]),
+        ("step,a,b,d\n1,2,3,x\n", "--columns 2-3 --columns 1", [1, 2, 3]),
+        (",0,1\n0,2.5,3.5\n", "--columns 0", [2.5]),
+        ("1.5:2\n3:4\n", "--separator :", [[1.5, 2], [3, 4]]),
+        ("Run,7\nname,v\nfc,1.5\n", "--skip-lines 1", [1.5]),
+        ("1.5,2\n,\n3,4\n", "--keep-empty-rows", [[1.5, 2], [NAN, NAN], [3, 4]]),
+        ("v\n\n1.5\n\n", "--keep-empty-rows", [NAN, 1.5, NAN]),
+    ],
+)
+def test_flags(server, text, flags, values):
+    Path("x.csv").write_text(text)
+    np.testing.assert_equal(read_back(server, *shlex.split(flags)), values)
+
+
+def test_a_wrong_choice_of_columns_is_refused(server):
+    Path("x.csv").write_text("name,0,1,b,b\nfc,1.5,2.5,3,4\nconv,1,2,3,4\n")
+    causes = {"c": "no column 'c'", "6": "1 to 5", "name": "'fc' is not a number"}
+    for chosen, cause in (causes | {"1": "3-3", "b": "two columns"}).items():
+        assert cause in server.refusal("observe", "x", "x.csv", "--header", "--columns", chosen)
+
+
+def test_it_says_what_it_passed_over(server):
+    Path("x.csv").write_text("Title\nstep,name,v\n0,fc,1.5\n,,\n# note\n1,conv,2.5\n")
+    said = server.run("observe", "x", "x.csv").stderr
+    for what in ("line 2", "column 1 (step)", "column 2 (name)", "comment", "--keep-empty-rows"):
+        assert what in said
+    Path("x.csv").write_text("1.5,2\n3,4\n")
+    assert server.run("observe", "x", "x.csv").stderr == ""
+
+
+def test_what_follows_the_first_megabyte_is_checked_too(server):
+    for last, cause in {"a,1.5,7": "3 values", "a,oops": "'oops'", "a,1;5": "'1;5'"}.items():
+        Path("x.csv").write_text("name,v\n" + "label,0.125\n" * 100_000 + last + "\n")
+        assert re.search(f"line 100002.*{cause}", server.refusal("observe", "x", "x.csv"))
 
 
 def test_values_that_are_not_finite(server):

@@ -19,12 +19,12 @@ void Fuzz(std::span<const uint8_t> input) {
               pwrite(descriptor, input.data(), input.size(), 0) == std::ssize(input),
           "the input is written");
 
-  const auto tensors = OpenTensorFile(path);
-  if (!tensors.ok()) {
-    return Require(MessageOf(tensors.status()).find(path) != std::string::npos,
+  const auto file = OpenTensorFile(path);
+  if (!file.ok()) {
+    return Require(MessageOf(file.status()).find(path) != std::string::npos,
                    "an error names the file");
   }
-  for (const FileTensor& tensor : *tensors) {
+  for (const FileTensor& tensor : file->tensors) {
     std::vector<std::byte> values(std::min<int64_t>(tensor.source.bytes(), 1 << 20));
     if (values.empty()) continue;
     const absl::Status status = tensor.source.read(0, values);

@@ -54,6 +54,7 @@ from calibrant.results import (
     Trace,
     Trial,
 )
+from calibrant.rows import Rows
 from calibrant.scope import Scope
 from calibrant.settings import Settings, Window, decay, last
 
@@ -91,6 +92,7 @@ __all__ = [
     "Recipe",
     "Report",
     "ResourceExhausted",
+    "Rows",
     "Scope",
     "SecondMoments",
     "Settings",

@@ -19,6 +19,9 @@ Tensor: TypeAlias = Any
 
 MAX_RANK = 8
 
+# It has every axis and no values, so a batch of it only declares its name.
+NO_VALUES = np.empty((0,) * MAX_RANK, np.float32)
+
 _IN_CAPTURE = "a CUDA graph cannot capture a copy of it to the host"
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)

@@ -43,6 +43,7 @@ class Connection:
         self.options = options
         self.ledger = Ledger(is_bystander=options.is_bystander)
         self.known = KnownSettings(may_wait=options.on_full == "block")
+        self.named_columns: set[str] = set()  # In full: those passed over, and warned of.
         self._lock = threading.Lock()
         self._stream: BatchStream | None = None
         self._bystander: Connection | None = None

@@ -15,6 +15,7 @@ from calibrant.errors import InvalidArgument
 from calibrant.recipe import Recipe, checked_recipe
 from calibrant.results import (
     ChannelStats,
+    Comparison,
     Histogram,
     HistoryPoint,
     Incident,
@@ -200,7 +201,7 @@ def range_of(message: recipe_pb2.Range) -> Range | None:
     )
 
 
-def _channels_of(message: stats_pb2.ChannelStats) -> ChannelStats:
+def channels_of(message: stats_pb2.ChannelStats) -> ChannelStats:
     dtypes = {"mean": np.float64, "std": np.float64, "min": np.float32, "max": np.float32}
     names = [field.name for field in dataclasses.fields(ChannelStats)]
     return ChannelStats(*(np.array(getattr(message, n), dtypes.get(n, np.int64)) for n in names))
@@ -260,7 +261,9 @@ def stats_of(message: stats_pb2.Stats) -> Stats:
         clipped_fraction=_optional(message, "clipped_fraction"),
         estimated_damage=_optional(message, "estimated_damage"),
         trials=tuple(map(_trial_of, message.trials)),
-        channels=_channels_of(message.channels) if message.HasField("channels") else None,
+        quantile_levels=tuple(message.quantile_levels),
+        quantiles=tuple(message.quantiles),
+        channels=channels_of(message.channels) if message.HasField("channels") else None,
         histogram=_histogram_of(message.histogram) if message.HasField("histogram") else None,
         trace=_trace_of(message.trace) if message.HasField("trace") else None,
         settings=settings_of(message.settings),
@@ -272,6 +275,10 @@ def stats_of(message: stats_pb2.Stats) -> Stats:
 def snapshot_of(message: scope_pb2.Snapshot) -> Snapshot:
     created = message.create_time.ToDatetime(UTC)
     return Snapshot(message.scope, message.tag, created, message.tensor_count)
+
+
+def comparison_of(message: scope_pb2.CompareResponse.Comparison) -> Comparison:
+    return Comparison(message.name, _optional(message, "drift"), message.from_moments)
 
 
 def incident_of(message: incident_pb2.Incident) -> Incident:

@@ -11,6 +11,8 @@ from calibrant._arrays import is_a, to_numpy
 def _show(value: object) -> str:
     if isinstance(value, float):
         return repr(float(f"{value:.6g}"))
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_show, value))}{',' * (len(value) == 1)})"
     shape = getattr(value, "shape", None)
     if shape is None or isinstance(value, Record):
         return repr(value)
@@ -32,6 +34,8 @@ def _same(a: object, b: object) -> bool:
         return np.array_equal(a, b, equal_nan=True)
     if hasattr(a, "dtype") and hasattr(b, "dtype") and not isinstance(a, Record):  # Tensors.
         return _same(_as_array(a), _as_array(b))
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return a == b or (len(a) == len(b) and all(map(_same, a, b)))
     return type(a) is type(b) and a == b
 
 

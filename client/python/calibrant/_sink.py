@@ -2,9 +2,7 @@
 
 from typing import Unpack
 
-import numpy as np
-
-from calibrant._arrays import MAX_RANK, Tensor
+from calibrant._arrays import NO_VALUES, Tensor
 from calibrant._batch import Header
 from calibrant._known_settings import Form
 from calibrant._names import full_name
@@ -15,9 +13,6 @@ from calibrant.errors import Error, InvalidArgument, Unavailable, warn
 from calibrant.options import Summarize
 from calibrant.scope import Scope
 from calibrant.settings import Settings, SettingsArguments
-
-# It has every axis and no values, so a batch of it only declares its name.
-_NOTHING = np.empty((0,) * MAX_RANK, np.float32)
 
 
 class Sink:
@@ -39,7 +34,7 @@ class Sink:
         header = self._header(name, None, description)
         if self._settings is None:  # Its first batch may need them.
             self._connection.known.want(header.name)
-        self._scope._observe(header, _NOTHING, "server", {})
+        self._scope._observe(header, NO_VALUES, "server", {})
 
     def observe(
         self,

@@ -27,7 +27,7 @@ def summarized(
     if where == "auto" and not on_gpu and chosen.values().is_small():
         return None
     try:
-        form = _form_for(stream, known, header, chosen)
+        form = form_for(stream, known, header, chosen.axis)
     except Unavailable as cause:
         if on_gpu:
             _cuda.warn_of_host_copy(name, cause)
@@ -90,7 +90,7 @@ def _on_host(chosen: Selection, form: Form, where: Summarize) -> Callable[[], by
     return lambda: encoded
 
 
-def _form_for(stream: BatchStream, known: KnownSettings, header: Header, chosen: Selection) -> Form:
+def form_for(stream: BatchStream, known: KnownSettings, header: Header, axis: int | None) -> Form:
     """What the server will gather the batch under. Unavailable says why it needs the values."""
     takes_summaries, declared = stream.takes_summaries, header.settings
     if takes_summaries is False:
@@ -102,7 +102,7 @@ def _form_for(stream: BatchStream, known: KnownSettings, header: Header, chosen:
         form = Form.of(declared)
     elif form is None:
         try:
-            form = Form.of(Settings(axis=chosen.axis))
+            form = Form.of(Settings(axis=axis))
         except InvalidArgument as error:
             raise Unavailable(str(error)) from None
     if form.settings.keep_last:

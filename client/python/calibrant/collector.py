@@ -2,15 +2,20 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, Unpack
 
 from calibrant import _cuda, _native
 from calibrant._arrays import Tensor
+from calibrant._columns import COLUMN, Columns, Table
+from calibrant._questions import answer, checked_levels, checked_pattern
+from calibrant.recipe import Recipe
+from calibrant.results import Stats
+from calibrant.rows import Rows
 from calibrant._names import Blame, full_name, key_of
 from calibrant._selection import Selection, SelectionArguments, selection
 from calibrant.description import Description
-from calibrant.errors import InvalidArgument, Unavailable
+from calibrant.errors import InvalidArgument, NotFound, Unavailable
 from calibrant.settings import DeclareArguments, Settings, declaration, only_describes
 
 T = TypeVar("T")
@@ -45,10 +50,10 @@ def _declared(
 
 
 class Collector:
-    """Summarizes tensors with the service's own kernels, and needs no server until `Scope.merge`.
+    """Summarizes tensors with the service's own kernels, and answers for them without a server.
 
-    Its names are relative to the scope that it is merged into, and all its data is one step. It is
-    picklable and thread-safe, and works in a forked process unless it holds CUDA tensors'
+    `Scope.merge` sends it. Its names are relative to that scope, and all its data is one step. It
+    is picklable and thread-safe, and works in a forked process unless it holds CUDA tensors'
     values. An error changes nothing, but for DataLoss: a GPU has then lost a name's values, and
     reading the collector raises until `clear`.
     """
@@ -56,6 +61,7 @@ class Collector:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._entries: dict[str, _Entry] = {}
+        self._named_columns: set[str] = set()  # Passed over, and warned of.
 
     def declare(self, name: str, **settings: Unpack[DeclareArguments]) -> None:
         """Creates a name, or checks that it has these settings, as `Scope.declare` does."""
@@ -90,6 +96,53 @@ class Collector:
                     _declared(current, name, dataclasses.replace(entry.settings, recipe=None))
                 current.accumulator.add(summary)
                 self._entries[key] = current
+
+    def observe_table(self, table: Table, *, columns: Iterable[str] | None = None) -> None:
+        """Adds each numeric column to the name of that column, as `Scope.observe_table` does."""
+        found = Columns(table, columns)
+        parts: dict[str, _Entry] = {}
+        for name, values in found:
+            with Blame(name):
+                if name not in parts:
+                    entry = self._entries.get(key_of(name))
+                    settings = dataclasses.replace(entry.settings, recipe=None) if entry else Settings()
+                    parts[name] = _declared(None, name, settings, COLUMN)
+                if values.size:
+                    accumulator = parts[name].accumulator
+                    accumulator.add(selection(values).summarize(accumulator))
+        found.warn_of_others(self._named_columns)
+        self._add_all([(*entry[:3], entry.accumulator.summary()) for entry in parts.values()])
+
+    def get(
+        self,
+        name: str,
+        recipe: Recipe | None = None,
+        *,
+        histogram: bool = False,
+        quantiles: Iterable[float] = (),
+    ) -> Stats:
+        """What `Scope.get` would give after a merge, from the server's own code. Raises NotFound."""
+        key = key_of(full_name("", name))
+        with Blame(name):
+            levels = checked_levels(quantiles)
+            if key not in self._entries:
+                nearest = " or ".join(_native.nearest_names(key, [*self._entries]))
+                raise NotFound("there is no such name" + (nearest and f"; did you mean {nearest}?"))
+        (found,) = self._read(_native.Accumulator.summary, [key])
+        return answer(*found, recipe, levels, histogram=histogram)
+
+    def list(
+        self,
+        recipe: Recipe | None = None,
+        *,
+        match: str | None = None,
+        quantiles: Iterable[float] = (),
+    ) -> Rows[Stats]:
+        """What `Scope.list` would give after a merge."""
+        pattern, levels = checked_pattern(match), checked_levels(quantiles)
+        keys = sorted(key_of(name) for name in self if _native.matches(name, pattern))
+        found = self._read(_native.Accumulator.summary, keys)
+        return Rows(Stats, (answer(*each, recipe, levels) for each in found))
 
     def merge(self, other: "Collector") -> None:
         """Adds all of `other`. Raises Conflict or InvalidArgument where a name does not fit."""
@@ -146,19 +199,20 @@ class Collector:
         return True
 
     def _read(
-        self, read: Callable[[_native.Accumulator], T]
-    ) -> list[tuple[str, Settings, Description, T]]:
-        """Each entry, with what `read` gives of it. The names share one wait for the GPUs."""
+        self, read: Callable[[_native.Accumulator], T], keys: Iterable[str] | None = None
+    ) -> Sequence[tuple[str, Settings, Description, T]]:
+        """Entries, by default all, with what `read` gives of each. They share a wait for the GPUs."""
         results = []
         with self._lock:
-            for entry in self._entries.values():
+            entries = [self._entries[key] for key in (self._entries if keys is None else keys)]
+            for entry in entries:
                 entry.accumulator.start_collecting()
-            for name, settings, description, accumulator in self._entries.values():
+            for name, settings, description, accumulator in entries:
                 with Blame(name):
                     results.append((name, settings, description, read(accumulator)))
         return results
 
-    def _add_all(self, parts: list[tuple[str, Settings, Description, _native.Summary]]) -> None:
+    def _add_all(self, parts: Sequence[tuple[str, Settings, Description, _native.Summary]]) -> None:
         with self._lock:
             entries = []
             for name, settings, description, summary in parts:

@@ -7,7 +7,7 @@ from typing import Literal, Self, TypedDict
 from calibrant import _native
 from calibrant._record import Record
 
-Role = Literal["input", "output", "weight", "key", "value", "gradient"]
+Role = Literal["input", "output", "weight", "key", "value", "gradient", "column"]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -18,7 +18,7 @@ class Description(Record):
     """
 
     role: Role | None = None
-    """What the tensor is to its module."""
+    """What the tensor is to its module. The NaN of a table's "column" are no faults."""
     dtype: str | None = None
     """Its element type in the model, by NumPy's name, such as "bfloat16"."""
     module: str | None = None

@@ -7,6 +7,8 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from calibrant import _native
+from calibrant._html import html_table
 from calibrant._record import Record
 from calibrant.description import Description
 from calibrant.recipe import Recipe
@@ -118,6 +120,7 @@ class Stats(Record):
     min: float
     max: float
     nan_count: int = 0
+    """With a table's missing values."""
     inf_count: int = 0
     excluded_count: int = 0
     """Of the finite values outside `valid_range`."""
@@ -134,6 +137,10 @@ class Stats(Record):
     """From `sqnr_db` and the description's `sensitivity`."""
     trials: tuple[Trial, ...] = ()
     """From `get` and `list`: one for each of `settings.trials`."""
+    quantile_levels: tuple[float, ...] = ()
+    """The `quantiles` that were asked for, from 0 to 1."""
+    quantiles: tuple[float, ...] = ()
+    """The value at each of those, estimated from the histogram. NaN while `count` is 0."""
     channels: ChannelStats | None = field(default=None, repr=False)
     histogram: Histogram | None = field(default=None, repr=False)
     """When it was asked for."""
@@ -144,6 +151,9 @@ class Stats(Record):
     """What the tensor is, as far as that was recorded."""
     recipe: Recipe = field(repr=False)
     """The one that gave `range`."""
+
+    def _repr_html_(self) -> str:
+        return html_table(_native.stats_table([self]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -227,6 +237,9 @@ class Comparison:
     name: str
     drift: float | None
     """The Kolmogorov-Smirnov distance, from 0 to 1. None where either side has no data."""
+    from_moments: bool = False
+    """Whether the histograms were too coarse, so that `drift` is an estimate from the means and the
+    standard deviations."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,6 @@
 """The service's verbs."""
 
-import builtins
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, TypeVar, Unpack
 
 from calibrant import _export, _merge, _native, _protos, _tiles
@@ -9,6 +8,10 @@ from calibrant._arrays import Array, Tensor, View, like
 from calibrant._batch import Header, ValuesBatch
 from calibrant._chunks import Assembler, chunks_of, put_head
 from calibrant._codes import code_fields
+from calibrant._columns import Columns, Table
+from calibrant._questions import checked_levels, checked_pattern
+from calibrant._table_batches import TableBatches
+from calibrant.rows import Rows
 from calibrant._connection import Connection
 from calibrant._names import Blame, checked_tag, full_name, join, some_of
 from calibrant._selection import SelectionArguments, selection
@@ -36,6 +39,12 @@ T = TypeVar("T")
 ExportFormat = Literal[
     "json", "onnxruntime", "pytorch", "tensorrt", "compressed-tensors", "imatrix"
 ]
+
+
+def _stats_for(levels: Sequence[float], reply: stats_pb2.Stats) -> Stats:
+    if len(reply.quantiles) != len(levels):
+        raise Error(f"tensor {reply.name}: the server is an older release, which has no quantiles")
+    return _protos.stats_of(reply)
 
 
 class Scope:
@@ -122,6 +131,23 @@ class Scope:
             summary = summarized(connection.stream, connection.known, header, chosen, summarize)
             connection.observe(summary or ValuesBatch(header, chosen))
         connection.ledger.give_warnings()
+
+    def observe_table(
+        self, table: Table, *, columns: Iterable[str] | None = None, step: int | None = None
+    ) -> None:
+        """Observes each numeric column of a table as the tensor of that name, all as one step.
+
+        `table` is a DataFrame of pandas or Polars, anything else with Arrow's stream interface, or
+        a dict of arrays. A column of lists is a tensor too, and nulls count in `nan_count`. Other
+        columns are passed over, with one warning. `columns` chooses the ones to observe instead.
+        Nothing is queued unless the whole table can be read.
+        """
+        found = Columns(table, columns)
+        batches = TableBatches(self._connection, self.path, step)
+        batches.add(found)
+        found.warn_of_others(self._connection.named_columns, join(self.path, ""))
+        batches.send()
+        self._connection.ledger.give_warnings()
 
     def quantize(
         self,
@@ -226,8 +252,12 @@ class Scope:
         snapshot: str | None = None,
         histogram: bool = False,
         trace: bool = False,
+        quantiles: Iterable[float] = (),
     ) -> Stats:
-        """A name's statistics and range. Raises NotFound, with the nearest names."""
+        """A name's statistics and range. Raises NotFound, with the nearest names.
+
+        `quantiles` are levels from 0 to 1. The result's `quantiles` has their values, in order.
+        """
         name = full_name(self.path, name)
         with Blame(name):
             request = calibrant_pb2.GetRequest(
@@ -236,24 +266,41 @@ class Scope:
                 snapshot=checked_tag(snapshot),
                 include_histogram=histogram,
                 include_trace=trace,
+                quantiles=checked_levels(quantiles),
             )
-        return _protos.stats_of(self._connection.call("Get", request, stats_pb2.Stats))
+        return _stats_for(request.quantiles, self._connection.call("Get", request, stats_pb2.Stats))
 
-    def list(self, recipe: Recipe | None = None, *, snapshot: str | None = None) -> list[Stats]:
-        """The statistics of every name in the scope, in the byte order of their full names."""
+    def list(
+        self,
+        recipe: Recipe | None = None,
+        *,
+        snapshot: str | None = None,
+        match: str | None = None,
+        quantiles: Iterable[float] = (),
+    ) -> Rows[Stats]:
+        """The statistics of the scope's names, in the byte order of their full names.
+
+        `match` is a shell's pattern, such as "layer*", for the part of a name after the scope.
+        """
         request = calibrant_pb2.ListRequest(
-            scope=self.path, recipe=_protos.recipe_message(recipe), snapshot=checked_tag(snapshot)
+            scope=self.path,
+            recipe=_protos.recipe_message(recipe),
+            snapshot=checked_tag(snapshot),
+            match=checked_pattern(match),
+            quantiles=checked_levels(quantiles),
         )
         pages = self._connection.call_paged("List", request, calibrant_pb2.ListResponse)
-        return [_protos.stats_of(stats) for page in pages for stats in page.tensors]
+        found = (_stats_for(request.quantiles, stats) for page in pages for stats in page.tensors)
+        start = len(join(self.path, ""))  # Release 041b711 overlooks the pattern.
+        return Rows(Stats, (s for s in found if _native.matches(s.name[start:], request.match)))
 
-    def incidents(self) -> builtins.list[Incident]:
+    def incidents(self) -> Rows[Incident]:
         """Where the runs in the scope went wrong, the earliest first."""
         request = incident_pb2.ListIncidentsRequest(scope=self.path)
         pages = self._connection.call_paged(
             "ListIncidents", request, incident_pb2.ListIncidentsResponse
         )
-        return [_protos.incident_of(each) for page in pages for each in page.incidents]
+        return Rows(Incident, (_protos.incident_of(x) for page in pages for x in page.incidents))
 
     def value(self, name: str, *, snapshot: str | None = None) -> Array:
         """The newest batch of a name that has `keep_last`. Raises NotFound or NoData."""
@@ -299,13 +346,13 @@ class Scope:
         reply = self._connection.call_once("CreateSnapshot", request, scope_pb2.Snapshot)
         return _protos.snapshot_of(reply)
 
-    def snapshots(self) -> builtins.list[Snapshot]:
+    def snapshots(self) -> Rows[Snapshot]:
         """Oldest first."""
         request = scope_pb2.ListSnapshotsRequest(scope=self.path)
         pages = self._connection.call_paged(
             "ListSnapshots", request, scope_pb2.ListSnapshotsResponse
         )
-        return [_protos.snapshot_of(snapshot) for page in pages for snapshot in page.snapshots]
+        return Rows(Snapshot, (_protos.snapshot_of(x) for page in pages for x in page.snapshots))
 
     def delete_snapshot(self, tag: str) -> None:
         """Raises NotFound if the scope has no such snapshot, like the next two."""
@@ -321,14 +368,13 @@ class Scope:
             self._connection.known.forget()
         return reply.tensor_count
 
-    def compare(self, tag: str) -> builtins.list[Comparison]:
+    def compare(self, tag: str) -> Rows[Comparison]:
         """Each name's drift since a snapshot."""
         request = scope_pb2.CompareRequest(scope=self.path, tag=checked_tag(tag))
-        return [
-            Comparison(each.name, each.drift if each.HasField("drift") else None)
-            for page in self._connection.call_paged("Compare", request, scope_pb2.CompareResponse)
-            for each in page.comparisons
-        ]
+        pages = self._connection.call_paged("Compare", request, scope_pb2.CompareResponse)
+        return Rows(
+            Comparison, (_protos.comparison_of(x) for page in pages for x in page.comparisons)
+        )
 
     def export(
         self,

@@ -10,6 +10,7 @@
 #include "client/python/native/conversions.h"
 #include "client/python/native/cuda.h"
 #include "client/python/native/fake_quantize.h"
+#include "client/python/native/stats.h"
 #include "common/name.h"
 #include "kernels/base/status.h"
 #include "kernels/ranges/conventions.h"
@@ -87,6 +88,13 @@ void DefineChecks(nb::module_& module) {
   module.def("check_name", [](const nb::str& name) { Check(ValidateName(TextOf(name))); });
   module.def("check_scope", [](const nb::str& scope) { Check(PrefixOf(TextOf(scope)).status()); });
   module.def("check_tag", [](const nb::str& tag) { Check(ValidateTag(TextOf(tag))); });
+  module.def("check_text", [](const nb::str& text) { Check(ValidateText(TextOf(text))); });
+  module.def("matches", [](const nb::str& name, const nb::str& pattern) {
+    return Matches(TextOf(name), TextOf(pattern));
+  });
+  module.def("nearest_names", [](const std::string& name, const std::vector<std::string>& all) {
+    return NearestNames(name, all);
+  });
   module.def("check_recipe", [](nb::handle recipe) { RecipeOf(recipe); });
   module.def("check_settings", [](nb::handle settings) { SettingsOf(settings); });
   module.def("check_description", [](nb::handle description) { DescriptionOf(description); });
@@ -152,6 +160,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   nanobind::set_leak_warnings(false);
   python::DefineChecks(module);
   python::DefineSummaries(module);
+  python::DefineStats(module);
   python::DefineCuda(module);
   python::DefineFakeQuantize(module);
   module.def("read", python::ReadElements);

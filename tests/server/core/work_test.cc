@@ -237,7 +237,7 @@ TEST_P(WorkTest, AReadingKeepsItsChannelsWhileTheTensorChanges) {
   Pace pace;
   Reading reading = Must(core_->parts().queries.Read("x", "", {.histograms = true}, pace));
   ObserveWide("x", 2, 8);
-  const Bins bins = Must(Describe(reading, {}, /*with_bins=*/true, pace)).histogram.value();
+  const Bins bins = Must(Describe(reading, {.histogram = true}, pace)).histogram.value();
   EXPECT_EQ(std::accumulate(bins.counts.begin(), bins.counts.end(), 0.0), 24);
   EXPECT_EQ(Get("x").count, 40);
 }

@@ -1,0 +1,47 @@
+"""Parquet and Arrow files, as streams that hold a few megabytes at a time."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from calibrant._columns import Table, arrow
+from calibrant._command.formats import Format
+
+_VALUES_IN_BATCH = 1 << 22
+_BUFFER_BYTES = 1 << 16  # For each column.
+
+
+def files_in(folder: Path) -> list[Path]:
+    """A data set's files, without the markers and checksums that Spark and others leave there."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.is_file()
+        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+    )
+
+
+@contextlib.contextmanager
+def opened(path: Path, format: Format) -> Iterator[Table]:
+    pa = arrow()
+    with pa.OSFile(str(path)) as file:
+        if format is Format.ARROW_STREAM:
+            yield pa.ipc.open_stream(file)
+        elif format is Format.ARROW_FILE:
+            reader = pa.ipc.open_file(file)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+            yield pa.RecordBatchReader.from_batches(reader.schema, batches)
+        else:
+            parquet = arrow("pyarrow.parquet").ParquetFile(
+                file, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+            )
+            yield pa.RecordBatchReader.from_batches(parquet.schema_arrow, _batches_of(parquet))
+
+
+def _batches_of(parquet: Table) -> Iterator[Table]:
+    for number in range(parquet.num_row_groups):
+        group = parquet.metadata.row_group(number)
+        # A row of embeddings holds many values.
+        values = sum(group.column(i).num_values for i in range(group.num_columns))
+        rows = max(_VALUES_IN_BATCH * group.num_rows // max(values, 1), 1)
+        yield from parquet.iter_batches(rows, row_groups=[number], use_threads=False)
