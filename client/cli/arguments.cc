@@ -114,12 +114,13 @@ void AddCommonFlags(CLI::App& app, Arguments& arguments) {
   const auto tls = [&arguments]() -> TlsOptions& {
     return arguments.tls ? *arguments.tls : arguments.tls.emplace();
   };
-  const auto add_file = [&](const char* flag, std::string TlsOptions::* path, const char* help) {
+  const auto add_file = [&](const char* flag, std::string TlsOptions::*path, const char* help) {
     app.add_option_function<std::string>(
            flag, [=](const std::string& file) { tls().*path = file; }, help)
         ->type_name("FILE");
   };
-  app.add_flag_callback("--tls", [=] { tls(); }, "Use TLS; each of the next three implies it");
+  app.add_flag_callback(
+      "--tls", [=] { tls(); }, "Use TLS; each of the next three implies it");
   add_file("--tls-ca", &TlsOptions::ca,
            "Who signed the server's certificate ($CALIBRANT_TLS_CA, else the usual roots)");
   add_file("--tls-cert", &TlsOptions::cert, "This client's certificate, for mutual TLS");

@@ -10,6 +10,8 @@
 namespace calibrant {
 namespace {
 
+using enum ColumnKind;
+
 // Whether a number's comma could separate thousands, as in "12,345".
 bool CouldBeThousands(std::string_view number) {
   const size_t start = number.find_first_not_of("+-");
@@ -17,31 +19,32 @@ bool CouldBeThousands(std::string_view number) {
   return number[start] != '0' && comma > start && comma - start <= 3 && number.size() == comma + 4;
 }
 
+std::string NotANumber(const TextLayout& layout, size_t column) {
+  const std::string flag =
+      layout.NumberCount() > 1 ? ", or pass " + layout.FlagWithout(column) : "";
+  return "is not a number; correct it, remove any thousands separators" + flag;
+}
+
 // Turns rows into values, and refuses any row that it cannot read whole.
 struct RowParser {
   absl::Status Parse(const TextRow& row, std::vector<float>& values) {
     const size_t width = layout.columns.size();
     const bool is_cut = !row.has_ending && row.width < width;
-    if (!layout.HasWidth(row) || (is_cut && layout.columns.back() == ColumnKind::kNumbers)) {
+    if (!layout.HasWidth(row) || (is_cut && layout.columns.back() == kNumbers)) {
       return InvalidArgument("line {} has {} values where the other rows have {}{}", row.line,
                              row.width, width, is_cut ? "; is the file cut short?" : "");
     }
     for (size_t i = 0; i < width; ++i) {
       const std::string& cell = row.cells[i];
       const auto fault = [&](std::string_view what) {
-        return InvalidArgument("line {}, {}: '{}' {}", row.line, layout.Label(i),
-                               Printable(cell, 40), what);
+        const std::string shown = Printable(cell, 40);
+        return InvalidArgument("line {}, {}: '{}' {}", row.line, layout.Label(i), shown, what);
       };
-      if (layout.columns[i] == ColumnKind::kEmpty && !cell.empty())
-        return fault("follows only empty cells; choose with --columns");
-      if (layout.columns[i] != ColumnKind::kNumbers) continue;
+      if (layout.columns[i] == kEmpty && !cell.empty())
+        return fault("has no heading; pass --columns");
+      if (layout.columns[i] != kNumbers) continue;
       const std::optional<double> value = ParseNumber(cell);
-      if (!value && !IsMissing(cell)) {
-        const bool is_grouped = cell.find_first_not_of("+-0123456789., ") == std::string::npos;
-        return fault(fmt::format(
-            "is not a number; {}{}", is_grouped ? "remove any thousands separators" : "correct it",
-            layout.NumberCount() > 1 ? ", or pass " + layout.FlagWithout(i) : ""));
-      }
+      if (!value && !IsMissing(cell)) return fault(NotANumber(layout, i));
       values.push_back(static_cast<float>(value.value_or(NAN)));
       const auto mark = std::ranges::find_if(cell, [](char c) { return c == '.' || c == ','; });
       if (!value || mark == cell.end()) continue;
@@ -49,13 +52,10 @@ struct RowParser {
       if (*mark != ',' || layout.separator == ';' || !CouldBeThousands(cell)) {
         doubt = absl::OkStatus();
       } else if (!decimal_mark) {
-        doubt =
-            fault("is ambiguous: pass --decimal-mark comma, or remove the thousands separators");
+        doubt = fault("is ambiguous: pass --decimal-mark comma, or remove thousands separators");
       }
       decimal_mark = decimal_mark.value_or(*mark);
-      if (*mark != decimal_mark)
-        return fault(
-            fmt::format("has a '{}' where the decimal mark is '{}'", *mark, *decimal_mark));
+      if (*mark != decimal_mark) return fault("has another decimal mark than the other numbers");
     }
     return absl::OkStatus();
   }

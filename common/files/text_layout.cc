@@ -1,8 +1,6 @@
 #include "common/files/text_layout.h"
 
-#include <algorithm>
 #include <map>
-#include <ranges>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
@@ -18,29 +16,41 @@ using std::ranges::all_of, std::ranges::any_of, std::ranges::count, std::ranges:
 constexpr size_t kSampleBytes = 1 << 20;
 constexpr std::string_view kIndexNames[] = {"epoch", "id", "idx", "index", "iter", "row", "step"};
 
-bool HasNumber(const TextRow& row) { return any_of(row.cells, IsNumber); }
-bool HasComma(const std::string& x) { return absl::StrContains(x, ',') && IsNumber(x); }
-bool IsFraction(const std::string& x) {
-  return absl::StrContains(x, '.') ? IsNumber(x) : HasComma(x);
-}
+bool HasComma(const std::string& x) { return count(x, ',') > 0 && IsNumber(x); }
+bool IsFraction(const std::string& x) { return HasComma(x) || (count(x, '.') > 0 && IsNumber(x)); }
 bool IsWhole(const std::string& x) { return !x.empty() && all_of(x, absl::ascii_isdigit); }
+bool HasNumber(const TextRow& row) { return any_of(row.cells, IsNumber); }
+bool HasDecimalComma(const TextRow& row) { return any_of(row.cells, HasComma); }
 
-// Whether a cell is made of several numbers, as "1,234.5" and "1.5;2" are.
-bool IsJumble(const std::string& x) {
-  return !IsNumber(x) && !WordsOf(x).empty() && all_of(WordsOf(x), IsNumber);
-}
+// Whether a cell is one number, or is made of several as "1,234.5" and "1.5;2" are.
+bool IsNumeric(const std::string& x) { return !WordsOf(x).empty() && all_of(WordsOf(x), IsNumber); }
 
 // Whether a cell was meant as a value, though it may be a faulty one.
 bool LooksLikeValue(const std::string& x) {
   const char first = x[std::min(x.find_first_not_of("+-.,[(#"), x.size())];
-  return IsNumber(x) || IsJumble(x) || (absl::ascii_isdigit(first) && !absl::StrContains(x, ' '));
+  return IsNumeric(x) || (absl::ascii_isdigit(first) && count(x, ' ') == 0);
+}
+
+// Whether an unquoted cell holds a number beside what may be the real separator.
+bool IsHalfSplit(const TextRow& row) {
+  return any_of(row.cells, [&](const std::string& x) {
+    const bool joins = x.find_first_of(",;|\t") != std::string::npos;
+    if (IsNumber(x) || !(joins ? any_of(WordsOf(x), IsNumber) : IsNumeric(x))) return false;
+    return !absl::StrContains(row.text, '"' + x);
+  });
+}
+
+Cells ColumnOf(const std::vector<TextRow>& rows, size_t column) {
+  Cells cells;
+  for (const TextRow& row : rows) cells.push_back(column < row.width ? row.cells[column] : "");
+  return cells;
 }
 
 // By how much the cells rise, if they are whole numbers that rise evenly. Otherwise 0.
 double StepOf(const Cells& cells) {
   if (cells.empty() || !all_of(cells, IsWhole)) return 0;
   const auto rise = [](auto& a, auto& b) { return *ParseNumber(b) - *ParseNumber(a); };
-  const double step = cells.size() == 1 ? 1 : rise(cells[0], cells[1]);
+  const double step = cells.size() == 1 ? 1 : std::max(rise(cells[0], cells[1]), 0.0);
   const auto is_uneven = [&](auto& a, auto& b) { return rise(a, b) != step; };
   return std::ranges::adjacent_find(cells, is_uneven) == cells.end() ? step : 0;
 }
@@ -53,25 +63,9 @@ absl::Status Doubt(const TextRow& row, std::string_view what) {
 struct Sample : TextLayout {
   bool HasHeader() const { return !above.empty() && above.back().width == columns.size(); }
 
-  // The body's cells in one column, or by default in all.
-  Cells CellsIn(std::optional<size_t> column = std::nullopt) const {
-    Cells cells;
-    for (const TextRow& row : body | std::views::filter([&](auto& x) { return HasWidth(x); })) {
-      const auto first = row.cells.begin() + static_cast<ptrdiff_t>(column.value_or(0));
-      std::copy_n(first, column ? 1 : columns.size(), std::back_inserter(cells));
-    }
-    return cells;
-  }
-
-  // The right separator leaves no jumble, finds the header, and makes the most rows fit.
-  auto Merit() const {
-    const auto fits = [&](const TextRow& row) { return row.has_ending && Fits(row); };
-    return std::tuple(!has_jumble, HasHeader(), count_if(body, fits));
-  }
-
   std::vector<TextRow> above;  // The titles and the header.
   std::vector<TextRow> body;
-  bool has_jumble = false;
+  int64_t clean_count = 0;  // Of the rows in `body` that fit, and are split all the way.
 };
 
 // The rows with numbers decide. The later ones weigh more, since titles come first.
@@ -81,38 +75,34 @@ std::vector<ColumnKind> FindColumns(std::vector<TextRow> rows) {
   for (const TextRow& row : rows)
     votes[row.cells.size()] += row.has_ending && row.text[0] != '#' ? row.line : 0;
   const auto chosen = std::ranges::max_element(votes, {}, [](auto each) { return each.second; });
-  std::vector<ColumnKind> columns(chosen->first);
-  std::erase_if(rows, [&](const TextRow& row) { return row.cells.size() != columns.size(); });
+  std::erase_if(rows, [&](const TextRow& row) { return row.cells.size() != chosen->first; });
+  std::vector<ColumnKind> columns(chosen->first, kEmpty);
   for (size_t i = 0; i < columns.size(); ++i) {
-    Cells cells;
-    for (const TextRow& row : rows) cells.push_back(row.cells[i]);
+    Cells cells = ColumnOf(rows, i);
     if (all_of(cells, &std::string::empty)) continue;
     std::erase_if(cells, IsMissing);
-    const bool has_numbers = cells.empty() || any_of(cells, IsNumber) || any_of(cells, IsJumble);
-    const bool is_mostly = 2 * count_if(cells, LooksLikeValue) >= std::ssize(cells);
-    columns[i] = has_numbers && is_mostly ? kNumbers : kText;
+    const bool are_values = 2 * count_if(cells, LooksLikeValue) >= std::ssize(cells);
+    columns[i] = cells.empty() || (are_values && any_of(cells, IsNumeric)) ? kNumbers : kText;
   }
   return columns;
 }
 
 absl::StatusOr<Sample> ReadSample(const Bytes& bytes, char separator, const TextOptions& options) {
-  Sample sample = {{separator}};
   std::vector<TextRow> rows;
   size_t size = 0;
   const auto keep = [&](const TextRow& row) {
-    if (row.IsBlank() || row.IsRemark()) return absl::OkStatus();
-    sample.has_jumble |= !absl::StrContains(row.text, '"') && any_of(row.cells, IsJumble);
-    size += sizeof(row) + rows.emplace_back(row).text.size();
+    if (!row.IsBlank() && !row.IsRemark()) size += sizeof(row) + rows.emplace_back(row).text.size();
     return size < kSampleBytes || rows.size() < 3 ? absl::OkStatus() : absl::CancelledError();
   };
   const absl::Status status = ForEachRow(bytes, separator, options.skipped_lines, keep);
   if (!absl::IsCancelled(status)) RETURN_IF_ERROR(status);
-  const size_t cell_count = (sample.columns = FindColumns(rows)).size();
-  const bool is_idle = cell_count == 1 && separator != options.separator.value_or(kBlanks);
-  if (sample.NumberCount() == 0 || is_idle) rows.clear();
+  Sample sample = {{.separator = separator, .columns = FindColumns(rows)}};
+  const size_t cell_count = sample.columns.size();
+  const bool splits = cell_count > 1 || separator == options.separator.value_or(kBlanks);
   std::erase_if(rows, [&](const TextRow& row) { return sample.IsComment(row); });
   auto first = std::ranges::find_if(rows, HasNumber);
-  if (first == rows.end()) return NotFound("it holds no row of numbers");
+  if (!splits || sample.NumberCount() == 0 || first == rows.end())
+    return NotFound("it holds no row of numbers");
 
   while (sample.columns.back() == kEmpty) sample.columns.pop_back();
   const auto is_data = [&](const TextRow& row) { return HasNumber(row) && sample.Fits(row); };
@@ -121,58 +111,60 @@ absl::StatusOr<Sample> ReadSample(const Bytes& bytes, char separator, const Text
   sample.above.assign(rows.begin(), first);
   sample.body.assign(first, rows.end());
   if (first != rows.begin() && first[-1].width <= cell_count)  // It may name empty last columns.
-    sample.columns.resize(std::max(sample.columns.size(), first[-1].width));
+    sample.columns.resize(std::max(sample.columns.size(), first[-1].width), kEmpty);
+  for (const TextRow& row : sample.body)
+    sample.clean_count += row.has_ending && sample.Fits(row) && !IsHalfSplit(row);
   return sample;
 }
 
+// Takes the first separator that splits the most rows cleanly, and if it can finds a header.
 absl::StatusOr<Sample> ChooseSeparator(const Bytes& bytes, const TextOptions& options) {
   absl::StatusOr<Sample> best = ReadSample(bytes, options.separator.value_or(';'), options);
   if (options.separator) return best;
   for (const char separator : {'|', '\t', ',', kBlanks, ' '}) {
     absl::StatusOr<Sample> next = ReadSample(bytes, separator, options);
     if (!next.ok() && !absl::IsNotFound(best.status())) continue;
-    if (best.ok() && best->separator == ',' && !next->has_jumble &&
-        any_of(next->CellsIn(), HasComma)) {
+    const int64_t gain = best.ok() ? next->clean_count - best->clean_count : 1;
+    // "1,5" is two cells or one. No whole number is written as "-0" or "05".
+    if (gain == 0 && best->separator == ',' && any_of(next->body, HasDecimalComma)) {
       if (options.decimal_mark) return options.decimal_mark == ',' ? next : best;
-      if (next->Merit() == best->Merit() && !best->HasHeader()) {
-        // No whole number is written as "05" or "-0".
-        const auto is_odd = [](auto& x) { return x == "-0" || (x.size() > 1 && x[0] == '0'); };
-        if (any_of(best->CellsIn(1), is_odd) || count(best->CellsIn(0), "-0") > 0) return next;
-        return Doubt(best->body[0],
-                     "ambiguous: two columns, or one number with a decimal comma; pass "
-                     "--decimal-mark point or --decimal-mark comma");
-      }
+      if (best->HasHeader()) return best;
+      const Cells wholes = ColumnOf(best->body, 0);
+      const auto is_padded = [](const std::string& x) { return x.size() > 1 && x[0] == '0'; };
+      if (count(wholes, "-0") > 0 || any_of(ColumnOf(best->body, 1), is_padded)) return next;
+      if (next->HasHeader() && (wholes.size() < 5 || StepOf(wholes) != 1)) return next;
+      return Doubt(best->body[0], "ambiguous: pass --decimal-mark point or --decimal-mark comma");
     }
-    if (!best.ok() || next->Merit() > best->Merit()) best = std::move(next);
+    if (gain > 0 || (gain == 0 && next->HasHeader() && !best->HasHeader())) best = std::move(next);
   }
   return best;
 }
 
 // Whether the first row of numbers may name the columns, as pandas' 0,1,2 and a row of years do.
-bool MayBeHeader(const Sample& sample) {
-  Cells first = sample.body[0].cells;
+bool MayBeHeader(const std::vector<TextRow>& body) {
+  Cells first = body[0].cells;
   const bool has_more = std::erase_if(first, std::not_fn(IsNumber)) > 0;
-  if (sample.body.size() < 2 || StepOf(first) != 1 || StepOf(sample.CellsIn()) == 1) return false;
+  if (body.size() < 2 || StepOf(first) != 1) return false;
+  const bool rows_count_on = StepOf(ColumnOf(body, 0)) == static_cast<double>(body[0].width);
+  if (rows_count_on && StepOf(body.back().cells) == 1) return false;  // As arange's do.
   return first[0] == "0" || (first.size() > 1 && (has_more || first[0].size() == 4));
 }
 
 // Settles the header, and checks that no row above the data is a faulty row of it.
 absl::Status FindHeader(Sample& sample, const TextOptions& options) {
   const size_t width = sample.columns.size();
-  const bool may_be = !sample.HasHeader() && MayBeHeader(sample);
+  const bool may_be = !sample.HasHeader() && MayBeHeader(sample.body);
   if (may_be && !options.header && !sample.body[0].cells[0].empty())
     return Doubt(sample.body[0], "ambiguous: values, or headings; pass --header or --no-header");
   bool is_below_header = false;
   for (const TextRow& row : sample.above) {
     const size_t values = count_if(row.cells, LooksLikeValue);
     const bool is_full = row.width == width;
-    if (is_below_header && ((is_full && values > 0) || any_of(WordsOf(row.text), IsFraction)))
-      return Doubt(row,
-                   fmt::format("no row of numbers; correct it, or pass --skip-lines {}", row.line));
-    if (options.header != true &&
-        (2 * values + is_full > row.width || (is_full && any_of(row.cells, IsFraction))))
-      return Doubt(row,
-                   "neither a row of numbers nor clearly a header; correct it, or pass --header");
+    const bool has_fraction = any_of(is_below_header ? WordsOf(row.text) : row.cells, IsFraction);
+    if (is_below_header && (has_fraction || (is_full && values > 0)))
+      return Doubt(row, fmt::format("faulty; correct it, or pass --skip-lines {}", row.line));
+    if (options.header != true && (2 * values + is_full > row.width || (is_full && has_fraction)))
+      return Doubt(row, "neither numbers nor clearly a header; correct it, or pass --header");
     is_below_header |= is_full;
   }
   if (options.header.value_or(may_be) && !sample.HasHeader()) {
@@ -184,10 +176,9 @@ absl::Status FindHeader(Sample& sample, const TextOptions& options) {
   const TextRow& header = sample.above.back();
   sample.last_line_above = header.line;
   // R leaves out the heading of the rows' names. Between spaces, so does pandas.
-  const bool is_short = header.width + 1 == width && header.text.find_first_of("\" ") == 0 &&
-                        all_of(sample.CellsIn(0), IsWhole);
-  if (!is_short && !sample.HasHeader()) return absl::OkStatus();
-  sample.names.resize(is_short);
+  const bool is_short = header.width + 1 == width && header.text.find_first_of("\" ") == 0;
+  if (is_short && all_of(ColumnOf(sample.body, 0), IsWhole)) sample.names = {""};
+  if (sample.names.size() + header.width != width) return absl::OkStatus();
   std::copy_n(header.cells.begin(), header.width, std::back_inserter(sample.names));
   for (size_t i = 0; i < width; ++i) {
     if (sample.columns[i] == kEmpty && !sample.names[i].empty()) sample.columns[i] = kNumbers;
@@ -201,39 +192,36 @@ absl::Status FindRowNumbers(Sample& sample) {
   for (size_t i = 0; i < sample.names.size() && sample.NumberCount() > 1; ++i) {
     const std::string name = absl::AsciiStrToLower(sample.names[i]);
     const bool is_unnamed = name.starts_with("unnamed: 0") || (name + sample.names[0]).empty();
-    const bool is_index = count(kIndexNames, name) > 0 && all_of(sample.CellsIn(i), IsWhole);
+    const bool is_index = count(kIndexNames, name) > 0 && all_of(ColumnOf(sample.body, i), IsWhole);
     if (columns[i] == kNumbers && (is_unnamed || is_index)) columns[i] = kRowNumbers;
   }
   const size_t first = std::ranges::find(columns, kNumbers) - columns.begin();
-  const Cells cells = sample.CellsIn(first);
-  const double step = StepOf(cells);
+  const Cells cells = ColumnOf(sample.body, first);
+  const double step = sample.NumberCount() > 1 ? StepOf(cells) : 0;
   // A few numbers may count by chance, and in a table made by arange all columns do.
-  const size_t enough = step != 1 ? 5 : cells[0] == "0" ? 2 : 3;
-  if (step <= 0 || cells.size() < enough || sample.NumberCount() == 1) return absl::OkStatus();
-  if (StepOf(sample.CellsIn(columns.size() - 1)) > 0) return absl::OkStatus();
-  return InvalidArgument(
-      "{} is ambiguous: values, or the rows' numbers; pass {} to leave it out, or {} to count it",
-      sample.Label(first), sample.FlagWithout(first), sample.FlagWithout(columns.size()));
+  if (step == 0 || cells.size() < (step > 1 ? 5 : cells[0] == "0" ? 2 : 3)) return absl::OkStatus();
+  if (StepOf(ColumnOf(sample.body, columns.size() - 1)) > 0) return absl::OkStatus();
+  return InvalidArgument("{} is ambiguous: pass {} if it numbers the rows, or {} if it is data",
+                         sample.Label(first), sample.FlagWithout(first), sample.FlagWithout(-1));
 }
 
 absl::Status ChooseColumns(const Cells& chosen, TextLayout& layout) {
-  std::ranges::fill(layout.columns, kUnchosen);
+  const size_t width = layout.columns.size();
+  std::ranges::replace_if(
+      layout.columns, [](auto kind) { return kind != kText; }, kUnchosen);
   for (const std::string& each : chosen) {
     const size_t place = std::ranges::find(layout.names, each) - layout.names.begin() + 1;
     const int64_t headings = count(layout.names, each);
     const Cells ends = absl::StrSplit(each, absl::MaxSplits('-', 1));
     size_t first = 0;
     size_t last = 0;
-    if (!absl::SimpleAtoi(ends[0], &first) || !absl::SimpleAtoi(ends.back(), &last) || first == 0 ||
-        first > last || last > layout.columns.size()) {
-      if (headings == 0)
-        return InvalidArgument("it has no column '{}'; give a heading, or a number from 1 to {}",
-                               Printable(each), layout.columns.size());
+    const bool is_range = absl::SimpleAtoi(ends[0], &first) && absl::SimpleAtoi(ends.back(), &last);
+    if (!is_range || first == 0 || first > last || last > width) {
+      if (headings == 0) return InvalidArgument("it has no column '{}' among its {}", each, width);
       first = last = place;
     }
     if (headings > 1 || (headings == 1 && (first != place || last != place)))
-      return InvalidArgument("'{}' could mean two columns; give a range, such as {}-{}",
-                             Printable(each), place, place);
+      return InvalidArgument("'{0}' could mean two columns; give a range, as {1}-{1}", each, place);
     std::fill_n(&layout.columns[first - 1], last - first + 1, kNumbers);
   }
   return absl::OkStatus();
@@ -242,37 +230,35 @@ absl::Status ChooseColumns(const Cells& chosen, TextLayout& layout) {
 }  // namespace
 
 bool TextLayout::HasWidth(const TextRow& row) const {
-  return row.cells.size() >= columns.size() &&
-         (row.width <= columns.size() || row.cells[columns.size()].starts_with('#'));
+  const size_t width = columns.size();
+  return row.cells.size() >= width && (row.width <= width || row.cells[width].starts_with('#'));
 }
 
 bool TextLayout::Fits(const TextRow& row) const {
-  return HasWidth(row) && all_of(std::views::iota(size_t{0}, columns.size()), [&](size_t i) {
-           return columns[i] != kNumbers || IsNumber(row.cells[i]) || IsMissing(row.cells[i]);
-         });
+  const auto fits = [](auto is, auto& x) { return is != kNumbers || IsNumber(x) || IsMissing(x); };
+  return HasWidth(row) && std::equal(columns.begin(), columns.end(), row.cells.begin(), fits);
 }
 
 bool TextLayout::IsComment(const TextRow& row) const {
   if (!absl::StartsWith(absl::StripLeadingAsciiWhitespace(row.text), "#")) return false;
   const std::string word = WordsOf(row.text)[0];
-  const bool is_label = word != "#" && columns[0] == kText && Fits(row);
+  const size_t at = std::ranges::find_if_not(row.cells, &std::string::empty) - row.cells.begin();
+  const bool is_label = word != "#" && at < columns.size() && columns[at] == kText && Fits(row);
   return !is_label && !IsMissing(word) && !word.ends_with('!');
 }
 
 std::string TextLayout::Label(size_t column) const {
-  const bool has_name = column < names.size() && !names[column].empty();
-  return fmt::format("column {}{}", column + 1,
-                     has_name ? " (" + Printable(names[column], 40) + ")" : "");
+  const std::string name = column < names.size() ? Printable(names[column], 40) : "";
+  return fmt::format("column {}{}", column + 1, name.empty() ? "" : " (" + name + ")");
 }
 
-std::string TextLayout::FlagWithout(size_t left_out) const {
-  const auto is_in = [&](size_t i) {
-    return i < columns.size() && columns[i] == kNumbers && i != left_out;
-  };
+std::string TextLayout::FlagWithout(size_t other) const {
+  const size_t n = columns.size();
+  const auto has = [&](size_t i) { return i != other && i < n && columns[i] == kNumbers; };
   std::string ranges;
-  for (size_t i = 0; i < columns.size(); ++i) {
-    if (is_in(i) && !is_in(i - 1)) ranges += fmt::format("{}{}-", ranges.empty() ? "" : ",", i + 1);
-    if (is_in(i) && !is_in(i + 1)) ranges += std::to_string(i + 1);
+  for (size_t i = 0; i < n; ++i) {
+    if (has(i) && !has(i - 1)) ranges += fmt::format("{}{}-", ranges.empty() ? "" : ",", i + 1);
+    if (has(i) && !has(i + 1)) ranges += std::to_string(i + 1);
   }
   return "--columns " + ranges;
 }
@@ -280,8 +266,8 @@ std::string TextLayout::FlagWithout(size_t left_out) const {
 absl::StatusOr<TextLayout> FindLayout(const Bytes& bytes, const TextOptions& options) {
   ASSIGN_OR_RETURN(Sample sample, ChooseSeparator(bytes, options));
   RETURN_IF_ERROR(FindHeader(sample, options));
-  RETURN_IF_ERROR(options.columns.empty() ? FindRowNumbers(sample)
-                                          : ChooseColumns(options.columns, sample));
+  const Cells& chosen = options.columns;
+  RETURN_IF_ERROR(chosen.empty() ? FindRowNumbers(sample) : ChooseColumns(chosen, sample));
   return static_cast<const TextLayout&>(sample);
 }
 

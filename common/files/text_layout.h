@@ -22,8 +22,8 @@ struct TextLayout {
   // Such as "column 2 (price)".
   std::string Label(size_t column) const;
 
-  // The flag that chooses the columns of numbers, but for `left_out`.
-  std::string FlagWithout(size_t left_out) const;
+  // The flag that chooses the columns of numbers, but for `other`.
+  std::string FlagWithout(size_t other) const;
 
   char separator = kBlanks;
   int64_t last_line_above = 0;  // Where the header or the last title is.

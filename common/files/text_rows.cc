@@ -3,7 +3,7 @@
 #include <csv.h>
 #include <iconv.h>
 
-#include <algorithm>
+#include <map>
 
 #include "absl/strings/charconv.h"
 #include "absl/strings/str_replace.h"
@@ -29,14 +29,11 @@ std::string FromUtf16(const char* encoding, std::string& bytes) {
 }
 
 // With ASCII for what typesetting and East Asian keyboards put into numbers.
-std::vector<std::string> LinesOf(const std::string& text, char separator) {
-  std::vector<std::pair<std::string, std::string>> forms = {
-      {"\r\r\n", "\n"}, {"\r\n", "\n"},
-      {"\r", "\n"},     {"\x1A", ""},
-      {"\uFEFF", ""},   {"\u2212", "-"},
-      {"\u00A0", " "},  {"\t", separator == kBlanks ? " " : "\t"}};
-  for (char c = '!'; c <= '_'; ++c)
-    forms.emplace_back(std::string{'\xEF', '\xBC', static_cast<char>(c + 0x60)}, std::string{c});
+Cells LinesOf(std::string text, char separator) {
+  absl::StrReplaceAll({{"\r\r\n", "\n"}, {"\r\n", "\n"}, {"\r", "\n"}, {"\x1A", ""}}, &text);
+  std::map<std::string, std::string> forms = {{"\uFEFF", ""}, {"\u2212", "-"}, {"\u00A0", " "}};
+  for (char c = '!'; c <= '_'; ++c) forms[{'\xEF', '\xBC', static_cast<char>(c + 0x60)}] = c;
+  if (separator == kBlanks) forms["\t"] = " ";
   return absl::StrSplit(absl::StrReplaceAll(text, forms), '\n');
 }
 
@@ -79,9 +76,7 @@ absl::Status ForEachRow(const Bytes& bytes, char separator, int64_t skipped_line
   TextRow row;
   int64_t line = 0;
   std::optional<Splitter> splitter;
-  const auto unclosed = [&] {
-    return InvalidArgument("line {}: a quote does not end with its cell", row.line);
-  };
+  const auto unclosed = [&] { return InvalidArgument("line {}: a quote is not closed", row.line); };
   const auto take = [&](const std::string& text, bool has_ending) {
     if (++line <= skipped_lines) return absl::OkStatus();
     if (!splitter) {
@@ -94,12 +89,12 @@ absl::Status ForEachRow(const Bytes& bytes, char separator, int64_t skipped_line
       if (line > row.line || !splitter.emplace(separator, is_escaped).Add(row.text + '\n'))
         return unclosed();
     }
-    if (splitter->quoted != 0)
-      return splitter->entry_pos < kMaxCellBytes ? absl::OkStatus() : unclosed();
+    if (splitter->entry_pos > kMaxCellBytes) return unclosed();
+    if (splitter->quoted != 0) return absl::OkStatus();
     row.cells = std::move(splitter->cells);
     splitter.reset();
-    row.width = row.cells.rend() - std::find_if_not(row.cells.rbegin(), row.cells.rend(),
-                                                    std::mem_fn(&std::string::empty));
+    row.width = row.cells.size();
+    while (row.width > 0 && row.cells[row.width - 1].empty()) --row.width;
     return visit(row);
   };
 
@@ -115,11 +110,10 @@ absl::Status ForEachRow(const Bytes& bytes, char separator, int64_t skipped_line
     if (absl::StrContains(block, '\0'))
       return InvalidArgument("it is not .npy, .npz, .safetensors or text");
     // A '\r' at the block's end may be the start of "\r\n".
-    const size_t end =
-        is_last ? block.size() : block.find_last_of("\r\n", block.find_last_not_of('\r')) + 1;
-    const Cells lines = LinesOf(
-        end > 0 || is_last ? std::exchange(rest, "") + block.substr(0, end) : "", separator);
-    rest.append(block, end);
+    const size_t end = block.find_last_of("\r\n", block.find_last_not_of('\r')) + 1;
+    rest += end == 0 || is_last ? std::exchange(block, "") : block.substr(0, end);
+    if (end == 0 && !is_last) continue;
+    const Cells lines = LinesOf(std::exchange(rest, block.erase(0, end)), separator);
     for (size_t i = 0; i < lines.size() - lines.back().empty(); ++i)
       RETURN_IF_ERROR(take(lines[i], i + 1 < lines.size()));
   }
@@ -136,8 +130,8 @@ std::optional<double> ParseNumber(const std::string& cell) {
   };
   if (const std::optional<double> value = parse(cell); value || cell.ends_with(',')) return value;
   // Older Windows programs write 1.#INF, -1.#IND and 1.#QNAN, and pad them with zeros.
-  std::string text =
-      absl::StrContains(cell, '#') ? cell.substr(0, cell.find_last_not_of("0e+") + 1) : cell;
+  std::string text = cell;
+  if (absl::StrContains(text, '#')) text.erase(text.find_last_not_of("0e+") + 1);
   absl::StrReplaceAll({{"1.#INF", "inf"}, {"1.#IND", "nan"}, {"1.#QNAN", "nan"}}, &text);
   return parse(absl::StrReplaceAll(text, {{",", "."}, {"D", "e"}, {"d", "e"}}));
 }

@@ -74,11 +74,16 @@ def test_what_is_no_number_is_passed_over_and_named(server):
     others = {"words": ["a"], "objects": [{}], "z": [1j], "deep": np.zeros([1] * 9), "end/": [1]}
     np.savez("x.npz", **others, **TENSORS)
     save_file(TENSORS | {"z": np.complex64([1])}, "x.safetensors")
-    for path, names in {"x.npz": ["words", "objects", "z", "deep", "end/"], "x.safetensors": "z"}.items():
+    for path, names in {
+        "x.npz": ["words", "objects", "z", "deep", "end/"],
+        "x.safetensors": "z",
+    }.items():
         result = server.run("observe", "s", path, "--window", "last:1", "--json")
         assert_observed(json.loads(result.stdout), TENSORS)
         said = result.stderr.splitlines()
-        assert all(f"{path}: passed over" in a and f"{b}:" in a for a, b in zip(said, names, strict=True))
+        assert all(
+            f"{path}: passed over" in a and f"{b}:" in a for a, b in zip(said, names, strict=True)
+        )
     np.savez("words.npz", words=["a"])
     assert "no tensors; member words" in server.refusal("observe", "s", "words.npz")
 

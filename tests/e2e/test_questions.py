@@ -67,7 +67,9 @@ def test_every_way_of_asking_gives_the_same_quantiles(server):
         server.json("list", "--quantiles", "0.5,0.01", "s")[0],
         json.loads(server.fetch("/api/v1/tensor?name=s/x&quantiles=0.5,0.01"))["stats"],
     ]
-    assert [(a["quantile_levels"], a["quantiles"]) for a in answers] == [([0.5, 0.01], expected)] * 3
+    assert [(a["quantile_levels"], a["quantiles"]) for a in answers] == [
+        ([0.5, 0.01], expected)
+    ] * 3
     assert f"50%         {expected[0]:.6g}" in server.text("get", "s/x", "--quantiles", 0.5)
     assert "0 to 1" in server.refusal("get", "s/x", "--quantiles", 50)
 
@@ -77,7 +79,12 @@ def test_quantiles_that_cannot_be_given(net):
         target.declare("empty")
         target.declare("bare", histogram="none")
         assert np.isnan(target.get("empty", quantiles=[0.5]).quantiles).all()
-        for levels, cause in [([50], "0 to 1"), ([np.nan], "0 to 1"), (0.5, "list"), ([0.5], "histogram")]:
+        for levels, cause in [
+            ([50], "0 to 1"),
+            ([np.nan], "0 to 1"),
+            (0.5, "list"),
+            ([0.5], "histogram"),
+        ]:
             with pytest.raises(cb.InvalidArgument, match=f"bare: .*{cause}"):
                 target.get("bare", quantiles=levels)
 
@@ -115,7 +122,10 @@ def test_a_pattern_is_relative_to_the_scope(server):
             assert [stats.name for stats in collector.list(match=pattern)] == names
             assert [stats.name for stats in client.scope("s").list(match=pattern)] == full
             assert [row["name"] for row in server.json("list", "s", "--match", pattern)] == full
-            assert ([row["name"] for row in page["tensors"]], page["match_count"]) == (full, len(full))
+            assert ([row["name"] for row in page["tensors"]], page["match_count"]) == (
+                full,
+                len(full),
+            )
 
 
 def test_a_pattern_goes_on_past_pages_without_a_match(net):
@@ -149,7 +159,9 @@ def test_a_collector_answers_as_the_server_does(net, window):
 def true_distance(a, b):
     a, b = np.sort(np.float32(a)), np.sort(np.float32(b))
     both = np.concatenate([a, b])
-    return np.abs(a.searchsorted(both, "right") / len(a) - b.searchsorted(both, "right") / len(b)).max()
+    return np.abs(
+        a.searchsorted(both, "right") / len(a) - b.searchsorted(both, "right") / len(b)
+    ).max()
 
 
 def moves():
@@ -199,7 +211,10 @@ def test_the_command_and_the_dashboard_say_where_drift_comes_from(server):
         client.observe("s/x", after)
     server.await_survey()
     page = json.loads(server.fetch("/api/v1/scope?scope=s"))
-    assert (page["tensors"][0]["drift_from_moments"], page["problems"][0]["kind"]) == (True, "drift")
+    assert (page["tensors"][0]["drift_from_moments"], page["problems"][0]["kind"]) == (
+        True,
+        "drift",
+    )
     assert server.json("compare", "s", "then")[0]["from_moments"]
     assert server.text("compare", "s", "then").endswith("moments\n")
 
@@ -210,7 +225,12 @@ def test_results_show_as_tables(server):
         client.observe_table(frame)
         client.snapshot("v1")
         rows = client.list(quantiles=[0.25, 0.5])
-        others = client.compare("v1"), client.snapshots(), client.incidents(), client.list(match="z")
+        others = (
+            client.compare("v1"),
+            client.snapshots(),
+            client.incidents(),
+            client.list(match="z"),
+        )
     assert f"{rows}\n" == f"{rows!r}\n" == server.text("list", "--quantiles", "0.25,0.5")
     assert "<td>&lt;b&gt;&amp;</td><td>3</td>" in rows._repr_html_()
     assert "<td>n</td>" in rows[1]._repr_html_()

@@ -18,7 +18,9 @@ FRAME = pd.DataFrame(NUMBERS | {"city": RANDOM.choice(["a", "b"], 500)}, index=n
 WRITERS = {
     "pandas' Parquet": FRAME.to_parquet,
     "Parquet in groups": lambda path: FRAME.to_parquet(path, row_group_size=70, compression="zstd"),
-    "a partitioned folder": lambda path: FRAME.assign(p=FRAME.city).to_parquet(path, partition_cols="p"),
+    "a partitioned folder": lambda path: FRAME.assign(p=FRAME.city).to_parquet(
+        path, partition_cols="p"
+    ),
     "Feather": FRAME.to_feather,
     "Polars' Parquet": pl.from_pandas(FRAME).write_parquet,
     "Polars' Arrow": pl.from_pandas(FRAME).write_ipc,
@@ -39,7 +41,9 @@ def test_reads_by_column(server, writer):
 
 
 def test_it_prints_what_the_other_command_does(server):
-    pq.write_table(pa.table({"e": [[1, 2], None, [3, 5]], "größe": [1.5, None, np.inf]}), "x.parquet")
+    pq.write_table(
+        pa.table({"e": [[1, 2], None, [3, 5]], "größe": [1.5, None, np.inf]}), "x.parquet"
+    )
     server.text("declare", "s/e", "--axis", 1, "--per-channel", "--trial", "mxfp4")
     for flags in ([], ["--json"]):
         printed = server.run_python("observe", "s", "x.parquet", *flags).stdout

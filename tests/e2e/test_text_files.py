@@ -162,7 +162,7 @@ def test_flags(server, text, flags, values):
 
 def test_a_wrong_choice_of_columns_is_refused(server):
     Path("x.csv").write_text("name,0,1,b,b\nfc,1.5,2.5,3,4\nconv,1,2,3,4\n")
-    causes = {"c": "no column 'c'", "6": "1 to 5", "name": "'fc' is not a number"}
+    causes = {"c": "no column 'c'", "6": "among its 5", "name": "'fc' is not a number"}
     for chosen, cause in (causes | {"1": "3-3", "b": "two columns"}).items():
         assert cause in server.refusal("observe", "x", "x.csv", "--header", "--columns", chosen)
 

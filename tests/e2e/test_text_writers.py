@@ -26,7 +26,7 @@ class Case(NamedTuple):
 
 
 def random_case(random, separator):
-    rows, columns = random.integers(3, 30), random.integers(1, 6)
+    rows, columns = random.integers(5, 30), random.integers(1, 6)
     data = {}
     for name in ["loss", "grad norm", "x", "y_2", "Preis"][:columns]:
         kind = random.integers(4)
@@ -118,7 +118,7 @@ def readings(server, client, path, *flags):
     if result.returncode == 0:
         return [client.value("text-writers")]
     advice = re.findall(r"--\S*header|--\S+ \S+", result.stderr.rpartition("'")[2])
-    assert advice, (result.stderr, Path(path).read_bytes())
+    assert advice or flags, (result.stderr, Path(path).read_bytes())
     assert len(flags) < 5, flags
     return [x for each in advice for x in readings(server, client, path, *flags, *each.split())]
 

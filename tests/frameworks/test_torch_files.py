@@ -21,7 +21,11 @@ def observe(server, capsys):
         status = main(["observe", "s", *paths, "--json", "--address", server.grpc])
         out, said = capsys.readouterr()
         results = json.loads(out or "[]")
-        return status, {s["name"]: s for s in results} if isinstance(results, list) else results, said
+        return (
+            status,
+            {s["name"]: s for s in results} if isinstance(results, list) else results,
+            said,
+        )
 
     return observe
 

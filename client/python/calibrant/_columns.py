@@ -45,7 +45,9 @@ class Columns:
 
     def warn_of_others(self, named: set[str], prefix: str = "") -> None:
         """Names the columns that were passed over, unless `named` has them with that prefix."""
-        new = {name: cause for name, cause in self.passed_over.items() if prefix + name not in named}
+        new = {
+            name: cause for name, cause in self.passed_over.items() if prefix + name not in named
+        }
         named.update(prefix + name for name in new)
         if new:
             listed = some_of([f"{name!r} ({cause})" for name, cause in new.items()], limit=100)
@@ -106,7 +108,9 @@ def arrow(module: str = "pyarrow") -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise Error("this table needs pyarrow, which the extra calibrant[tables] installs") from error
+        raise Error(
+            "this table needs pyarrow, which the extra calibrant[tables] installs"
+        ) from error
 
 
 def _name_of(label: object) -> str:
@@ -119,7 +123,11 @@ def _numbers_in(column: Any) -> Array:
     if is_a(dtype, "pandas", "SparseDtype"):
         return _numbers_in(np.asarray(column))
     if isinstance(dtype, np.dtype) and (dtype.kind in "fiub" or dtype == BFLOAT16):
-        return np.asarray(column) if not np.ma.isMaskedArray(column) else column.astype("f4").filled(np.nan)
+        return (
+            np.asarray(column)
+            if not np.ma.isMaskedArray(column)
+            else column.astype("f4").filled(np.nan)
+        )
     pa = arrow()
     try:
         array = column if isinstance(column, pa.Array) else pa.array(column, from_pandas=True)

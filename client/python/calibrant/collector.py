@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, TypeVar, Unpack
 from calibrant import _cuda, _native
 from calibrant._arrays import Tensor
 from calibrant._columns import COLUMN, Columns, Table
-from calibrant._questions import answer, checked_levels, checked_pattern
-from calibrant.recipe import Recipe
-from calibrant.results import Stats
-from calibrant.rows import Rows
 from calibrant._names import Blame, full_name, key_of
+from calibrant._questions import answer, checked_levels, checked_pattern
 from calibrant._selection import Selection, SelectionArguments, selection
 from calibrant.description import Description
 from calibrant.errors import InvalidArgument, NotFound, Unavailable
+from calibrant.recipe import Recipe
+from calibrant.results import Stats
+from calibrant.rows import Rows
 from calibrant.settings import DeclareArguments, Settings, declaration, only_describes
 
 T = TypeVar("T")
@@ -105,7 +105,9 @@ class Collector:
             with Blame(name):
                 if name not in parts:
                     entry = self._entries.get(key_of(name))
-                    settings = dataclasses.replace(entry.settings, recipe=None) if entry else Settings()
+                    settings = (
+                        dataclasses.replace(entry.settings, recipe=None) if entry else Settings()
+                    )
                     parts[name] = _declared(None, name, settings, COLUMN)
                 if values.size:
                     accumulator = parts[name].accumulator

@@ -9,13 +9,12 @@ from calibrant._batch import Header, ValuesBatch
 from calibrant._chunks import Assembler, chunks_of, put_head
 from calibrant._codes import code_fields
 from calibrant._columns import Columns, Table
-from calibrant._questions import checked_levels, checked_pattern
-from calibrant._table_batches import TableBatches
-from calibrant.rows import Rows
 from calibrant._connection import Connection
 from calibrant._names import Blame, checked_tag, full_name, join, some_of
+from calibrant._questions import checked_levels, checked_pattern
 from calibrant._selection import SelectionArguments, selection
 from calibrant._summarizer import summarized
+from calibrant._table_batches import TableBatches
 from calibrant.collector import Collector
 from calibrant.errors import Error, NotFound, warn
 from calibrant.ops import Ops
@@ -31,6 +30,7 @@ from calibrant.results import (
     SparseTensor,
     Stats,
 )
+from calibrant.rows import Rows
 from calibrant.settings import DeclareArguments, Settings, declaration, only_describes
 from calibrant.v1 import calibrant_pb2, incident_pb2, ops_pb2, scope_pb2, stats_pb2, stream_pb2
 

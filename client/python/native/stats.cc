@@ -61,7 +61,8 @@ auto Into(const nb::dict& fields) {
 }
 
 auto From(nb::handle object) {
-  return [object]<typename T>(const char* name, T& field) { field = nb::cast<T>(object.attr(name)); };
+  return
+      [object]<typename T>(const char* name, T& field) { field = nb::cast<T>(object.attr(name)); };
 }
 
 // calibrant/_answers.py makes a Stats of these.
@@ -98,7 +99,8 @@ Stats StatsOf(nb::handle given) {
   VisitStats(stats, From(given));
   const auto as_lists = [](const nb::object& object) {
     return [object]<typename T>(const char* name, T& field) {
-      field = nb::cast<T>(nb::module_::import_("numpy").attr("ravel")(object.attr(name)).attr("tolist")());
+      field = nb::cast<T>(
+          nb::module_::import_("numpy").attr("ravel")(object.attr(name)).attr("tolist")());
     };
   };
   if (const nb::object range = given.attr("range"); !range.is_none()) {

@@ -84,7 +84,9 @@ LISTS = {
     "Polars' lists": pl.DataFrame({"e": EMBEDDINGS.tolist()}),
     "a slice": pa.table({"e": [[9.0] * 6, *EMBEDDINGS.tolist()]})[1:],
     "nested": pa.table({"e": EMBEDDINGS.reshape(25, 2, 6).tolist()}),
-    "tensors": pa.table({"e": pa.FixedShapeTensorArray.from_numpy_ndarray(EMBEDDINGS.reshape(5, 10, 6))}),
+    "tensors": pa.table(
+        {"e": pa.FixedShapeTensorArray.from_numpy_ndarray(EMBEDDINGS.reshape(5, 10, 6))}
+    ),
     "a dict": {"e": EMBEDDINGS},
 }
 
@@ -110,7 +112,13 @@ def test_nulls_in_lists_and_lists_of_any_length(target):
     target.declare("fixed", axis=-1)
     target.observe_table(table)
     found = {name: target.get(name) for name in table.column_names}
-    assert [(s.count, s.nan_count) for s in found.values()] == [(3, 3), (3, 3), (3, 2), (0, 3), (2, 1)]
+    assert [(s.count, s.nan_count) for s in found.values()] == [
+        (3, 3),
+        (3, 3),
+        (3, 2),
+        (0, 3),
+        (2, 1),
+    ]
     assert found["fixed"].channels.nan_count.tolist() == [1, 2]
     assert found["decimal"].max == 4.25
 
@@ -198,7 +206,9 @@ def test_plain_columns_are_not_copied(kind):
 def test_missing_values_are_no_fault_but_infinities_are(server):
     with cb.Client(server.grpc) as client:
         client.scope("t").observe_table({"gaps": [1, None], "broken": [np.inf, np.nan]})
-        assert [(each.name, each.kind) for each in client.incidents()] == [("t/broken", "non_finite")]
+        assert [(each.name, each.kind) for each in client.incidents()] == [
+            ("t/broken", "non_finite")
+        ]
     server.await_survey()
     page = json.loads(server.fetch("/api/v1/scope?scope=t"))
     assert [(each["name"], each["value"]) for each in page["problems"]] == [("t/broken", 1)]

@@ -85,9 +85,14 @@ class Checkpoint:
             return f"it is of type {type(x).__name__}, and no tensor"
         if x.layout != self._torch.strided or x.is_nested or x.is_meta or hasattr(x, "to_local"):
             return "it is sparse, nested, sharded or without data"
-        if not (x.is_quantized or re.fullmatch(r"torch\.(b?float(?!4)\w+|u?int(8|\d\d)|bool)", str(x.dtype))):
+        if not (
+            x.is_quantized
+            or re.fullmatch(r"torch\.(b?float(?!4)\w+|u?int(8|\d\d)|bool)", str(x.dtype))
+        ):
             return f"its type {x.dtype} is not a real number of 1 to 8 bytes"
-        return f"it has {x.ndim} axes; at most {MAX_RANK} are allowed" if x.ndim > MAX_RANK else None
+        return (
+            f"it has {x.ndim} axes; at most {MAX_RANK} are allowed" if x.ndim > MAX_RANK else None
+        )
 
 
 def _import_torch() -> Any:

@@ -64,7 +64,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print JSON")
     add("--columns", type=lambda text: text.split(","), help="the columns to read, by name")
     add("--step", type=int, help="the step that the data belongs to (the next)")
-    add("--label", type=label, action="append", default=[], metavar="KEY=VALUE", help="who is sending")
+    add(
+        "--label",
+        type=label,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="who is sending",
+    )
     add("--address", help="the server, or replicas ($CALIBRANT_ADDRESS, else 127.0.0.1:7807)")
     add("--timeout", type=float, default=30, help="seconds to wait for a server that is lost (30)")
     add("--tls", action="store_true", help="use TLS; each of the next three implies it")
