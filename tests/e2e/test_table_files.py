@@ -1,4 +1,4 @@
-"""python -m calibrant observe, on Parquet and Arrow files as pandas, Polars and Arrow write them."""
+"""python -m calibrant observe, on Parquet and Arrow files as their own libraries write them."""
 
 import json
 from pathlib import Path

@@ -35,6 +35,7 @@ def snippets(page, language):
 
 
 PYTHON = snippets("frameworks.md", "python") | snippets("compression.md", "python")
+PYTHON |= snippets("tables.md", "python")
 SHELL = snippets("frameworks.md", "sh")
 
 
@@ -69,6 +70,8 @@ def test_no_snippet_lacks_a_test():
         "Language models": 1,
         "The same bits from any workers": 1,
         "ONNX models": 1,
+        "A first look": 1,
+        "What has moved": 1,
     }
 
 
@@ -98,6 +101,14 @@ def test_calibrating(run):
     assert scales["encoder.layer.0.attention.self.query.input_scale"] == pytest.approx(
         amax.item() / 127.5, rel=0.01
     )
+
+
+def test_tables(run, shared_server, monkeypatch, capsys):
+    monkeypatch.setenv("CALIBRANT_ADDRESS", shared_server.grpc)
+    names = run("A first look")
+    run("What has moved", orders=names["orders"])
+    shown = "".join(text for (text,) in snippets("tables.md", "text").values())
+    assert capsys.readouterr().out == shown
 
 
 def test_watching_a_run(run, net, capsys):

@@ -39,7 +39,7 @@ def test_a_training_checkpoint(server, observe, is_zip):
         "tied": x,
         "view": x.T[5:],
         "half": x.bfloat16(),
-        "fp8": x.to(torch.float8_e4m3fn),
+        "fp8": x.to(torch.float8_e4m3fn if is_zip else torch.int8),  # The old format has no FP8.
         "steps": torch.tensor(7),
     }
     others = {"epoch": 3, "betas": (0.9, 0.99), "z": torch.ones(2) * 1j, "sparse": x.to_sparse()}

@@ -3,6 +3,7 @@
 seeds.py DIRECTORY SERVER
 """
 
+import gzip
 import io
 import itertools
 import sqlite3
@@ -13,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
@@ -43,6 +45,12 @@ def files():
     yield saved(np.savez, a=X, b=X.T)
     yield saved(np.savez_compressed, a=X)
     yield safetensors.numpy.save({"a": X, "b": np.arange(2)}, {"format": "pt"})
+    yield safetensors.numpy.save({"a": X.astype(ml_dtypes.float8_e4m3fn), "z": X.astype("c8")})
+    yield saved(np.savez, a=X, words=["x"])
+    yield gzip.compress(b"a,b\n1.5,NA\n")
+    yield b'{"weight_map": {"a": "a.safetensors"}}'
+    yield b',step,name,v\n0,5,"a\n""b""",1.#INF\n1,6,#c,\n#NULL!,7,d,2 # e\n'
+    yield b'Run 7\n"a" "b"\n"1" "x \\"y" 1,5\n"2" "z" NA\n'
     for text in ('a,"b"\r\n1,2.5e3\r\n-inf,nan\r\n', "sep=;\n1,5;2\n", "# x\n[[1 2]\n [3 4]]\n"):
         yield from (text.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16"))
 

@@ -12,8 +12,8 @@ from calibrant._names import key_of, some_of
 from calibrant.description import Description
 from calibrant.errors import Error, InvalidArgument, warn
 
-# A DataFrame of pandas or Polars, anything else that has Arrow's stream interface, or a mapping from
-# names to arrays.
+# A DataFrame of pandas or Polars, anything else that has Arrow's stream interface, or a mapping
+# from names to arrays.
 Table: TypeAlias = Any
 
 COLUMN = Description(role="column")

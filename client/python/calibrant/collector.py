@@ -123,7 +123,7 @@ class Collector:
         histogram: bool = False,
         quantiles: Iterable[float] = (),
     ) -> Stats:
-        """What `Scope.get` would give after a merge, from the server's own code. Raises NotFound."""
+        """What `Scope.get` would give after a merge, from the same C++ code. Raises NotFound."""
         key = key_of(full_name("", name))
         with Blame(name):
             levels = checked_levels(quantiles)
@@ -203,7 +203,7 @@ class Collector:
     def _read(
         self, read: Callable[[_native.Accumulator], T], keys: Iterable[str] | None = None
     ) -> Sequence[tuple[str, Settings, Description, T]]:
-        """Entries, by default all, with what `read` gives of each. They share a wait for the GPUs."""
+        """Entries, by default all, with what `read` gives of each. They wait for GPUs at once."""
         results = []
         with self._lock:
             entries = [self._entries[key] for key in (self._entries if keys is None else keys)]

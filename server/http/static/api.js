@@ -43,6 +43,7 @@ import { urlOf } from "./address.js";
  * @property {?number} sqnr_db
  * @property {?number} clipped_fraction
  * @property {?number} drift
+ * @property {boolean} drift_from_moments
  * @property {?number} damage
  * @property {?number} estimated_damage
  * @property {?number} token_count

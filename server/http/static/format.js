@@ -18,6 +18,8 @@ export const integer = orDash((value) => value.toLocaleString("en"));
 export const rate = orDash((value) => `${COMPACT.format(Math.round(value))}/s`);
 export const decibels = orDash((value) => withMinus(`${value.toFixed(1)} dB`));
 export const drift = orDash((value) => value.toFixed(3));
+/** A row's drift, marked if it is an estimate from the moments. */
+export const driftOf = (row) => (row?.drift_from_moments ? "≈ " : "") + drift(row?.drift);
 export const damage = orDash((value) => withMinus(value.toExponential(2)));
 export const interval = orDash((min, max) => `${number(min)} to ${number(max)}`);
 export const clock = orDash((time) => new Date(time * 1000).toLocaleTimeString());

@@ -32,6 +32,9 @@ export function render(tensor, query) {
   const { stats, trace, row, steps, incidents } = tensor;
   const own = incidents.filter(({ name }) => name === stats.name);
   const scopes = stats.name.split("/").slice(0, -1);
+  const history = hasOnlyGaps(stats)
+    ? trace.history.map((point) => ({ ...point, non_finite_count: 0 }))
+    : trace.history;
   const ifAny = (value) => (stats.count > 0 ? value : null);
   return [
     heading(stats.name, scopes.length > 0 ? scopes : [""], row?.problems.map(badge)),
@@ -40,7 +43,7 @@ export function render(tensor, query) {
       Values: format.integer(stats.count),
       Mean: format.number(ifAny(stats.mean)),
       "σ": format.number(ifAny(stats.std)),
-      Drift: format.drift(row?.drift),
+      [row?.drift_from_moments ? "Drift, from the moments" : "Drift"]: format.driftOf(row),
       "Last step": `${stats.last_step ?? "–"}`,
       "Last seen": format.ago(trace.history.at(-1)?.time, tensor.time),
     }),
@@ -52,12 +55,13 @@ export function render(tensor, query) {
     h("div", { class: "pair" },
       methodsCard(tensor),
       steps.length <= 1 && card("Over time", null,
-        trace.history.length > 0
-          ? historyChart(trace.history, incidents)
-          : note("No batch has come yet."))),
+        history.length > 0 ? historyChart(history, incidents) : note("No batch has come yet."))),
     channelsCard(tensor),
   ];
 }
+
+/** A column's NaN are missing values, and no fault. */
+const hasOnlyGaps = (stats) => stats.description.role === "column" && stats.inf_count === 0;
 
 /** Such as "input of fc1, float16". */
 function describe({ role, port, module, dtype }) {
@@ -149,9 +153,11 @@ function originsCard({ stats, trace, time }) {
         h("dd", {}, h("p", {}, value), note(`${verb} `, whoAndWhen(origin, time))));
   const nonFinite =
     `${format.integer(stats.nan_count)} NaN, ${format.integer(stats.inf_count)} infinite`;
+  const first = trace.non_finite_origin;
   const entries = [
-    entry("Non-finite values", h("span", { class: "failure" }, nonFinite),
-      trace.non_finite_origin, "First from"),
+    hasOnlyGaps(stats)
+      ? entry("Missing values", format.integer(stats.nan_count), first, "First from")
+      : entry("Non-finite values", h("span", { class: "failure" }, nonFinite), first, "First from"),
     entry("Lowest ever", format.number(trace.min), trace.min_origin),
     entry("Highest ever", format.number(trace.max), trace.max_origin),
   ];

@@ -24,7 +24,13 @@ const MEASURES = [
     worstIsHighest: true,
     cell: (row) => format.percent(row.clipped_fraction),
   },
-  { title: "Drift", sort: "drift", worstIsHighest: true, cell: (row) => format.drift(row.drift) },
+  {
+    title: "Drift",
+    sort: "drift",
+    worstIsHighest: true,
+    cell: (row) =>
+      h("span", row.drift_from_moments ? { title: "From the moments" } : {}, format.driftOf(row)),
+  },
 ];
 
 const TOKENS = {

@@ -29,6 +29,30 @@ TEST_F(CollectorTest, MergedSummariesDescribeTheValues) {
   EXPECT_EQ(Get("net/idle").count, 0);
 }
 
+TEST_F(CollectorTest, AnswersAsTheServerDoes) {
+  const Floats x = {4, 1, 3, 2};
+  Collector collector;
+  for (const char* name : {"layer1", "layer2/w", "head"})
+    ASSERT_OK(collector.Observe(name, TensorView::Of(x)));
+  const Client net = client_.Scope("net");
+  ASSERT_OK(net.Merge(collector).status());
+
+  const Recipe recipe = {.method = Method::kMse, .bits = 2};
+  const ListOptions options = {.recipe = recipe, .match = "layer*", .quantiles = {0.5, 1}};
+  const std::vector<Stats> ours = Must(collector.List(options));
+  const std::vector<Stats> theirs = Must(net.List(options));
+  ASSERT_EQ(ours.size(), 2);
+  ASSERT_EQ(theirs.size(), 2);
+  EXPECT_EQ("net/" + ours[1].name, theirs[1].name);
+  EXPECT_THAT(ours[1].quantiles, ElementsAre(2.5, 4));
+  EXPECT_EQ(ours[1].quantiles, theirs[1].quantiles);
+  EXPECT_EQ(ours[1].range.value().max, theirs[1].range.value().max);
+  EXPECT_EQ(ours[1].sqnr_db, theirs[1].sqnr_db);
+  EXPECT_THAT(Must(net.Get("head", {.quantiles = {0}})).quantiles, ElementsAre(1));
+  EXPECT_TRUE(FailsWith(collector.Get("tail"), kNotFound, "tensor tail"));
+  EXPECT_TRUE(FailsWith(collector.Get("head", {.snapshot = "v1"}), kInvalidArgument, "snapshots"));
+}
+
 TEST_F(CollectorTest, AnErrorNamesTheTensorAndChangesNothing) {
   const Floats x = {1, 2};
   Collector collector;

@@ -10,7 +10,7 @@ import pytest
 from conftest import assert_describes, assert_histogram
 
 import calibrant as cb
-from calibrant.v1 import stream_pb2
+from calibrant.v1 import calibrant_pb2, stream_pb2
 
 MODES = ("server", "client", "auto")
 LARGE = np.random.default_rng(0).normal(size=(8, 128, 256)).astype(np.float32)
@@ -168,6 +168,9 @@ def release_without_summaries(address, port=0):
             if method.endswith("/Observe"):
                 batches = stream_pb2.StreamRequest.FromString(data).batches
                 assert not any(batch.HasField("summary") for batch in batches)
+            if method.endswith("/List"):
+                request = calibrant_pb2.ListRequest.FromString(data)
+                data = calibrant_pb2.ListRequest(scope=request.scope).SerializeToString()
             yield data
 
     def relay(method, requests, context):
@@ -206,6 +209,16 @@ def test_an_older_server_is_sent_values(server):
             client.observe("x", LARGE, settings=settings)
             client.flush()
         assert_describes(client.get("x"), [LARGE] * 3)
+
+
+def test_an_older_server_takes_tables_and_patterns_but_has_no_quantiles(server):
+    with release_without_summaries(server.grpc) as old, cb.Client(old) as client:
+        client.scope("s").observe_table({"x": LARGE, "y": LARGE})
+        (found,) = client.scope("s").list(match="y*")
+        assert found.name == "s/y"
+        assert_describes(found, LARGE)
+        with pytest.raises(cb.Error, match="older release"):
+            client.list(quantiles=[0.5])
 
 
 def test_summaries_wait_for_a_server_that_takes_them(server):

@@ -106,7 +106,7 @@ def _import_torch() -> Any:
 
 
 def _release_pages(storage: Any) -> None:
-    """Pages of the file would stay in the process. They are read again if another tensor needs them."""
+    """Lets go of the file's pages. They are read again if another tensor shares them."""
     skipped = -storage.data_ptr() % mmap.PAGESIZE
     size = (storage.nbytes() - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
     if size > 0:
