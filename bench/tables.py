@@ -75,9 +75,8 @@ def compare(title: str, frame: pd.DataFrame, client: cb.Client) -> None:
 
 
 def print_speed() -> None:
-    print(
-        "| Table | Ours | `describe` | Ratio | whylogs | Ratio | Target |\n|---|---|---|---|---|---|---|"
-    )
+    print("| Table | Ours | `describe` | Ratio | whylogs | Ratio | Target |")
+    print("|---|---|---|---|---|---|---|")
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})  # The server shares that core.
     with Server() as server, cb.Client(server.address) as client:

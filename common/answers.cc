@@ -1,5 +1,6 @@
 #include "common/answers.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -113,7 +114,7 @@ Stats MomentStats(std::string name, const Settings& settings, const Recipe& reci
 }
 
 void CompleteStats(const Digest& digest, const std::optional<Cost>& cost, const Question& question,
-                   Stats& stats) {
+                   ValidRange bounds, Stats& stats) {
   if (cost) {
     stats.sqnr_db = cost->sqnr_db;
     stats.clipped_fraction = cost->clipped_fraction;
@@ -123,6 +124,9 @@ void CompleteStats(const Digest& digest, const std::optional<Cost>& cost, const 
   if (question.histogram && !digest.histograms.empty()) stats.histogram = BinsOf(digest);
   stats.quantile_levels = question.quantiles;
   if (!question.quantiles.empty()) stats.quantiles = Quantiles(digest, question.quantiles);
+  for (double& each : stats.quantiles) {
+    if (stats.count > 0) each = std::clamp<double>(each, bounds.min, bounds.max);
+  }
 }
 
 absl::StatusOr<Stats> AnswerFrom(const Summary& summary, std::string name, const Settings& settings,
@@ -137,8 +141,9 @@ absl::StatusOr<Stats> AnswerFrom(const Summary& summary, std::string name, const
   const Recipe recipe = ChooseRecipe(question.recipe, settings);
   Stats stats = MomentStats(std::move(name), settings, recipe, digest);
   stats.range = FindRange(recipe, digest, channel_count);
+  const Moments total = summary.Total();
   CompleteStats(digest, stats.range ? EstimateCost(recipe, *stats.range, digest) : std::nullopt,
-                question, stats);
+                question, {total.min, total.max}, stats);
   return stats;
 }
 

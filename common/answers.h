@@ -37,9 +37,10 @@ Recipe ChooseRecipe(const std::optional<Recipe>& requested, const Settings& sett
 Stats MomentStats(std::string name, const Settings& settings, const Recipe& recipe,
                   const Digest& digest);
 
-// Adds the recipe's cost, the trials, and the bins and quantiles that `question` asks for.
+// Adds the recipe's cost, the trials, and the bins and quantiles that `question` asks for. No value
+// has ever been outside `bounds`, which the extremes of a decay window do not promise.
 void CompleteStats(const Digest& digest, const std::optional<Cost>& cost, const Question& question,
-                   Stats& stats);
+                   ValidRange bounds, Stats& stats);
 
 // What a server would answer if it had merged nothing but `summary`.
 absl::StatusOr<Stats> AnswerFrom(const Summary& summary, std::string name, const Settings& settings,

@@ -28,14 +28,20 @@ std::vector<TableRow> StatsTable(std::span<const Stats> all) {
     headings.emplace_back("LEFT OUT");
   std::vector<TableRow> rows = {headings};
   for (const Stats& stats : all) {
-    TableRow& row = rows.emplace_back(TableRow{Printable(stats.name), std::to_string(stats.count),
-                                               NumberText(stats.mean), NumberText(stats.std),
-                                               NumberText(stats.min)});
+    // Six digits would show all of a day's timestamps alike.
+    const bool is_far =
+        std::abs(stats.mean) > std::max(1e6, 1e3 * stats.std) && std::abs(stats.mean) < 1e15;
+    const auto value = [&](double x) {
+      return is_far && !std::isnan(x) ? fmt::format("{:.0f}", x) : NumberText(x);
+    };
+    TableRow& row =
+        rows.emplace_back(TableRow{Printable(stats.name), std::to_string(stats.count),
+                                   value(stats.mean), NumberText(stats.std), value(stats.min)});
     // Rows from different questions may have other levels than the headings.
     const bool is_alike = stats.quantile_levels == all[0].quantile_levels;
     for (size_t i = 0; i < all[0].quantile_levels.size(); ++i)
-      row.push_back(NumberText(is_alike && i < stats.quantiles.size() ? stats.quantiles[i] : NAN));
-    row.insert(row.end(), {NumberText(stats.max), RangeText(stats)});
+      row.push_back(value(is_alike && i < stats.quantiles.size() ? stats.quantiles[i] : NAN));
+    row.insert(row.end(), {value(stats.max), RangeText(stats)});
     if (!LeftOutText(stats).empty()) row.push_back(LeftOutText(stats));
   }
   return rows;

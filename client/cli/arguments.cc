@@ -77,8 +77,13 @@ void AddInputFlags(CLI::App& command, Arguments& arguments) {
       "--header", [&] { arguments.text.header = true; }, "The first full row names the columns");
   text.add_flag_callback(
       "--no-header", [&] { arguments.text.header = false; }, "The first row of numbers is data");
-  text.add_option("--columns", arguments.text.columns,
-                  "The columns to read: headings, numbers from 1, or ranges such as 2-5")
+  text.add_option_function<std::vector<std::string>>(
+          "--columns",
+          [&](const std::vector<std::string>& all) {
+            std::ranges::transform(all, std::back_inserter(arguments.text.columns),
+                                   ColumnChoice::Of);
+          },
+          "The columns to read: headings, numbers from 1, or ranges such as 2-5")
       ->delimiter(',')
       ->allow_extra_args(false);
   const std::map<std::string, char> separators = {{"comma", ','}, {"semicolon", ';'},

@@ -51,25 +51,24 @@ absl::Status CheckComplete(const Shards& shards) {
   for (const auto& [name, expected] : shards) {
     const std::string stem = std::filesystem::path(name).stem();
     const size_t at = stem.rfind("-of-");
-    size_t count = 0;
-    if (at != std::string::npos && absl::SimpleAtoi(stem.substr(at + 4), &count) &&
-        count > shards.size()) {
-      return DataLoss("{} is one of {} shards, and it holds only {}", Printable(name), count,
-                      shards.size());
-    }
+    int64_t count = 0;
+    if (at == std::string::npos || !absl::SimpleAtoi(stem.substr(at + 4), &count)) continue;
+    const std::string suffix = name.substr(at);
+    const auto found =
+        std::ranges::count_if(shards, [&](auto& each) { return each.first.ends_with(suffix); });
+    if (found < count)
+      return DataLoss("{} is one of {} shards, and it holds {}", Printable(name), count, found);
   }
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<TensorFile> ReadShardIndex(const std::string& path) {
+absl::StatusOr<Shards> ShardsIn(const std::string& path) {
   ASSIGN_OR_RETURN(const Bytes bytes, OpenFile(path));
   ASSIGN_OR_RETURN(const std::string text, bytes.Peek(0, kMaxIndexBytes));
   const auto index = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object())
-    return InvalidArgument("it is not the whole index of a checkpoint, with a weight_map");
+    return InvalidArgument("it begins like JSON, but is no checkpoint's index with a weight_map");
   Shards shards;
   for (const auto& item : map->items()) {
     const std::string name = item.value().is_string() ? item.value().get<std::string>() : "";
@@ -77,6 +76,13 @@ absl::StatusOr<TensorFile> ReadShardIndex(const std::string& path) {
       return InvalidArgument("it puts {} in no file of its folder", TensorLabel(item.key()));
     shards[name].push_back(item.key());
   }
+  return shards;
+}
+
+}  // namespace
+
+absl::StatusOr<TensorFile> ReadShardIndex(const std::string& path) {
+  ASSIGN_OR_RETURN(const Shards shards, ShardsIn(path));
   return ReadShards(std::filesystem::path(path).parent_path(), shards);
 }
 
@@ -99,7 +105,14 @@ absl::StatusOr<TensorFile> ReadShardFolder(const std::string& path) {
   }
   if (!indices.empty()) {
     const std::string& name = *indices.begin();
-    return Annotate(ReadShardIndex(std::filesystem::path(path) / name), Printable(name));
+    ASSIGN_OR_RETURN(const Shards listed,
+                     Annotate(ShardsIn(std::filesystem::path(path) / name), Printable(name)));
+    ASSIGN_OR_RETURN(TensorFile file, ReadShards(path, listed));
+    for (const auto& [other, expected] : shards) {
+      if (!listed.contains(other))
+        file.passed_over.push_back(Printable(other) + ", which is not in the index");
+    }
+    return file;
   }
   if (shards.empty()) {
     return InvalidArgument(

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "common/files/checkpoint.h"
 #include "common/files/gzip.h"
 #include "common/files/npy.h"
@@ -20,7 +22,7 @@ using std::string_view_literals::operator""sv;
 
 // How the files begin that are not read here.
 constexpr std::pair<std::string_view, std::string_view> kPythonFormats[] = {
-    {"PAR1", "a Parquet file"},
+    {"PAR1\x15", "a Parquet file"},
     {"ARROW1", "an Arrow file"},
     {"\xFF\xFF\xFF\xFF", "an Arrow stream"},
     {"\x80\x02\x8A\x0A", "a PyTorch file"}};
@@ -54,6 +56,7 @@ absl::StatusOr<TensorFile> OpenAnyFormat(const std::string& path, const TextOpti
     if (start.starts_with(magic))
       return InvalidArgument("it is compressed with {}; unpack it, or use gzip", tool);
   }
+  if (start == "version h") return InvalidArgument("it is a pointer of Git LFS; run git lfs pull");
   if (start.starts_with('{')) return ReadShardIndex(path);
 
   const std::string extension =
@@ -77,6 +80,14 @@ absl::Status TensorFile::Add(std::string_view key, absl::StatusOr<FileTensor> te
   RETURN_IF_ERROR(tensor.status());
   tensors.emplace_back(*std::move(tensor)).key = key;
   return absl::OkStatus();
+}
+
+ColumnChoice ColumnChoice::Of(const std::string& text) {
+  const std::vector<std::string> ends = absl::StrSplit(text, absl::MaxSplits('-', 1));
+  ColumnChoice choice = {text};
+  const bool is_range = absl::SimpleAtoi(ends.front(), &choice.first) &&
+                        absl::SimpleAtoi(ends.back(), &choice.last) && choice.first <= choice.last;
+  return is_range ? choice : ColumnChoice{text};
 }
 
 absl::Status CheckFileShape(const Shape& shape) {

@@ -42,12 +42,22 @@ absl::Status CheckFileShape(const Shape& shape);
 // The error for a file that the Python SDK's command reads. `what` is such as "a Parquet file".
 absl::Status NeedsPython(std::string_view what);
 
+// A column's heading, or some columns' numbers.
+struct ColumnChoice {
+  // Takes the numbers from a text such as "3" or "2-5", which may be a heading all the same.
+  static ColumnChoice Of(const std::string& text);
+
+  std::string text;
+  size_t first = 0;  // From 1. Both are 0 unless the text is a number or a range.
+  size_t last = 0;
+};
+
 // Settles what a text file leaves open.
 struct TextOptions {
-  std::optional<char> decimal_mark;  // '.' or ','.
-  std::optional<bool> header;        // Whether the first full row names the columns.
-  std::optional<char> separator;     // ' ' is one space, and kBlanks any run of spaces and tabs.
-  std::vector<std::string> columns;  // Names, numbers from 1, and ranges such as "2-5".
+  std::optional<char> decimal_mark;   // '.' or ','.
+  std::optional<bool> header;         // Whether the first full row names the columns.
+  std::optional<char> separator;      // ' ' is one space, and kBlanks any run of spaces and tabs.
+  std::vector<ColumnChoice> columns;  // Default all that hold numbers.
   int64_t skipped_lines = 0;
   bool keep_empty_rows = false;  // As rows of missing values.
 };

@@ -19,12 +19,6 @@ bool CouldBeThousands(std::string_view number) {
   return number[start] != '0' && comma > start && comma - start <= 3 && number.size() == comma + 4;
 }
 
-std::string NotANumber(const TextLayout& layout, size_t column) {
-  const std::string flag =
-      layout.NumberCount() > 1 ? ", or pass " + layout.FlagWithout(column) : "";
-  return "is not a number; correct it, remove any thousands separators" + flag;
-}
-
 // Turns rows into values, and refuses any row that it cannot read whole.
 struct RowParser {
   absl::Status Parse(const TextRow& row, std::vector<float>& values) {
@@ -44,7 +38,10 @@ struct RowParser {
         return fault("has no heading; pass --columns");
       if (layout.columns[i] != kNumbers) continue;
       const std::optional<double> value = ParseNumber(cell);
-      if (!value && !IsMissing(cell)) return fault(NotANumber(layout, i));
+      if (!value && !IsMissing(cell)) {
+        return fault("is not a number (units and thousands separators are not read); correct it" +
+                     (layout.NumberCount() > 1 ? ", or pass " + layout.FlagWithout(i) : ""));
+      }
       values.push_back(static_cast<float>(value.value_or(NAN)));
       const auto mark = std::ranges::find_if(cell, [](char c) { return c == '.' || c == ','; });
       if (!value || mark == cell.end()) continue;
@@ -100,10 +97,10 @@ absl::StatusOr<TensorFile> ReadText(const Bytes& bytes, const TextOptions& optio
     file.passed_over.push_back(fmt::format("the header or titles, up to line {}", line));
   for (const auto& [what, count] : other_lines)
     file.passed_over.push_back(fmt::format("{} of its lines: {}", count, what));
-  constexpr std::string_view kCauses[] = {"is empty", "", "holds text", "numbers the rows", ""};
+  constexpr const char* kCauses[] = {"is empty", nullptr, "holds text", "numbers rows", nullptr};
   for (size_t i = 0; i < layout.columns.size(); ++i) {
-    if (const std::string_view cause = kCauses[static_cast<int>(layout.columns[i])]; !cause.empty())
-      file.passed_over.push_back(fmt::format("{}, which {}", layout.Label(i), cause));
+    if (const char* cause = kCauses[static_cast<int>(layout.columns[i])])
+      file.passed_over.push_back(layout.Label(i) + ", which " + cause);
   }
   return file;
 }

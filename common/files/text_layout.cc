@@ -1,9 +1,8 @@
 #include "common/files/text_layout.h"
 
 #include <map>
+#include <ranges>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
 #include "common/name.h"
 #include "kernels/base/status.h"
 
@@ -33,10 +32,10 @@ bool LooksLikeValue(const std::string& x) {
 
 // Whether an unquoted cell holds a number beside what may be the real separator.
 bool IsHalfSplit(const TextRow& row) {
-  return any_of(row.cells, [&](const std::string& x) {
-    const bool joins = x.find_first_of(",;|\t") != std::string::npos;
-    if (IsNumber(x) || !(joins ? any_of(WordsOf(x), IsNumber) : IsNumeric(x))) return false;
-    return !absl::StrContains(row.text, '"' + x);
+  const char* separators = count(row.text, '\t') > 0 ? "\t" : ",;|";
+  return any_of(row.cells | std::views::take(100), [&](const std::string& x) {
+    const bool joins = x.find_first_of(separators) < x.size() && any_of(WordsOf(x), IsNumber);
+    return (joins || IsNumeric(x)) && !IsNumber(x) && !absl::StrContains(row.text, '"' + x);
   });
 }
 
@@ -46,13 +45,10 @@ Cells ColumnOf(const std::vector<TextRow>& rows, size_t column) {
   return cells;
 }
 
-// By how much the cells rise, if they are whole numbers that rise evenly. Otherwise 0.
-double StepOf(const Cells& cells) {
-  if (cells.empty() || !all_of(cells, IsWhole)) return 0;
-  const auto rise = [](auto& a, auto& b) { return *ParseNumber(b) - *ParseNumber(a); };
-  const double step = cells.size() == 1 ? 1 : std::max(rise(cells[0], cells[1]), 0.0);
-  const auto is_uneven = [&](auto& a, auto& b) { return rise(a, b) != step; };
-  return std::ranges::adjacent_find(cells, is_uneven) == cells.end() ? step : 0;
+// Whether the cells are whole numbers that rise by `step`.
+bool CountsUp(const Cells& cells, double step = 1) {
+  const auto skips = [&](auto& a, auto& b) { return *ParseNumber(b) != *ParseNumber(a) + step; };
+  return all_of(cells, IsWhole) && std::ranges::adjacent_find(cells, skips) == cells.end();
 }
 
 absl::Status Doubt(const TextRow& row, std::string_view what) {
@@ -65,7 +61,8 @@ struct Sample : TextLayout {
 
   std::vector<TextRow> above;  // The titles and the header.
   std::vector<TextRow> body;
-  int64_t clean_count = 0;  // Of the rows in `body` that fit, and are split all the way.
+  bool lacks_heading = false;  // Over a first column of whole numbers.
+  int64_t clean_count = 0;     // Of the rows in `body` that fit, and are split all the way.
 };
 
 // The rows with numbers decide. The later ones weigh more, since titles come first.
@@ -132,7 +129,7 @@ absl::StatusOr<Sample> ChooseSeparator(const Bytes& bytes, const TextOptions& op
       const Cells wholes = ColumnOf(best->body, 0);
       const auto is_padded = [](const std::string& x) { return x.size() > 1 && x[0] == '0'; };
       if (count(wholes, "-0") > 0 || any_of(ColumnOf(best->body, 1), is_padded)) return next;
-      if (next->HasHeader() && (wholes.size() < 5 || StepOf(wholes) != 1)) return next;
+      if (next->HasHeader() && (wholes.size() < 5 || !CountsUp(wholes))) return next;
       return Doubt(best->body[0], "ambiguous: pass --decimal-mark point or --decimal-mark comma");
     }
     if (gain > 0 || (gain == 0 && next->HasHeader() && !best->HasHeader())) best = std::move(next);
@@ -143,11 +140,17 @@ absl::StatusOr<Sample> ChooseSeparator(const Bytes& bytes, const TextOptions& op
 // Whether the first row of numbers may name the columns, as pandas' 0,1,2 and a row of years do.
 bool MayBeHeader(const std::vector<TextRow>& body) {
   Cells first = body[0].cells;
-  const bool has_more = std::erase_if(first, std::not_fn(IsNumber)) > 0;
-  if (body.size() < 2 || StepOf(first) != 1) return false;
-  const bool rows_count_on = StepOf(ColumnOf(body, 0)) == static_cast<double>(body[0].width);
-  if (rows_count_on && StepOf(body.back().cells) == 1) return false;  // As arange's do.
-  return first[0] == "0" || (first.size() > 1 && (has_more || first[0].size() == 4));
+  const bool has_corner = std::erase_if(first, std::not_fn(IsNumber)) > 0;
+  if (body.size() < 2 || first.empty() || !all_of(first, IsWhole)) return false;
+  const bool is_sorted = std::ranges::is_sorted(first, {}, ParseNumber);
+  const Cells left = ColumnOf(body, 0);
+  const bool is_over_index = count(left, "") == 1 && (first[0] == "0" || !any_of(left, IsFraction));
+  if (left[0].empty()) return is_sorted && is_over_index;
+  const bool has_fractions = any_of(body, [](auto& row) { return any_of(row.cells, IsFraction); });
+  const bool is_arange = CountsUp(left, static_cast<double>(first.size()));
+  if (!has_fractions && (first.size() < 3 || is_arange)) return false;
+  const bool are_years = first.size() > 1 && first[0].size() == 4;
+  return has_corner ? is_sorted || are_years : CountsUp(first) && (first[0] == "0" || are_years);
 }
 
 // Settles the header, and checks that no row above the data is a faulty row of it.
@@ -160,10 +163,11 @@ absl::Status FindHeader(Sample& sample, const TextOptions& options) {
   for (const TextRow& row : sample.above) {
     const size_t values = count_if(row.cells, LooksLikeValue);
     const bool is_full = row.width == width;
-    const bool has_fraction = any_of(is_below_header ? WordsOf(row.text) : row.cells, IsFraction);
-    if (is_below_header && (has_fraction || (is_full && values > 0)))
-      return Doubt(row, fmt::format("faulty; correct it, or pass --skip-lines {}", row.line));
-    if (options.header != true && (2 * values + is_full > row.width || (is_full && has_fraction)))
+    const bool has_number = any_of(WordsOf(row.text), width > 1 ? IsNumber : IsFraction);
+    const bool is_like_data = is_full && (values > 0 || count(sample.columns, kText) > 0);
+    if (is_below_header ? has_number || is_like_data : !is_full && 2 * values > row.width)
+      return Doubt(row, fmt::format("no good row; correct it, or pass --skip-lines {}", row.line));
+    if (is_full && options.header != true && (2 * values >= width || any_of(row.cells, IsFraction)))
       return Doubt(row, "neither numbers nor clearly a header; correct it, or pass --header");
     is_below_header |= is_full;
   }
@@ -176,8 +180,8 @@ absl::Status FindHeader(Sample& sample, const TextOptions& options) {
   const TextRow& header = sample.above.back();
   sample.last_line_above = header.line;
   // R leaves out the heading of the rows' names. Between spaces, so does pandas.
-  const bool is_short = header.width + 1 == width && header.text.find_first_of("\" ") == 0;
-  if (is_short && all_of(ColumnOf(sample.body, 0), IsWhole)) sample.names = {""};
+  sample.lacks_heading = header.width + 1 == width && all_of(ColumnOf(sample.body, 0), IsWhole);
+  if (sample.lacks_heading && header.text.find_first_of("\" ") == 0) sample.names = {""};
   if (sample.names.size() + header.width != width) return absl::OkStatus();
   std::copy_n(header.cells.begin(), header.width, std::back_inserter(sample.names));
   for (size_t i = 0; i < width; ++i) {
@@ -195,33 +199,27 @@ absl::Status FindRowNumbers(Sample& sample) {
     const bool is_index = count(kIndexNames, name) > 0 && all_of(ColumnOf(sample.body, i), IsWhole);
     if (columns[i] == kNumbers && (is_unnamed || is_index)) columns[i] = kRowNumbers;
   }
+  if (sample.NumberCount() == 1 || count(columns, kRowNumbers) > 0) return absl::OkStatus();
   const size_t first = std::ranges::find(columns, kNumbers) - columns.begin();
   const Cells cells = ColumnOf(sample.body, first);
-  const double step = sample.NumberCount() > 1 ? StepOf(cells) : 0;
-  // A few numbers may count by chance, and in a table made by arange all columns do.
-  if (step == 0 || cells.size() < (step > 1 ? 5 : cells[0] == "0" ? 2 : 3)) return absl::OkStatus();
-  if (StepOf(ColumnOf(sample.body, columns.size() - 1)) > 0) return absl::OkStatus();
+  const size_t n = cells.size();
+  const bool counts = n > 1 && CountsUp(cells) && (cells[0] == "0" || (cells[0] == "1" && n > 2));
+  const bool stands_out = n > 2 && any_of(sample.body[0].cells, IsFraction);
+  if (!counts && !(sample.lacks_heading && stands_out)) return absl::OkStatus();
   return InvalidArgument("{} is ambiguous: pass {} if it numbers the rows, or {} if it is data",
                          sample.Label(first), sample.FlagWithout(first), sample.FlagWithout(-1));
 }
 
-absl::Status ChooseColumns(const Cells& chosen, TextLayout& layout) {
+absl::Status ChooseColumns(const TextOptions& options, TextLayout& layout) {
   const size_t width = layout.columns.size();
-  std::ranges::replace_if(
-      layout.columns, [](auto kind) { return kind != kText; }, kUnchosen);
-  for (const std::string& each : chosen) {
-    const size_t place = std::ranges::find(layout.names, each) - layout.names.begin() + 1;
-    const int64_t headings = count(layout.names, each);
-    const Cells ends = absl::StrSplit(each, absl::MaxSplits('-', 1));
-    size_t first = 0;
-    size_t last = 0;
-    const bool is_range = absl::SimpleAtoi(ends[0], &first) && absl::SimpleAtoi(ends.back(), &last);
-    if (!is_range || first == 0 || first > last || last > width) {
-      if (headings == 0) return InvalidArgument("it has no column '{}' among its {}", each, width);
-      first = last = place;
-    }
+  for (ColumnKind& kind : layout.columns) kind = kind == kText ? kText : kUnchosen;
+  for (auto [text, first, last] : options.columns) {
+    const size_t place = std::ranges::find(layout.names, text) - layout.names.begin() + 1;
+    const int64_t headings = count(layout.names, text);
+    if (first == 0 || last > width) first = last = headings > 0 ? place : 0;
+    if (first == 0) return InvalidArgument("it has no column '{}' among its {}", text, width);
     if (headings > 1 || (headings == 1 && (first != place || last != place)))
-      return InvalidArgument("'{0}' could mean two columns; give a range, as {1}-{1}", each, place);
+      return InvalidArgument("'{0}' could mean two columns; give a range, as {1}-{1}", text, place);
     std::fill_n(&layout.columns[first - 1], last - first + 1, kNumbers);
   }
   return absl::OkStatus();
@@ -266,8 +264,8 @@ std::string TextLayout::FlagWithout(size_t other) const {
 absl::StatusOr<TextLayout> FindLayout(const Bytes& bytes, const TextOptions& options) {
   ASSIGN_OR_RETURN(Sample sample, ChooseSeparator(bytes, options));
   RETURN_IF_ERROR(FindHeader(sample, options));
-  const Cells& chosen = options.columns;
-  RETURN_IF_ERROR(chosen.empty() ? FindRowNumbers(sample) : ChooseColumns(chosen, sample));
+  RETURN_IF_ERROR(options.columns.empty() ? FindRowNumbers(sample)
+                                          : ChooseColumns(options, sample));
   return static_cast<const TextLayout&>(sample);
 }
 

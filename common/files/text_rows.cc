@@ -42,7 +42,7 @@ std::string WithoutComment(const std::string& line, char separator) {
   const size_t at = line.find('#');
   const Cells before = WordsOf(line.substr(0, at == std::string::npos ? 0 : at));
   if (before.empty() || !std::ranges::all_of(before, IsNumber)) return line;
-  const bool is_apart = line[at - 1] == ' ' && separator != ' ' && separator != kBlanks;
+  const bool is_apart = line[at - 1] == ' ' && separator != ' ';
   const bool is_comment = is_apart || absl::ascii_isdigit(line[at - 1]) || line[at + 1] == ' ';
   return is_comment && !IsMissing(WordsOf(line.substr(at))[0]) ? line.substr(0, at) : line;
 }
@@ -121,12 +121,11 @@ absl::Status ForEachRow(const Bytes& bytes, char separator, int64_t skipped_line
 }
 
 std::optional<double> ParseNumber(const std::string& cell) {
-  const auto parse = [](std::string_view text) -> std::optional<double> {
+  const auto parse = [](std::string_view text) {
     if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
     double value = 0;  // Out of range is no fault: as a float32 it is zero or infinite in any case.
-    const auto [end, error] = absl::from_chars(text.begin(), text.end(), value);
-    if (error == std::errc::invalid_argument || end != text.end()) return std::nullopt;
-    return value;
+    const bool is_whole = absl::from_chars(text.begin(), text.end(), value).ptr == text.end();
+    return is_whole && !text.empty() ? std::optional(value) : std::nullopt;
   };
   if (const std::optional<double> value = parse(cell); value || cell.ends_with(',')) return value;
   // Older Windows programs write 1.#INF, -1.#IND and 1.#QNAN, and pad them with zeros.
@@ -137,14 +136,14 @@ std::optional<double> ParseNumber(const std::string& cell) {
 }
 
 bool IsMissing(const std::string& cell) {
-  constexpr std::string_view kMarks[] = {
-      "",    "na",   "n/a", "<na>",   "null",    "none",    "missing", "-",     "?",     ".",
-      "\\n", "#n/a", "#nv", "#null!", "#div/0!", "#value!", "#num!",   "#ref!", "#name?"};
-  return std::ranges::count(kMarks, absl::AsciiStrToLower(cell.substr(0, 8))) > 0;
+  static const Cells marks =
+      WordsOf("na n/a <na> null none - ? . \\n #n/a #nv #null! #div/0! #value! #num! #ref! #name?");
+  if (cell == "Na") return false;  // Sodium heads many a column.
+  return cell.empty() || std::ranges::count(marks, absl::AsciiStrToLower(cell.substr(0, 8))) > 0;
 }
 
 Cells WordsOf(const std::string& text) {
-  return absl::StrSplit(text, absl::ByAnyChar(",;| \t\""), absl::SkipEmpty());
+  return absl::StrSplit(text, absl::ByAnyChar(",;| \t\"[]()"), absl::SkipEmpty());
 }
 
 }  // namespace calibrant

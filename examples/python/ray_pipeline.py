@@ -48,7 +48,9 @@ def profile(batch: pa.Table, scope: cb.Scope) -> dict[str, list[bool]]:
 
 def run(folder: Path, scope: cb.Scope) -> None:
     task = functools.partial(profile, scope=scope)
-    data = ray.data.read_parquet(folder).map_batches(task, batch_format="pyarrow", batch_size=None)
+    data = ray.data.read_parquet(str(folder)).map_batches(
+        task, batch_format="pyarrow", batch_size=None
+    )
     repeated = sum(not row["is_new"] for row in data.take_all())
     print(f"{folder.name}: {repeated} of its batches came twice, and counted once")
 

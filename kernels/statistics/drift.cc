@@ -1,6 +1,7 @@
 #include "kernels/statistics/drift.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <utility>
 
@@ -16,10 +17,13 @@ double TotalOf(const WeightedHistogram& histogram) {
 }
 
 // It is exact at the edges of the bins, and so never more than the true distance.
-double DistanceOfHistograms(const WeightedHistogram& a, const WeightedHistogram& b) {
+std::optional<double> DistanceOfHistograms(const WeightedHistogram& a, const WeightedHistogram& b) {
+  const double a_total = TotalOf(a);
+  const double b_total = TotalOf(b);
+  if (a_total == 0 || b_total == 0) return std::nullopt;
   WeightedHistogram difference;
-  difference.Merge(a, 1 / TotalOf(a));
-  difference.Merge(b, -1 / TotalOf(b));
+  difference.Merge(a, 1 / a_total);
+  difference.Merge(b, -1 / b_total);
   double gap = 0;
   double widest = 0;
   difference.ForEachBin(
@@ -27,50 +31,44 @@ double DistanceOfHistograms(const WeightedHistogram& a, const WeightedHistogram&
   return std::min(widest, 1.0);
 }
 
-// Both fits span [min, max], so that equal moments give no distance.
-double DistanceOfMoments(const WeightedMoments& a, const WeightedMoments& b, double min,
-                         double max) {
+double DistanceOfFits(const MomentFit& a, const MomentFit& b) {
   constexpr int kPointsInStd = 8;
-  const MomentFit first(min, max, a);
-  const MomentFit second(min, max, b);
+  const double min = std::min(a.min(), b.min());
+  const double max = std::max(a.max(), b.max());
   // A fit's pile lies just inside its end, so the ends themselves are not compared.
   const auto gap_at = [&](double x) {
-    return min < x && x < max ? std::abs(first.ShareUpTo(x) - second.ShareUpTo(x)) : 0;
+    return min < x && x < max ? std::abs(a.ShareUpTo(x) - b.ShareUpTo(x)) : 0;
   };
-  double widest = gap_at((a.mean + b.mean) / 2);
+  double widest = 0;
+  for (const double x : {a.min(), a.max(), b.min(), b.max(), (a.mean() + b.mean()) / 2})
+    widest = std::max(widest, gap_at(x));
   for (int i = -4 * kPointsInStd; i <= 4 * kPointsInStd; ++i) {
-    const double reach = static_cast<double>(i) / kPointsInStd;
-    widest = std::max({widest, gap_at(a.mean + reach * a.std()), gap_at(b.mean + reach * b.std())});
+    const double z = static_cast<double>(i) / kPointsInStd;
+    widest = std::max({widest, gap_at(a.mean() + z * a.std()), gap_at(b.mean() + z * b.std())});
   }
-  return std::min(widest, 1.0);
-}
 
-// Undoes the merging of `part` into `all`, which has more values.
-WeightedMoments Without(WeightedMoments all, const WeightedMoments& part) {
-  all.count -= part.count;
-  all.weight -= part.weight;
-  const double ratio = part.weight / all.weight;
-  const double shift = all.mean - part.mean;
-  all.mean += shift * ratio;
-  all.variance += ratio * (all.variance - part.variance - shift * shift * (1 + ratio));
-  all.variance = std::max(all.variance, 0.0);
-  return all;
+  // A few outliers change the variance, and so the whole fit. The distance is therefore held to
+  // what a bell would show: half the mean's move in standard deviations, and four times the least
+  // share of the values that could have changed the variance so much.
+  const double resolution = FLT_EPSILON * std::max(std::abs(min), std::abs(max));
+  const double reach = std::max({max - a.mean(), a.mean() - min, resolution});
+  const double move = std::abs(a.mean() - b.mean()) / std::max({a.std(), b.std(), resolution});
+  const double share = std::abs(a.std() * a.std() - b.std() * b.std()) / (reach * reach);
+  return std::min({widest, move / 2 + 4 * share, 1.0});
 }
 
 }  // namespace
 
 std::optional<Drift> DriftBetween(const Digest& a, const Digest& b) {
-  const Distribution first = Distribution::Of(a);
-  const Distribution second = Distribution::Of(b);
-  if (first.bins().empty() || second.bins().empty()) return std::nullopt;
-  const double seen = DistanceOfHistograms(a.TotalHistogram(), b.TotalHistogram());
-  if (seen == 1 || !IsNarrow(first) || !IsNarrow(second) ||
-      (LiesOnCentres(first, a.total) && LiesOnCentres(second, b.total))) {
-    return Drift{seen};
-  }
-  const double estimated = DistanceOfMoments(a.total, b.total, std::min(first.min(), second.min()),
-                                             std::max(first.max(), second.max()));
-  return Drift{std::max(seen, estimated), /*from_moments=*/estimated >= seen};
+  const std::optional<double> seen = DistanceOfHistograms(a.TotalHistogram(), b.TotalHistogram());
+  if (!seen) return std::nullopt;
+  const std::optional<MomentFit> first = MomentFit::OfNarrow(a);
+  const std::optional<MomentFit> second = first ? MomentFit::OfNarrow(b) : std::nullopt;
+  if (!first || !second || (first->lies_on_centres() && second->lies_on_centres()))
+    return Drift{*seen};
+  const double estimated =
+      std::min(first->share(), second->share()) * DistanceOfFits(*first, *second);
+  return Drift{std::max(*seen, estimated), /*from_moments=*/estimated > *seen};
 }
 
 Digest AddedSince(const Digest& earlier, const Digest& later) {
@@ -79,8 +77,10 @@ Digest AddedSince(const Digest& earlier, const Digest& later) {
   bool holds_earlier = true;
   added.ForEachBin([&](int /*bin*/, double count) { holds_earlier = holds_earlier && count > 0; });
   if (!holds_earlier) return later;
-  if (later.total.count <= earlier.total.count) return {};
-  return {.total = Without(later.total, earlier.total), .histograms = {std::move(added)}};
+  Digest since = {.histograms = {std::move(added)}};
+  if (later.total.count > earlier.total.count) since.total = Without(later.total, earlier.total);
+  since.total.nan_count = std::max<int64_t>(later.total.nan_count - earlier.total.nan_count, 0);
+  return since;
 }
 
 }  // namespace calibrant

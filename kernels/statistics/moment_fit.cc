@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "kernels/ranges/distribution.h"
+
 namespace calibrant {
 namespace {
 
@@ -40,26 +42,51 @@ double IncompleteBeta(double x, double a, double b) {
   return std::exp(a * std::log(x) + b * std::log1p(-x) - log_beta) / (a * fraction);
 }
 
-}  // namespace
-
-bool IsNarrow(const Distribution& distribution) {
-  const auto bin_of = [](const Distribution::Bin& bin) {
-    return BinOf(static_cast<float>(bin.centre));
-  };
-  return bin_of(distribution.bins().back()) - bin_of(distribution.bins().front()) < kNarrowBins;
-}
+int BinNumber(const Distribution::Bin& bin) { return BinOf(static_cast<float>(bin.centre)); }
 
 bool LiesOnCentres(const Distribution& distribution, const WeightedMoments& moments) {
-  constexpr double kTolerance = 1e-6;
   double shift = 0;
   double variance = 0;
   for (const Distribution::Bin& bin : distribution.bins()) {
-    const double distance = BinValue(BinOf(static_cast<float>(bin.centre))) - moments.mean;
+    const double distance = BinValue(BinNumber(bin)) - moments.mean;
     shift += bin.weight / distribution.total() * distance;
     variance += bin.weight / distribution.total() * distance * distance;
   }
-  return std::abs(shift) <= kTolerance * moments.std() &&
-         std::abs(variance - moments.variance) <= kTolerance * moments.variance;
+  // As far as summaries agree: see summary.h.
+  const double rounding = 1e-12 * std::abs(moments.mean);
+  return std::abs(shift) <= 1e-6 * moments.std() + rounding &&
+         std::abs(variance - moments.variance) <=
+             1e-6 * moments.variance + rounding * std::abs(moments.mean);
+}
+
+}  // namespace
+
+WeightedMoments Without(WeightedMoments all, const WeightedMoments& part) {
+  all.count -= part.count;
+  all.weight -= part.weight;
+  const double ratio = part.weight / all.weight;
+  const double shift = all.mean - part.mean;
+  all.mean += shift * ratio;
+  all.variance += ratio * (all.variance - part.variance - shift * shift * (1 + ratio));
+  all.variance = std::max(all.variance, 0.0);
+  return all;
+}
+
+std::optional<MomentFit> MomentFit::OfNarrow(const Digest& digest) {
+  WeightedHistogram histogram = digest.TotalHistogram();
+  const double zeros = histogram.CountIn(0);
+  if (zeros >= digest.total.weight) return std::nullopt;
+  histogram.Add(0, -zeros);
+  const WeightedMoments moments = Without(digest.total, {.weight = zeros});
+  const auto values = Distribution::Of(histogram, moments, digest.extremes_bound_values);
+  if (values.bins().empty() ||
+      BinNumber(values.bins().back()) - BinNumber(values.bins().front()) >= kNarrowBins) {
+    return std::nullopt;
+  }
+  MomentFit fit(values.min(), values.max(), moments);
+  fit.share_ = moments.weight / digest.total.weight;
+  fit.lies_on_centres_ = LiesOnCentres(values, moments);
+  return fit;
 }
 
 MomentFit::MomentFit(double min, double max, const WeightedMoments& moments)

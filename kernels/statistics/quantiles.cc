@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "kernels/ranges/distribution.h"
 #include "kernels/statistics/moment_fit.h"
 
 namespace calibrant {
@@ -14,9 +15,7 @@ std::vector<double> Quantiles(const Digest& digest, std::span<const double> leve
   const std::span<const Distribution::Bin> bins = distribution.bins();
   if (bins.empty()) return quantiles;
 
-  std::optional<MomentFit> fit;
-  if (IsNarrow(distribution) && !LiesOnCentres(distribution, digest.total))
-    fit.emplace(distribution.min(), distribution.max(), digest.total);
+  const std::optional<MomentFit> fit = MomentFit::OfNarrow(digest);
   const auto count = static_cast<double>(digest.total.count);
   // The histogram tells the bin. The moments tell the place in it, if they know better.
   const auto value_at = [&](double rank) {
@@ -25,7 +24,7 @@ std::vector<double> Quantiles(const Digest& digest, std::span<const double> leve
     const double weight = (rank + 0.5) / count * distribution.total();
     const Distribution::Bin& bin =
         std::ranges::upper_bound(bins, weight, {}, &Distribution::Bin::weight_below)[-1];
-    if (!fit) return bin.centre;
+    if (!fit || fit->lies_on_centres()) return bin.centre;
     return fit->QuantileWithin(bin.lower, bin.upper, (weight - bin.weight_below) / bin.weight);
   };
   std::ranges::transform(levels, quantiles.begin(), [&](double level) {

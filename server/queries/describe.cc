@@ -1,6 +1,7 @@
 #include "server/queries/describe.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <utility>
 
@@ -56,6 +57,12 @@ absl::StatusOr<std::optional<Range>> RangeOf(Reading& reading, const Recipe& rec
   return range;
 }
 
+// NaN without values.
+double MissingShare(const Counts& counts) {
+  return static_cast<double>(counts.nan_count) /
+         static_cast<double>(counts.nan_count + counts.count);
+}
+
 }  // namespace
 
 absl::StatusOr<Stats> StatsOf(Reading& reading, const Recipe& recipe, int64_t channel_count,
@@ -83,8 +90,10 @@ absl::StatusOr<Stats> Describe(Reading& reading, const Question& question, Pace&
   }
   if (question.histogram || !question.quantiles.empty())
     RETURN_IF_ERROR(AddTotalHistogram(reading, pace));
-  CompleteStats(reading.digest, cost, question, stats);
   stats.trace = reading.trace;
+  const ValidRange bounds =
+      stats.trace ? ValidRange{stats.trace->min, stats.trace->max} : ValidRange();
+  CompleteStats(reading.digest, cost, question, bounds, stats);
   return stats;
 }
 
@@ -130,7 +139,12 @@ absl::Status PoolChannels(Reading& reading, Pace& pace) {
 
 std::optional<Drift> DriftOf(const Reading& now, const Reading& then) {
   const bool windowed = now.record.settings.window.kind != WindowSpec::Kind::kAll;
-  return DriftBetween(then.digest, windowed ? now.digest : AddedSince(then.digest, now.digest));
+  const Digest& before = then.digest;
+  const Digest since = windowed ? now.digest : AddedSince(before, now.digest);
+  const std::optional<Drift> drift = DriftBetween(before, since);
+  if (now.record.settings.description.role != Role::kColumn) return drift;
+  const double gap = std::abs(MissingShare(before.total) - MissingShare(since.total));
+  return gap > drift.value_or(Drift()).distance ? Drift{gap} : drift;
 }
 
 }  // namespace calibrant

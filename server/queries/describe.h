@@ -29,7 +29,8 @@ absl::StatusOr<Stats> DescribeTogether(std::span<Reading> readings,
 // Leaves the reading with one histogram for the whole tensor, and lets go of its memory.
 absl::Status PoolChannels(Reading& reading, Pace& pace);
 
-// Of the data since `then`, or of the present window. Both have their channels pooled.
+// Of the data since `then`, or of the present window. Both have their channels pooled. A column
+// has drifted by at least as much as its share of missing values has.
 std::optional<Drift> DriftOf(const Reading& now, const Reading& then);
 
 }  // namespace calibrant

@@ -49,10 +49,14 @@ absl::StatusOr<Reading> Queries::Read(const std::string& name, const std::string
 
 absl::StatusOr<Stats> Queries::Get(const std::string& name, const GetOptions& options, Pace& pace) {
   const std::string label = TensorLabel(name);
-  ASSIGN_OR_RETURN(Reading reading,
-                   Annotate(Read(name, options.snapshot, {true, options.trace}, pace), label));
-  return Annotate(Describe(reading, {options.recipe, options.histogram, options.quantiles}, pace),
-                  label);
+  // The trace bounds the quantiles.
+  const ReadOptions wanted = {.histograms = true,
+                              .trace = options.trace || !options.quantiles.empty()};
+  ASSIGN_OR_RETURN(Reading reading, Annotate(Read(name, options.snapshot, wanted, pace), label));
+  const Question question = {options.recipe, options.histogram, options.quantiles};
+  ASSIGN_OR_RETURN(Stats stats, Annotate(Describe(reading, question, pace), label));
+  if (!options.trace) stats.trace.reset();
+  return stats;
 }
 
 absl::StatusOr<Comparison> Queries::Compare(const std::string& name, const std::string& tag,

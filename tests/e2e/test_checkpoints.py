@@ -45,7 +45,9 @@ def test_shards_are_one_checkpoint(server, folder, given):
         INDEX.unlink()
     else:
         save_file(TENSORS, folder / "consolidated.safetensors")
-    assert_observed(server.json("observe", "s", INDEX if given == "its index" else folder), TENSORS)
+    result = server.run("observe", "s", INDEX if given == "its index" else folder, "--json")
+    assert_observed(json.loads(result.stdout), TENSORS)
+    assert ("passed over consolidated" in result.stderr) == (given == "the folder")
 
 
 def test_a_checkpoint_that_is_not_whole_counts_nothing(server, folder):
@@ -57,6 +59,7 @@ def test_a_checkpoint_that_is_not_whole_counts_nothing(server, folder):
     INDEX.write_text(json.dumps({"weight_map": {"x": "../x.safetensors"}}))
     assert "no file of its folder" in server.refusal("observe", "s", INDEX)
     INDEX.unlink()
+    save_file({"lora": np.ones(2)}, folder / "adapter.safetensors")
     assert "one of 2 shards" in server.refusal("observe", "s", folder)
     assert "weight_map" in server.refusal("observe", "s", folder / "config.json")
 

@@ -94,6 +94,15 @@ def test_quantiles_under_decay_follow_the_weights(net):
     net.observe("x", np.full(100, 1.0))
     net.observe("x", np.full(100, 5.0))
     assert net.get("x", quantiles=[0.05, 0.2]).quantiles == (1, 5)
+    for target in (net, cb.Collector()):
+        target.declare("year", window=cb.decay(0.1))
+        target.observe("year", np.arange(2015, 2024))
+        found = target.get("year", quantiles=LEVELS)
+        assert (min(found.quantiles) >= 2015, max(found.quantiles), found.trace) == (
+            True,
+            2023,
+            None,
+        )
 
 
 NAMES = ["größe", "head", "layer1/w", "layer10", "layer2:0", "price[usd]"]
@@ -181,7 +190,12 @@ def moves():
         "4 sigma": (latitudes(), latitudes(4), True),
         "1 sigma": (latitudes(), latitudes(-1), True),
         "twice as wide": (latitudes(), latitudes(0, 2), True),
-        "one outlier": (latitudes(), np.append(latitudes(), 0), False),
+        "one far outlier": (latitudes(), np.append(latitudes(), -999), False),
+        "one near outlier": (latitudes(), np.append(latitudes(), 42.5), None),
+        "zeros for unknown": (np.append(latitudes(), [0] * 99), np.append(latitudes(4), 0), True),
+        "flags": (random.random(n) < 0.3, random.random(n) < 0.3, False),
+        "tenths or zeros": (0.1 * (random.random(n) < 0.3), 0.1 * (random.random(n) < 0.3), None),
+        "two strays": (np.full(n, 2023), np.append(np.full(n, 2023), [2022, 2024]), None),
         "another constant": (np.full(n, 2024), np.full(n, 2025), True),
         "the same constant": (np.full(n, 0.1), np.full(n, 0.1), None),
         "a rare next year": (np.full(n, 2024), 2024 + (random.random(n) < 0.002), None),
@@ -201,6 +215,16 @@ def test_drift_far_from_zero_is_near_the_true_distance(net, window):
         before, after, from_moments = cases[found.name.partition("/")[2]]
         assert found.drift == pytest.approx(true_distance(before, after), abs=0.06), found
         assert from_moments in (None, found.from_moments), found
+
+
+def test_a_column_drifts_when_its_values_go_missing(net):
+    x = np.arange(100.0) % 10
+    net.observe_table({"all": x, "half": x, "same": np.append(x, np.nan)})
+    net.snapshot("then")
+    net.observe_table(
+        {"all": x * np.nan, "half": [*x, *[None] * 100], "same": np.append(x, np.nan)}
+    )
+    assert [each.drift for each in net.compare("then")] == pytest.approx([1, 0.5, 0])
 
 
 def test_the_command_and_the_dashboard_say_where_drift_comes_from(server):
@@ -233,6 +257,7 @@ def test_results_show_as_tables(server):
         )
     assert f"{rows}\n" == f"{rows!r}\n" == server.text("list", "--quantiles", "0.25,0.5")
     assert "<td>&lt;b&gt;&amp;</td><td>3</td>" in rows._repr_html_()
+    assert "<td>n</td>" in rows[1:]._repr_html_()
     assert "<td>n</td>" in rows[1]._repr_html_()
     shared = ["count", "mean", "min", "25%", "50%", "max"]
     found = rows.to_pandas().set_index("name")

@@ -35,6 +35,7 @@ def test_reads_by_column(server, writer):
     assert "python -m calibrant observe" in refusal
     result = server.run_python("observe", "s", "data", "--json")
     assert result.stderr.count("data: passed over column 'city'") == 1
+    assert ("column 'p'" in result.stderr) == ("partitioned" in writer)
     for stats, (name, x) in zip(json.loads(result.stdout), NUMBERS.items(), strict=True):
         assert (stats["name"], stats["last_step"]) == (f"s/{name}", 0)
         assert_describes(stats, x)
@@ -56,11 +57,13 @@ def test_a_bad_file_counts_nothing_nor_do_those_beside_it(server):
     Path("cut.parquet").write_bytes(Path("good.parquet").read_bytes()[:-9])
     Path("folder").mkdir()
     Path("folder/part.parquet").touch()
+    Path("delta/_delta_log").mkdir(parents=True)
     np.savez("x.npz", **NUMBERS)
     causes = {
         "cut.parquet": "Parquet",
         "words.parquet": "no column of numbers",
         "folder": "part.parquet: it is empty",
+        "delta": "rows that were removed",
         "x.npz": "`calibrant observe` reads",
         "absent": "No such file",
     }

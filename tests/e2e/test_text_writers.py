@@ -63,7 +63,9 @@ def by_numpy(named=False, **options):
 
 
 def numbered(frame):
-    return frame.set_axis(range(frame.shape[1]), axis=1)
+    """Of floats, since nothing tells the heading 0 from the first of some whole numbers."""
+    floats = frame.astype(dict.fromkeys(frame.select_dtypes("number"), float))
+    return floats.set_axis(range(frame.shape[1]), axis=1)
 
 
 def shuffled_index(frame):

@@ -1,9 +1,11 @@
 """Checkpoints as PyTorch writes them, through both commands."""
 
+import argparse
 import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -43,6 +45,7 @@ def test_a_training_checkpoint(server, observe, is_zip):
         "steps": torch.tensor(7),
     }
     others = {"epoch": 3, "betas": (0.9, 0.99), "z": torch.ones(2) * 1j, "sparse": x.to_sparse()}
+    others |= {"args": argparse.Namespace(lr=1), "best": np.mean([1, 2]), "rng": np.arange(3)}
     saved = {"model": tensors, "list": [x], **others}
     torch.save(saved, "x.pt", _use_new_zipfile_serialization=is_zip)
     assert "python -m calibrant observe" in server.refusal("observe", "s", "x.pt")

@@ -1,6 +1,7 @@
 """A table's columns as NumPy arrays, which share its memory where the layout allows."""
 
 import importlib
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -36,12 +37,25 @@ class Columns:
         self.passed_over: dict[str, str] = {}  # Each with its cause.
 
     def __iter__(self) -> Iterator[tuple[str, Array]]:
+        # A part with only null lists does not show how long a row is, so it waits for the others.
+        row_shapes: dict[str, tuple[int, ...]] = {}
+        null_counts: Counter[str] = Counter()
         for name, column in self._parts():
+            if name in self.passed_over:
+                continue
             try:
-                if name not in self.passed_over:
-                    yield name, _numbers_in(column)
+                values = _numbers_in(column, takes_times=self._chosen is not None)
             except _NoNumbers as what:
                 self._pass_over(name, str(what))
+                continue
+            if values.shape[1:] == (1,) and getattr(column, "null_count", 0) == len(values):
+                null_counts[name] += len(values)
+                continue
+            if values.size:
+                row_shapes[name] = values.shape[1:]
+            yield name, values
+        for name, count in null_counts.items():
+            yield name, np.full((count, *row_shapes.get(name, (1,))), np.nan, np.float32)
 
     def warn_of_others(self, named: set[str], prefix: str = "") -> None:
         """Names the columns that were passed over, unless `named` has them with that prefix."""
@@ -118,37 +132,51 @@ def _name_of(label: object) -> str:
     return "/".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
 
 
-def _numbers_in(column: Any) -> Array:
+def _numbers_in(column: Any, *, takes_times: bool) -> Array:
+    if is_a(getattr(column, "dtype", None), "pandas", "SparseDtype"):
+        column = np.asarray(column)
     dtype = getattr(column, "dtype", None)
-    if is_a(dtype, "pandas", "SparseDtype"):
-        return _numbers_in(np.asarray(column))
     if isinstance(dtype, np.dtype) and (dtype.kind in "fiub" or dtype == BFLOAT16):
-        return (
-            np.asarray(column)
-            if not np.ma.isMaskedArray(column)
-            else column.astype("f4").filled(np.nan)
-        )
+        if np.ma.isMaskedArray(column) or dtype == np.longdouble:
+            return np.asarray(np.ma.asarray(column, np.float32).filled(np.nan))
+        return np.asarray(column)
     pa = arrow()
     try:
         array = column if isinstance(column, pa.Array) else pa.array(column, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError):
         raise _NoNumbers("mixed or unknown types") from None
-    if not _is_numeric(array.type):
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks() if array.num_chunks != 1 else array.chunk(0)
+    if takes_times and pa.types.is_temporal(array.type):
+        return _seconds_of(array)
+    if not is_numeric(array.type):
         raise _NoNumbers(array.type)
-    return _values_of(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
+    return _values_of(array)
+
+
+def _seconds_of(times: Any) -> Array:
+    """Since 1970, unless they are durations."""
+    values = times.to_numpy(zero_copy_only=False)
+    if values.dtype.kind not in "Mm":
+        raise _NoNumbers(times.type)
+    spans = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
+    return np.asarray(spans / np.timedelta64(1, "s"))
+
+
+def _is_encoded(kind: Any) -> bool:
+    return bool(arrow().types.is_dictionary(kind) or arrow().types.is_run_end_encoded(kind))
 
 
 def _is_list(kind: Any) -> bool:
-    types = arrow().types
-    return types.is_nested(kind) and hasattr(kind, "value_type") and not types.is_map(kind)
+    return hasattr(kind, "value_field") and not arrow().types.is_map(kind)
 
 
-def _is_numeric(kind: Any) -> bool:
+def is_numeric(kind: Any) -> bool:
     types = arrow().types
     if storage := getattr(kind, "storage_type", None):  # A tensor is a list, and a period is not.
-        return _is_list(storage) and _is_numeric(storage)
-    if _is_list(kind):
-        return _is_numeric(kind.value_type)
+        return _is_list(storage) and is_numeric(storage)
+    if _is_list(kind) or _is_encoded(kind):
+        return is_numeric(kind.value_type)
     tests = types.is_floating, types.is_integer, types.is_decimal, types.is_boolean, types.is_null
     return any(test(kind) for test in tests)
 
@@ -164,6 +192,9 @@ def _values_of(array: Any) -> Array:
         return values.reshape(len(array), *shape) if is_whole else values
     if _is_list(kind):
         return _rows_of(array)
+    if _is_encoded(kind):
+        decode = "dictionary_decode" if pa.types.is_dictionary(kind) else "run_end_decode"
+        return _values_of(arrow("pyarrow.compute").call_function(decode, [array]))
     if pa.types.is_decimal(kind):
         array = array.cast(pa.float64())
     elif array.null_count and not pa.types.is_floating(kind):

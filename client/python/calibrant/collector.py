@@ -113,7 +113,9 @@ class Collector:
                     accumulator = parts[name].accumulator
                     accumulator.add(selection(values).summarize(accumulator))
         found.warn_of_others(self._named_columns)
-        self._add_all([(*entry[:3], entry.accumulator.summary()) for entry in parts.values()])
+        self._add_all(
+            [(e.name, e.settings, COLUMN, e.accumulator.summary()) for e in parts.values()]
+        )
 
     def get(
         self,

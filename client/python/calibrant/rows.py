@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, overload
 
 from calibrant import _native
 from calibrant._html import html_table
@@ -12,7 +12,7 @@ from calibrant.results import Comparison, Incident, Snapshot, Stats
 if TYPE_CHECKING:
     import pandas
 
-T = TypeVar("T", Stats, Comparison, Incident, Snapshot)
+T = TypeVar("T", bound=Stats | Comparison | Incident | Snapshot)
 
 _ROWS_SHOWN = 200
 
@@ -35,6 +35,15 @@ class Rows(list[T]):
 
         records = [_record_of(row) for row in self]
         return pandas.DataFrame(records, columns=None if records else self._headings())
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Rows[T]": ...
+    def __getitem__(self, index: SupportsIndex | slice) -> "T | Rows[T]":
+        if isinstance(index, slice):
+            return Rows(self._kind, super().__getitem__(index))
+        return super().__getitem__(index)
 
     def __str__(self) -> str:
         return _native.aligned(self._cells(len(self))).rstrip("\n")

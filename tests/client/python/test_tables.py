@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from conftest import assert_describes, assert_histogram
 
@@ -121,6 +122,20 @@ def test_nulls_in_lists_and_lists_of_any_length(target):
     ]
     assert found["fixed"].channels.nan_count.tolist() == [1, 2]
     assert found["decimal"].max == 4.25
+
+
+def test_a_batch_of_null_lists_has_the_length_of_the_others(target):
+    target.declare("e", axis=-1)
+    target.observe_table(in_batches(pa.table({"e": [None, None, [1, 2, 3], None]}), 2))
+    assert target.get("e").channels.nan_count.tolist() == [3, 3, 3]
+
+
+def test_encoded_numbers_and_times_that_are_chosen(target):
+    x, days = pa.array([5, 5, None, 2]), pd.to_datetime([1, 1, None, 3], unit="D", utc=True)
+    table = {"runs": pc.run_end_encode(x), "codes": x.dictionary_encode(), "day": days}
+    target.observe_table(pa.table(table), columns=table)
+    found = [(s.count, s.nan_count, s.max) for s in map(target.get, table)]
+    assert found == [(3, 1, 5), (3, 1, 5), (3, 1, 3 * 86_400)]
 
 
 def test_lists_whose_length_changes_between_batches(target):

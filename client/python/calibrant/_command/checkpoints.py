@@ -13,6 +13,30 @@ from calibrant._command.formats import Format
 from calibrant._names import full_name, join, key_of
 from calibrant.errors import Error, InvalidArgument
 
+# What training scripts save beside their weights. None of these is made or called.
+_BYSTANDERS = [
+    "argparse.Namespace",
+    "datetime.datetime",
+    "numpy.dtype",
+    "numpy.ndarray",
+    "pathlib.PosixPath",
+    *(
+        f"numpy.{core}.multiarray.{f}"
+        for core in ("core", "_core")
+        for f in ("scalar", "_reconstruct")
+    ),
+]
+
+
+class _Unloaded:
+    """Takes the place of a bystander, and drops whatever the pickle gives it."""
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, _: object) -> None:
+        pass
+
 
 class Checkpoint:
     """Its tensors lie in `scope`, under the keys of nested dicts and lists joined with dots.
@@ -45,20 +69,26 @@ class Checkpoint:
 
     def _load(self, path: Path) -> object:
         try:
-            return self._torch.load(path, "cpu", weights_only=True, mmap=self._is_mapped)
+            with self._torch.serialization.safe_globals(
+                [(_Unloaded, name) for name in _BYSTANDERS]
+            ):
+                return self._torch.load(path, "cpu", weights_only=True, mmap=self._is_mapped)
         except pickle.UnpicklingError as error:
-            needed = re.search(r"GLOBAL (\S+)", str(error))
-            what = f"a {needed[1]}" if needed else "something"
-            raise InvalidArgument(
-                f"it holds {what} that only running its code could load; save a state_dict()"
-            ) from error
+            if needed := re.search(r"GLOBAL (\S+)", str(error)):
+                cause = f"it holds a {needed[1]}, which only running its code could load"
+            else:
+                cause = "it is a pickle that PyTorch does not load as weights"
+            advice = "save a state_dict(), with the defaults of torch.save"
+            raise InvalidArgument(f"{cause}; {advice}") from error
         except Exception as error:  # A damaged pickle can raise anything.
-            raise InvalidArgument(f"PyTorch cannot load it as weights: {error}") from error
+            cause = str(error).partition(". ")[0]  # The rest advises to run its code.
+            raise InvalidArgument(f"PyTorch cannot load it as weights: {cause}") from error
 
     def _gather(self, key: str, value: Any, seen: set[int]) -> None:
         if isinstance(value, Mapping | list | tuple) and self._holds_more_than_scalars(value):
             if id(value) in seen:
-                return self.passed_over.append(f"entry {key}: it repeats an earlier one")
+                self.passed_over.append(f"entry {key}: it repeats an earlier one")
+                return
             seen.add(id(value))
             for part, each in value.items() if isinstance(value, Mapping) else enumerate(value):
                 self._gather(f"{key}.{part}" if key else str(part), each, seen)
@@ -71,7 +101,8 @@ class Checkpoint:
         try:
             full_name("", name)
         except InvalidArgument as cause:
-            return self.passed_over.append(str(cause))
+            self.passed_over.append(str(cause))
+            return
         if key_of(name) in self._tensors:
             raise InvalidArgument(f"two of its tensors are both named {key_of(name)}")
         self._tensors[key_of(name)] = name, tensor
@@ -82,7 +113,7 @@ class Checkpoint:
 
     def _why_not(self, x: Any) -> str | None:
         if not isinstance(x, self._torch.Tensor):
-            return f"it is of type {type(x).__name__}, and no tensor"
+            return "it is no tensor"
         if x.layout != self._torch.strided or x.is_nested or x.is_meta or hasattr(x, "to_local"):
             return "it is sparse, nested, sharded or without data"
         if not (

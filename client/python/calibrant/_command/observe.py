@@ -113,8 +113,8 @@ def _open(client: Client, path: Path, arguments: argparse.Namespace) -> _Input:
             found = _open_tables(client, path, tables.files_in(path), arguments)
         elif (format := format_of(path)) is None:
             raise InvalidArgument(
-                "it is no Parquet, Arrow or PyTorch file; `calibrant observe` reads .npy, .npz, "
-                ".safetensors and text"
+                "it is no Parquet, Arrow or PyTorch file, or is one inside gzip; `calibrant "
+                "observe` reads .npy, .npz, .safetensors and text"
             )
         elif format.is_table:
             found = _open_tables(client, path, [path], arguments)
@@ -129,18 +129,25 @@ def _open_tables(
     client: Client, given: Path, paths: list[Path], arguments: argparse.Namespace
 ) -> _Input:
     batches = TableBatches(client._connection, arguments.name, arguments.step)
-    passed_over: dict[str, str] = {}
+    notes: dict[str, str] = {}  # By what was passed over.
     for path in paths:
-        with contextlib.nullcontext() if path == given else _naming(path.relative_to(given)):
+        within = path.relative_to(given)
+        with _naming(within) if within.parts else contextlib.nullcontext():
             if (format := format_of(path)) and format.is_table:
-                with tables.opened(path, format) as table:
+                with tables.opened(path, format, arguments.columns) as table:
                     batches.add(columns := Columns(table, arguments.columns))
-                passed_over |= {f"column {n!r}": why for n, why in columns.passed_over.items()}
+                for name, cause in columns.passed_over.items():
+                    notes.setdefault(
+                        f"column {name!r}", cause + f", in {within}" * bool(within.parts)
+                    )
             elif path.suffix in (".parquet", ".arrow", ".feather"):
                 raise InvalidArgument("it is empty or damaged")
             else:
-                passed_over[str(path.relative_to(given))] = "it is no Parquet or Arrow file"
-    for what, cause in passed_over.items():
+                notes[str(within)] = "in a folder, only Parquet and Arrow files are read"
+        for name, equals, _ in (part.partition("=") for part in within.parent.parts):
+            if equals:
+                notes[f"column {name!r}"] = "it is only in the names of folders"
+    for what, cause in notes.items():
         _say(f"{given}: passed over {what}: {cause}")
     return _Input(batches.names, batches.send)
 
