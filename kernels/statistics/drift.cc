@@ -66,8 +66,8 @@ std::optional<Drift> DriftBetween(const Digest& a, const Digest& b) {
   const std::optional<MomentFit> second = first ? MomentFit::OfNarrow(b) : std::nullopt;
   if (!first || !second || (first->lies_on_centres() && second->lies_on_centres()))
     return Drift{*seen};
-  const double estimated =
-      std::min(first->share(), second->share()) * DistanceOfFits(*first, *second);
+  const double estimated = std::min(first->share(), second->share()) *
+                           DistanceOfFits(*first, second->WithEndsLike(*first));
   return Drift{std::max(*seen, estimated), /*from_moments=*/estimated > *seen};
 }
 

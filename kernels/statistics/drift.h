@@ -12,7 +12,7 @@ struct Drift {
   bool from_moments = false;  // It is an estimate, because the histograms are too coarse.
 };
 
-// None if either has no data or no histogram.
+// From the earlier values `a` to the later ones `b`. None if either has no data or no histogram.
 std::optional<Drift> DriftBetween(const Digest& a, const Digest& b);
 
 // What was added to `earlier` to give `later`, as one channel, and with the extremes of `later`.

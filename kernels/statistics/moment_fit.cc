@@ -98,6 +98,17 @@ MomentFit::MomentFit(double min, double max, const WeightedMoments& moments)
   beta_ = concentration * (max - mean_) / (max - min);
 }
 
+MomentFit MomentFit::WithEndsLike(const MomentFit& earlier) const {
+  if (earlier.std_ == 0) return *this;
+  const auto moved = [&](double end, double earlier_end) {
+    const double guess = mean_ + (earlier_end - earlier.mean_) * std_ / earlier.std_;
+    return end == earlier_end ? std::clamp(guess, min_, max_) : end;
+  };
+  return {moved(min_, earlier.min_),
+          moved(max_, earlier.max_),
+          {.mean = mean_, .variance = std_ * std_}};
+}
+
 double MomentFit::ShareUpTo(double x) const {
   if (alpha_ == 0) return x >= mean_ ? 1 : 0;
   if (x <= min_ || x >= max_) return x >= max_ ? 1 : 0;

@@ -28,6 +28,10 @@ class MomentFit {
   double mean() const { return mean_; }
   double std() const { return std_; }
 
+  // The data since a snapshot has no extremes of its own. An end that it shares with the `earlier`
+  // data is only a bound, so this moves it in, to as many standard deviations away as it was then.
+  MomentFit WithEndsLike(const MomentFit& earlier) const;
+
   // The share of the fitted values that are at most `x`.
   double ShareUpTo(double x) const;
 
