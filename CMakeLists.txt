@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Calibrant VERSION 0.1.0 LANGUAGES C CXX)
 
 option(CALIBRANT_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
-# For builds that only run tests, which would gain less time than the compiler spends.
+# For builds that only run tests or the demo, which would gain less time than the compiler spends.
 option(CALIBRANT_QUICK "Optimize nothing but the kernels" OFF)
 
 include(cmake/Toolchain.cmake)
@@ -31,6 +31,7 @@ add_subdirectory(common)
 add_subdirectory(server)
 add_subdirectory(client/cpp)
 add_subdirectory(client/cli)
+add_subdirectory(examples/demo)
 include(cmake/Install.cmake)
 include(cmake/Package.cmake)
 

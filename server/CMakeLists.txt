@@ -58,6 +58,7 @@ add_library(calibrant_core
   rpc/tensor_handlers.cc
   rpc/worker_pool.cc
   scopes/scopes.cc
+  state/field_coding.cc
   state/monitor_coding.cc
   state/outline.cc
   state/piece_reading.cc

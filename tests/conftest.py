@@ -320,7 +320,7 @@ def net(client):
 @pytest.fixture(autouse=True)
 def _warn_of_every_host_copy(monkeypatch):
     """The SDK warns once in a process, and no test may hide behind an earlier one's warning."""
-    monkeypatch.setattr("calibrant._cuda._has_warned", False)
+    monkeypatch.setattr("calibrant._tensors.cuda._has_warned", False)
 
 
 @pytest.fixture

@@ -92,7 +92,7 @@ void DefineLimits(CLI::App& app, Server::Options& options) {
               "Delete a top-level scope that has had no write for this long (never)");
 }
 
-void DefineFlags(CLI::App& app, Flags& flags) {
+void DefineFlags(CLI::App& app, ServerFlags& flags) {
   app.option_defaults()->always_capture_default()->take_last();
   app.footer("Each flag is also a variable: --max-tensor-bytes is CALIBRANT_MAX_TENSOR_BYTES.");
   app.set_version_flag("--version", CALIBRANT_VERSION);
@@ -120,10 +120,10 @@ void DefineFlags(CLI::App& app, Flags& flags) {
 
 }  // namespace
 
-std::variant<Flags, int> ParseFlags(int argc, char** argv) {
+std::variant<ServerFlags, int> ParseFlags(int argc, char** argv) {
   CLI::App app("Keeps statistics of named tensors, and serves quantization ranges.",
                "calibrant-server");
-  Flags flags;
+  ServerFlags flags;
   DefineFlags(app, flags);
   try {
     app.parse(ReversedArguments(app, argc, argv));

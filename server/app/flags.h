@@ -8,7 +8,7 @@
 
 namespace calibrant {
 
-struct Flags {
+struct ServerFlags {
   Server::Options server;
   std::string store = "calibrant.db";
   std::chrono::milliseconds store_timeout = Store::kDefaultTimeout;
@@ -18,6 +18,6 @@ struct Flags {
 
 // Reads CALIBRANT_* variables too. Returns the flags, or the status to exit with once help or an
 // error is printed.
-std::variant<Flags, int> ParseFlags(int argc, char** argv);
+std::variant<ServerFlags, int> ParseFlags(int argc, char** argv);
 
 }  // namespace calibrant

@@ -34,7 +34,7 @@ std::jthread ExitAfter(std::chrono::milliseconds time) {
   });
 }
 
-int Serve(const Flags& flags) {
+int Serve(const ServerFlags& flags) {
   // Blocked before any thread starts, so that only sigwait below sees them.
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
@@ -74,7 +74,7 @@ int Serve(const Flags& flags) {
 int Main(int argc, char** argv) {
   const auto parsed = ParseFlags(argc, argv);
   if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;
-  const auto& flags = std::get<Flags>(parsed);
+  const auto& flags = std::get<ServerFlags>(parsed);
   spdlog::set_default_logger(spdlog::stderr_color_mt("calibrant"));
   spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%e%z %^%l%$ %v");
   spdlog::set_level(spdlog::level::from_str(flags.log_level));

@@ -31,20 +31,20 @@ size_t TextBytes(const Labels& labels) {
 
 }  // namespace
 
-void Monitor::Add(const Report& report, const Description& description) {
+void Monitor::Add(const BatchReport& report, const Description& description) {
   const Spread values = Spread::Of(report.values);
   AddToTrack(report, values, description);
   if (report.is_numbered) {
     const auto non_finite = static_cast<double>(NonFiniteCount(report.values, description.role));
     state_.history.Add({report.step, report.step, values, non_finite,
-                        report.profile.value_or(Profile()), report.profile ? values.count : 0},
+                        report.profile.value_or(BatchProfile()), report.profile ? values.count : 0},
                        state_.symptoms);
   }
   if (--state_.reports_until_review <= 0) Review(description);
 }
 
 // One step back is a late batch. To go on from there is to resume from a checkpoint.
-Track& Monitor::FollowSource(const Report& report) {
+Track& Monitor::FollowSource(const BatchReport& report) {
   const auto [found, is_new] = state_.tracks.try_emplace(report.labels);
   Track& track = found->second;
   if (is_new) {
@@ -58,7 +58,7 @@ Track& Monitor::FollowSource(const Report& report) {
       if (track.attempt == state_.attempt) state_.attempt = track.time;  // Else another was first.
       track.attempt = state_.attempt;
     }
-    std::erase_if(track.levels, [&](const Level& each) { return each.step > track.step; });
+    std::erase_if(track.levels, [&](const SourceLevel& each) { return each.step > track.step; });
     track.unbroken_from = std::min(track.unbroken_from, track.step);
   }
   track.step = report.step;
@@ -66,23 +66,23 @@ Track& Monitor::FollowSource(const Report& report) {
   return track;
 }
 
-void Monitor::AddToTrack(const Report& report, const Spread& values,
+void Monitor::AddToTrack(const BatchReport& report, const Spread& values,
                          const Description& description) {
   Track& track = FollowSource(report);
-  std::vector<Level>& levels = track.levels;
-  auto level = std::ranges::lower_bound(levels, report.step, {}, &Level::step);
+  std::vector<SourceLevel>& levels = track.levels;
+  auto level = std::ranges::lower_bound(levels, report.step, {}, &SourceLevel::step);
   if (level == levels.end() || level->step != report.step)
     level = levels.insert(level, {report.step, report.time});
 
-  const std::span<const Level> past(
-      std::ranges::lower_bound(levels.begin(), level, track.unbroken_from, {}, &Level::step),
+  const std::span<const SourceLevel> past(
+      std::ranges::lower_bound(levels.begin(), level, track.unbroken_from, {}, &SourceLevel::step),
       level);
   const std::optional<Finding> finding = JudgeByOwnPast(report.values, values, past, description);
   level->values.Merge(values);
   if (!finding) return;
 
   const bool is_mask = finding->is_doubtful && description.role != Role::kGradient;
-  const auto shows_it = [&](const Level& each) {
+  const auto shows_it = [&](const SourceLevel& each) {
     return is_mask ? each.is_masked : each.flaw == finding->kind();
   };
   if (shows_it(*level)) return;  // An earlier batch of this step has said so.
@@ -131,9 +131,9 @@ void Monitor::Review(const Description& description) {
   const Landmarks landmarks = state_.symptoms.landmarks();
   int64_t level_count = 0;
   for (auto& [labels, track] : state_.tracks) {
-    std::vector<Level>& levels = track.levels;
+    std::vector<SourceLevel>& levels = track.levels;
     const int64_t first_new = levels[levels.size() - std::min(levels.size(), length)].step;
-    std::erase_if(levels, [&](const Level& each) {
+    std::erase_if(levels, [&](const SourceLevel& each) {
       return each.step < first_new && each.step != track.step && !landmarks.IsNear(each.step);
     });
     track.unbroken_from = std::max(track.unbroken_from, first_new);

@@ -13,13 +13,13 @@
 namespace calibrant {
 
 // One batch, as little of it as a monitor needs.
-struct Report {
+struct BatchReport {
   const Labels& labels;
   Time time;
   int64_t step = 0;
   bool is_numbered = false;  // Its client gave the step, which thus means the same to all sources.
   Moments values;
-  std::optional<Profile> profile;
+  std::optional<BatchProfile> profile;
 };
 
 // Its state follows from its reports and their order alone. So every replica that reads a tensor's
@@ -44,7 +44,7 @@ class Monitor {
   Monitor() = default;
   explicit Monitor(State state) : state_(std::move(state)) {}
 
-  void Add(const Report& report, const Description& description);
+  void Add(const BatchReport& report, const Description& description);
 
   // With those that the next review would find.
   std::vector<Symptom> Symptoms(const Description& description) const;
@@ -56,8 +56,8 @@ class Monitor {
   const State& state() const { return state_; }
 
  private:
-  Track& FollowSource(const Report& report);
-  void AddToTrack(const Report& report, const Spread& values, const Description& description);
+  Track& FollowSource(const BatchReport& report);
+  void AddToTrack(const BatchReport& report, const Spread& values, const Description& description);
   void CompareSources(const Description& description, SymptomLog& log) const;
   void Review(const Description& description);
   void ForgetOldSources();

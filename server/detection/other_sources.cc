@@ -26,15 +26,15 @@ double Median(std::vector<double>& values) {
 }
 
 // A source whose own past shows a spike may turn out to stay apart, so that one counts too.
-bool IsComparable(const Level& level) {
+bool IsComparable(const SourceLevel& level) {
   return (level.values.std > 0 || level.values.count >= kLeastValuesToCollapse) &&
          level.flaw != IncidentKind::kNonFinite;
 }
 
 // The median source at one step.
 struct Centre {
-  double DistanceOf(const Spread& values, Sign sign) const {
-    return sign == Sign::kOtherSpread ? std::log(values.std / std) : (values.mean - mean) / std;
+  double DistanceOf(const Spread& values, Evidence sign) const {
+    return sign == Evidence::kOtherSpread ? std::log(values.std / std) : (values.mean - mean) / std;
   }
 
   std::vector<const Spread*> sources;
@@ -54,7 +54,7 @@ double MedianOf(const Centre& centre, const Measure& measure) {
 Centres CentresOf(const Tracks& tracks) {
   Centres centres;
   for (const auto& [labels, track] : tracks) {
-    for (const Level& level : track.levels) {
+    for (const SourceLevel& level : track.levels) {
       if (IsComparable(level)) centres[level.step].sources.push_back(&level.values);
     }
   }
@@ -73,23 +73,23 @@ Centres CentresOf(const Tracks& tracks) {
 
 // The distance from which on a source strays. It holds the noise of batches, and whatever sets
 // healthy sources apart.
-double BarFor(const Centres& centres, Sign sign) {
+double BarFor(const Centres& centres, Evidence sign) {
   std::vector<double> usual;
   for (const auto& each : centres) {
     const Centre& centre = each.second;
     usual.push_back(MedianOf(
         centre, [&](const Spread* values) { return std::abs(centre.DistanceOf(*values, sign)); }));
   }
-  return std::max(sign == Sign::kOtherSpread ? kLeastSpreadDistance : kLeastMeanDistance,
+  return std::max(sign == Evidence::kOtherSpread ? kLeastSpreadDistance : kLeastMeanDistance,
                   kDistanceFactor * Median(usual));
 }
 
-void FindStrayRows(const Labels& labels, const Track& track, const Centres& centres, Sign sign,
+void FindStrayRows(const Labels& labels, const Track& track, const Centres& centres, Evidence sign,
                    double bar, std::vector<Symptom>& found) {
   size_t length = 0;
-  const Level* first = nullptr;
+  const SourceLevel* first = nullptr;
   double first_distance = 0;
-  for (const Level& level : track.levels) {
+  for (const SourceLevel& level : track.levels) {
     const auto centre = IsComparable(level) ? centres.find(level.step) : centres.end();
     const double distance =
         centre == centres.end() ? 0 : centre->second.DistanceOf(level.values, sign);
@@ -100,7 +100,8 @@ void FindStrayRows(const Labels& labels, const Track& track, const Centres& cent
       first_distance = distance;
     }
     if (length == kLeastStepsInRow) {
-      const double value = sign == Sign::kOtherSpread ? std::exp(first_distance) : first_distance;
+      const double value =
+          sign == Evidence::kOtherSpread ? std::exp(first_distance) : first_distance;
       found.push_back({.finding = {sign, value},
                        .step = first->step,
                        .labels = labels,
@@ -118,7 +119,7 @@ std::vector<Symptom> FindDivergentSources(const Tracks& tracks) {
   const Centres centres = CentresOf(tracks);
   if (centres.size() < kLeastStepsInRow) return {};
   std::vector<Symptom> found;
-  for (const Sign sign : {Sign::kOtherSpread, Sign::kOtherMean}) {
+  for (const Evidence sign : {Evidence::kOtherSpread, Evidence::kOtherMean}) {
     const double bar = BarFor(centres, sign);
     for (const auto& [labels, track] : tracks)
       FindStrayRows(labels, track, centres, sign, bar, found);

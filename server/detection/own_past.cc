@@ -30,8 +30,8 @@ constexpr double kGrowthFactor = 100;
 // The usual levels that came just before a batch, newest first.
 class Baseline {
  public:
-  explicit Baseline(std::span<const Level> past) {
-    for (const Level& level : past | std::views::reverse) {
+  explicit Baseline(std::span<const SourceLevel> past) {
+    for (const SourceLevel& level : past | std::views::reverse) {
       if (level.IsUsual()) spreads_[size_++] = &level.values;
       if (size_ == kBaselineLevels) break;
     }
@@ -67,57 +67,58 @@ class Baseline {
 };
 
 // In training, a loss scaler overflows gradients on purpose, and a mask fills in infinities.
-Finding NonFinite(const Counts& counts, std::span<const Level> past,
+Finding NonFinite(const Counts& counts, std::span<const SourceLevel> past,
                   const Description& description) {
   const bool may_be_mask =
       counts.nan_count == 0 && counts.count > 0 &&
-      (past.size() < kWarmUpLevels || std::ranges::any_of(past, &Level::is_masked));
-  return {Sign::kNonFinite, static_cast<double>(NonFiniteCount(counts, description.role)),
+      (past.size() < kWarmUpLevels || std::ranges::any_of(past, &SourceLevel::is_masked));
+  return {Evidence::kNonFinite, static_cast<double>(NonFiniteCount(counts, description.role)),
           description.training == true && (description.role == Role::kGradient || may_be_mask)};
 }
 
 std::optional<Finding> Spike(const Spread& values, const Baseline& baseline) {
   if (!baseline.IsWarm()) return std::nullopt;
   if (const auto ratio = baseline.Excess(values, &Spread::rms, kSpikeFactor))
-    return Finding{Sign::kSize, *ratio};
+    return Finding{Evidence::kSize, *ratio};
   if (const auto ratio = baseline.Excess(values, &Spread::peak, kSpikeFactor))
-    return Finding{Sign::kPeak, *ratio};
+    return Finding{Evidence::kPeak, *ratio};
   return std::nullopt;
 }
 
-std::optional<Finding> Growth(const Spread& values, std::span<const Level> past) {
+std::optional<Finding> Growth(const Spread& values, std::span<const SourceLevel> past) {
   if (past.size() <= kOldestLevels || values.rms() <= kGrowthFactor * past[0].values.rms())
     return std::nullopt;
-  const std::span<const Level> oldest = past.first(kOldestLevels);
+  const std::span<const SourceLevel> oldest = past.first(kOldestLevels);
   const auto [least, greatest] = std::ranges::minmax(
-      oldest | std::views::transform([](const Level& each) { return each.values.rms(); }));
-  if (!std::ranges::all_of(oldest, &Level::IsUsual) || greatest > kSteadyFactor * least)
+      oldest | std::views::transform([](const SourceLevel& each) { return each.values.rms(); }));
+  if (!std::ranges::all_of(oldest, &SourceLevel::IsUsual) || greatest > kSteadyFactor * least)
     return std::nullopt;
-  return Finding{Sign::kGrowth, values.rms() / past[0].values.rms()};
+  return Finding{Evidence::kGrowth, values.rms() / past[0].values.rms()};
 }
 
-std::optional<Finding> Collapse(const Spread& values, std::span<const Level> past,
+std::optional<Finding> Collapse(const Spread& values, std::span<const SourceLevel> past,
                                 const Baseline& baseline) {
   if (values.count < kLeastValuesToCollapse || past.empty()) return std::nullopt;
   const bool is_constant = values.std == 0;
   if (is_constant && past.back().flaw == IncidentKind::kCollapse)
-    return Finding{Sign::kConstant, values.max};
+    return Finding{Evidence::kConstant, values.max};
   if (!baseline.IsWarm()) return std::nullopt;
   if (is_constant) {
-    const bool has_been_before = std::ranges::any_of(past, [](const Level& each) {
+    const bool has_been_before = std::ranges::any_of(past, [](const SourceLevel& each) {
       return !each.flaw && each.values.count > 0 && each.values.std == 0;
     });
-    return has_been_before ? std::nullopt : std::optional(Finding{Sign::kConstant, values.max});
+    return has_been_before ? std::nullopt : std::optional(Finding{Evidence::kConstant, values.max});
   }
   const auto narrowness = [](const Spread& each) { return 1 / double{each.std}; };
   const auto ratio = baseline.Excess(values, narrowness, kFadeFactor);
-  return ratio ? std::optional(Finding{Sign::kFaded, 1 / *ratio}) : std::nullopt;
+  return ratio ? std::optional(Finding{Evidence::kFaded, 1 / *ratio}) : std::nullopt;
 }
 
 }  // namespace
 
 std::optional<Finding> JudgeByOwnPast(const Counts& counts, const Spread& values,
-                                      std::span<const Level> past, const Description& description) {
+                                      std::span<const SourceLevel> past,
+                                      const Description& description) {
   past = past.last(std::min(past.size(), kPastLevels));
   if (NonFiniteCount(counts, description.role) > 0) return NonFinite(counts, past, description);
   const Baseline baseline(past);

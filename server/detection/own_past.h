@@ -15,6 +15,7 @@ inline constexpr size_t kPastLevels = 32;
 
 // `past` holds the source's levels before the batch's step.
 std::optional<Finding> JudgeByOwnPast(const Counts& counts, const Spread& values,
-                                      std::span<const Level> past, const Description& description);
+                                      std::span<const SourceLevel> past,
+                                      const Description& description);
 
 }  // namespace calibrant

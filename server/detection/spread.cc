@@ -40,20 +40,20 @@ bool Spread::IsSound() const {
          min <= max;
 }
 
-std::optional<Profile> Profile::Of(const Summary& summary, const Moments& total) {
+std::optional<BatchProfile> BatchProfile::Of(const Summary& summary, const Moments& total) {
   if (summary.histograms.size() != 1 || total.count == 0) return std::nullopt;
   const Histogram& histogram = summary.histograms[0];
   const auto count = static_cast<double>(total.count);
   std::array<int64_t, kShares.size()> ranks = {};
   std::ranges::transform(kShares, ranks.begin(),
                          [&](double share) { return std::llround(share * (count - 1)); });
-  Profile profile = {static_cast<float>(static_cast<double>(histogram.CountIn(0)) / count)};
+  BatchProfile profile = {static_cast<float>(static_cast<double>(histogram.CountIn(0)) / count)};
   std::ranges::transform(histogram.BinsAt(ranks), profile.quantiles.begin(),
                          [&](int bin) { return std::clamp(BinValue(bin), total.min, total.max); });
   return profile;
 }
 
-void Profile::Blend(const Profile& other, double share) {
+void BatchProfile::Blend(const BatchProfile& other, double share) {
   const auto blend = [&](float& own, double others) {
     own = static_cast<float>(std::lerp(double{own}, others, share));
   };

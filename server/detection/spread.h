@@ -30,16 +30,16 @@ struct Spread {
 };
 
 // The shape of a distribution, for the history by step.
-struct Profile {
+struct BatchProfile {
   static constexpr std::array<double, 5> kShares = {0.01, 0.25, 0.5, 0.75, 0.99};
 
   // None unless the summary has finite values, and one histogram of them all.
-  static std::optional<Profile> Of(const Summary& summary, const Moments& total);
+  static std::optional<BatchProfile> Of(const Summary& summary, const Moments& total);
 
   // Makes each figure the mean of the two, in which `other` has the weight `share`.
-  void Blend(const Profile& other, double share);
+  void Blend(const BatchProfile& other, double share);
 
-  bool operator==(const Profile&) const = default;
+  bool operator==(const BatchProfile&) const = default;
 
   float zero_share = 0;
   std::array<float, kShares.size()> quantiles = {};

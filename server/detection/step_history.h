@@ -21,7 +21,7 @@ struct StepPoint {
   int64_t last_step = 0;
   Spread values;
   double non_finite_count = 0;
-  Profile profile;           // The mean of its batches', weighted by their values,
+  BatchProfile profile;      // The mean of its batches', weighted by their values,
   float profiled_count = 0;  // of which there are so many.
 };
 

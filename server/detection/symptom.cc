@@ -36,32 +36,35 @@ Symptom Union(const Symptom& known, const Symptom& added) {
 
 IncidentKind Finding::kind() const {
   switch (sign) {
-    case Sign::kNonFinite: return IncidentKind::kNonFinite;
-    case Sign::kSize:
-    case Sign::kGrowth:
-    case Sign::kPeak: return IncidentKind::kSpike;
-    case Sign::kConstant:
-    case Sign::kFaded: return IncidentKind::kCollapse;
-    case Sign::kOtherSpread:
-    case Sign::kOtherMean: break;
+    case Evidence::kNonFinite: return IncidentKind::kNonFinite;
+    case Evidence::kSize:
+    case Evidence::kGrowth:
+    case Evidence::kPeak: return IncidentKind::kSpike;
+    case Evidence::kConstant:
+    case Evidence::kFaded: return IncidentKind::kCollapse;
+    case Evidence::kOtherSpread:
+    case Evidence::kOtherMean: break;
   }
   return IncidentKind::kDivergentSource;
 }
 
 std::string Finding::ToString() const {
   switch (sign) {
-    case Sign::kNonFinite:
+    case Evidence::kNonFinite:
       return fmt::format("had {:.0f} NaN or infinite value{}", value, value == 1 ? "" : "s");
-    case Sign::kSize: return fmt::format("rose to {} times its usual size", Factor(value));
-    case Sign::kPeak: return fmt::format("had a value {} times its usual largest", Factor(value));
-    case Sign::kGrowth: return fmt::format("had grown to {} times its former size", Factor(value));
-    case Sign::kConstant:
+    case Evidence::kSize: return fmt::format("rose to {} times its usual size", Factor(value));
+    case Evidence::kPeak:
+      return fmt::format("had a value {} times its usual largest", Factor(value));
+    case Evidence::kGrowth:
+      return fmt::format("had grown to {} times its former size", Factor(value));
+    case Evidence::kConstant:
       return value == 0 ? "went to all zeros" : fmt::format("went to a constant {:.4g}", value);
-    case Sign::kFaded: return fmt::format("fell to 1/{} of its usual spread", Factor(1 / value));
-    case Sign::kOtherSpread:
+    case Evidence::kFaded:
+      return fmt::format("fell to 1/{} of its usual spread", Factor(1 / value));
+    case Evidence::kOtherSpread:
       if (value == 0) return "was constant, unlike the other sources,";
       return fmt::format("had {} times the spread of the other sources", Factor(value));
-    case Sign::kOtherMean: break;
+    case Evidence::kOtherMean: break;
   }
   return fmt::format("lay {} standard deviations {} the other sources", Factor(std::abs(value)),
                      value > 0 ? "above" : "below");

@@ -11,7 +11,7 @@
 namespace calibrant {
 
 // What was seen, and what its value means. The numbers are stored.
-enum class Sign {
+enum class Evidence {
   kNonFinite = 1,  // How many values.
   kSize,           // The root mean square, over its usual.
   kPeak,           // The greatest magnitude, over its usual.
@@ -31,7 +31,7 @@ struct Finding {
 
   bool operator==(const Finding&) const = default;
 
-  Sign sign = Sign::kNonFinite;
+  Evidence sign = Evidence::kNonFinite;
   double value = 0;
   bool is_doubtful = false;  // A healthy run may show it, so it counts only by what follows.
 };

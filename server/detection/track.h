@@ -15,7 +15,7 @@ namespace calibrant {
 inline constexpr float kLeastValuesToCollapse = 8;
 
 // One source's values at one step.
-struct Level {
+struct SourceLevel {
   int64_t step = 0;
   Time time;  // Of its first batch.
   Spread values;
@@ -25,13 +25,13 @@ struct Level {
   // Whether other levels may be judged against it.
   bool IsUsual() const { return !flaw && values.peak() > 0; }
 
-  bool operator==(const Level&) const = default;
+  bool operator==(const SourceLevel&) const = default;
 };
 
 struct Track {
-  std::vector<Level> levels;  // In the order of their steps.
-  int64_t step = 0;           // Of its last batch.
-  Time time;                  // Likewise.
+  std::vector<SourceLevel> levels;  // In the order of their steps.
+  int64_t step = 0;                 // Of its last batch.
+  Time time;                        // Likewise.
   int64_t unbroken_from = 0;  // Levels before this step are kept only for being near a symptom.
   Time attempt;               // The monitor's, when the source began or last went back.
 

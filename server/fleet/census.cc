@@ -13,10 +13,10 @@ constexpr int kMaxChanges = 20'000;
 
 // A row, its places in the sorted columns, and the copy that replaces it in the next survey.
 int64_t RowBytes(std::string_view key) {
-  return 2 * (int64_t{sizeof(Health)} + 2 * std::ssize(key)) + 64;
+  return 2 * (int64_t{sizeof(TensorHealth)} + 2 * std::ssize(key)) + 64;
 }
 
-int64_t SymptomBytes(const Health& row) {
+int64_t SymptomBytes(const TensorHealth& row) {
   return row.symptoms != nullptr ? row.symptoms->Bytes() : 0;
 }
 
@@ -103,13 +103,13 @@ absl::Status Census::Add(const TensorVersion& tensor, ScopeView::Rows& rows) {
     return absl::OkStatus();
   }
   const SnapshotRecord* baseline = BaselineFor(tensor.key);
-  std::shared_ptr<const Health> row = last_.FindRow(tensor.key);
+  std::shared_ptr<const TensorHealth> row = last_.FindRow(tensor.key);
   if (row == nullptr || row->stored != tensor ||
       row->baseline_id != (baseline != nullptr ? baseline->id : 0)) {
-    ASSIGN_OR_RETURN(std::optional<Health> health, Assess(loader_, tensor, baseline, pace_));
+    ASSIGN_OR_RETURN(std::optional<TensorHealth> health, Assess(loader_, tensor, baseline, pace_));
     if (!pause_()) return absl::CancelledError();
     if (!health) return absl::OkStatus();
-    row = std::make_shared<Health>(*std::move(health));
+    row = std::make_shared<TensorHealth>(*std::move(health));
   }
   next_.row_bytes += bytes + SymptomBytes(*row);
   rows.push_back(std::move(row));

@@ -31,13 +31,13 @@ absl::StatusOr<std::optional<Reading>> ReadBaseline(const Loader& loader,
 }
 
 // Its non-finite values are a loss scaler's, or else part of an incident.
-bool MayOverflow(const Health& health) {
+bool MayOverflow(const TensorHealth& health) {
   return health.is_training && health.role == Role::kGradient;
 }
 
-Health HealthOf(const Reading& reading, const Stats& stats) {
+TensorHealth HealthOf(const Reading& reading, const Stats& stats) {
   const TensorRecord& record = reading.record;
-  Health health = {
+  TensorHealth health = {
       .name = record.name,
       .role = record.settings.description.role,
       .order = record.settings.description.order,
@@ -77,19 +77,20 @@ bool IsBeyondChance(double drift, const Reading& now, const Reading& then) {
   return drift > kChanceDrift * std::sqrt(1 / before + 1 / since);
 }
 
-absl::StatusOr<std::optional<Health>> AssessSound(const Loader& loader, std::string_view key,
-                                                  const SnapshotRecord* baseline, Pace& pace) {
+absl::StatusOr<std::optional<TensorHealth>> AssessSound(const Loader& loader, std::string_view key,
+                                                        const SnapshotRecord* baseline,
+                                                        Pace& pace) {
   ASSIGN_OR_RETURN(std::optional<LoadedTensor> tensor,
                    loader.Load(kCurrent, key, {.contents = true, .monitor = true}, pace));
   if (!tensor) return std::nullopt;
   Reading now = ReadAll(*tensor);
   ASSIGN_OR_RETURN(const Stats stats, Describe(now, {}, pace));
-  Health health = HealthOf(now, stats);
+  TensorHealth health = HealthOf(now, stats);
   health.has_steps = tensor->monitor->has_numbered_steps();
   if (std::optional<TensorSymptoms> found = tensor->Symptoms())
     health.symptoms = std::make_shared<TensorSymptoms>(*std::move(found));
   tensor.reset();
-  const auto report = [&](Trouble kind, std::optional<double> value,
+  const auto report = [&](ProblemKind kind, std::optional<double> value,
                           const std::optional<Origin>& origin = {}, const std::string& tag = "") {
     health.problems.push_back(
         {kind, std::string(TopPrefixOf(key)), health.name, value, tag, origin});
@@ -97,7 +98,7 @@ absl::StatusOr<std::optional<Health>> AssessSound(const Loader& loader, std::str
 
   const Trace& trace = *now.trace;
   if (health.non_finite_count > 0 && !MayOverflow(health))
-    report(Trouble::kNonFinite, health.non_finite_count, trace.non_finite_origin);
+    report(ProblemKind::kNonFinite, health.non_finite_count, trace.non_finite_origin);
   if (baseline != nullptr) {
     RETURN_IF_ERROR(PoolChannels(now, pace));
     ASSIGN_OR_RETURN(std::optional<Reading> then, ReadBaseline(loader, *baseline, key, pace));
@@ -110,26 +111,28 @@ absl::StatusOr<std::optional<Health>> AssessSound(const Loader& loader, std::str
     }
     if (!health.is_training && health.drift > kMuchDrift &&
         IsBeyondChance(*health.drift, now, *then))
-      report(Trouble::kDrift, health.drift, LatestExtreme(trace), baseline->snapshot.tag);
+      report(ProblemKind::kDrift, health.drift, LatestExtreme(trace), baseline->snapshot.tag);
   }
   if (health.clipped_fraction > kMuchClipping)
-    report(Trouble::kClipping, health.clipped_fraction, LatestExtreme(trace));
-  if (health.late_count > 0) report(Trouble::kLate, health.late_count);
-  if (health.count == 0 && health.non_finite_count == 0) report(Trouble::kNoData, std::nullopt);
+    report(ProblemKind::kClipping, health.clipped_fraction, LatestExtreme(trace));
+  if (health.late_count > 0) report(ProblemKind::kLate, health.late_count);
+  if (health.count == 0 && health.non_finite_count == 0) report(ProblemKind::kNoData, std::nullopt);
   return health;
 }
 
 }  // namespace
 
-absl::StatusOr<std::optional<Health>> Assess(const Loader& loader, const TensorVersion& tensor,
-                                             const SnapshotRecord* baseline, Pace& pace) {
-  absl::StatusOr<std::optional<Health>> result = AssessSound(loader, tensor.key, baseline, pace);
+absl::StatusOr<std::optional<TensorHealth>> Assess(const Loader& loader,
+                                                   const TensorVersion& tensor,
+                                                   const SnapshotRecord* baseline, Pace& pace) {
+  absl::StatusOr<std::optional<TensorHealth>> result =
+      AssessSound(loader, tensor.key, baseline, pace);
   if (IsServersFault(result.status())) return result;
   // One that is too large for this server's memory has a row without figures.
-  Health unread = {.name = tensor.key};
+  TensorHealth unread = {.name = tensor.key};
   if (!absl::IsResourceExhausted(result.status()))
-    unread.problems = {{Trouble::kDamaged, std::string(TopPrefixOf(tensor.key)), tensor.key}};
-  std::optional<Health> health = std::move(result).value_or(std::move(unread));
+    unread.problems = {{ProblemKind::kDamaged, std::string(TopPrefixOf(tensor.key)), tensor.key}};
+  std::optional<TensorHealth> health = std::move(result).value_or(std::move(unread));
   if (!health) return std::nullopt;
   health->stored = tensor;
   health->baseline_id = baseline != nullptr ? baseline->id : 0;

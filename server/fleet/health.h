@@ -15,19 +15,19 @@
 namespace calibrant {
 
 // The gravest first.
-enum class Trouble { kNonFinite, kDrift, kClipping, kLate, kNoData, kQuietSource, kDamaged };
+enum class ProblemKind { kNonFinite, kDrift, kClipping, kLate, kNoData, kQuietSource, kDamaged };
 
 template <>
-struct EnumNames<Trouble> {
-  static constexpr std::pair<Trouble, std::string_view> kAll[] = {
-      {Trouble::kNonFinite, "non_finite"}, {Trouble::kDrift, "drift"},
-      {Trouble::kClipping, "clipping"},    {Trouble::kLate, "late"},
-      {Trouble::kNoData, "no_data"},       {Trouble::kQuietSource, "quiet_source"},
-      {Trouble::kDamaged, "damaged"}};
+struct EnumNames<ProblemKind> {
+  static constexpr std::pair<ProblemKind, std::string_view> kAll[] = {
+      {ProblemKind::kNonFinite, "non_finite"}, {ProblemKind::kDrift, "drift"},
+      {ProblemKind::kClipping, "clipping"},    {ProblemKind::kLate, "late"},
+      {ProblemKind::kNoData, "no_data"},       {ProblemKind::kQuietSource, "quiet_source"},
+      {ProblemKind::kDamaged, "damaged"}};
 };
 
 struct Problem {
-  Trouble kind;
+  ProblemKind kind;
   std::string top_prefix;
   std::string name;  // Empty for a source's.
   std::optional<double> value;
@@ -36,7 +36,7 @@ struct Problem {
 };
 
 // By the name's own recipe, over all channels.
-struct Health {
+struct TensorHealth {
   TensorVersion stored;
   int64_t baseline_id = 0;  // The snapshot that `drift` is against, or 0.
   std::string name;
@@ -69,7 +69,8 @@ struct Health {
 
 // Reads the store itself, and so takes no tensor's lock and evicts little. None if the tensor has
 // gone. `baseline` may be null.
-absl::StatusOr<std::optional<Health>> Assess(const Loader& loader, const TensorVersion& tensor,
-                                             const SnapshotRecord* baseline, Pace& pace);
+absl::StatusOr<std::optional<TensorHealth>> Assess(const Loader& loader,
+                                                   const TensorVersion& tensor,
+                                                   const SnapshotRecord* baseline, Pace& pace);
 
 }  // namespace calibrant

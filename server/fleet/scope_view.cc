@@ -15,20 +15,20 @@ namespace {
 
 constexpr size_t kMaxInnerViews = 256;
 
-std::optional<double> ValueOf(const Health& row, Column column, Time start,
+std::optional<double> ValueOf(const TensorHealth& row, SortColumn column, Time start,
                               const ScopeView::Totals& totals) {
   switch (column) {
-    case Column::kOrder: return static_cast<double>((row.first_seen - start).count());
-    case Column::kName: return 0;
-    case Column::kRange:
+    case SortColumn::kOrder: return static_cast<double>((row.first_seen - start).count());
+    case SortColumn::kName: return 0;
+    case SortColumn::kRange:
       return row.range_min ? std::optional(*row.range_max - *row.range_min) : std::nullopt;
-    case Column::kStd: return row.std;
-    case Column::kSqnr: return row.sqnr_db;
-    case Column::kClipped: return row.clipped_fraction;
+    case SortColumn::kStd: return row.std;
+    case SortColumn::kSqnr: return row.sqnr_db;
+    case SortColumn::kClipped: return row.clipped_fraction;
     // Estimates are of another recipe than what was measured, so the two do not compare.
-    case Column::kDamage: return totals.has_measured_damage ? row.damage : row.estimated_damage;
-    case Column::kTokens: return row.token_count;
-    case Column::kDrift: break;
+    case SortColumn::kDamage: return totals.has_measured_damage ? row.damage : row.estimated_damage;
+    case SortColumn::kTokens: return row.token_count;
+    case SortColumn::kDrift: break;
   }
   return row.drift;
 }
@@ -38,7 +38,7 @@ std::optional<double> ValueOf(const Health& row, Column column, Time start,
 void FollowExecution(const ScopeView::Rows& rows, std::vector<uint32_t>& indices) {
   std::map<std::string_view, std::vector<size_t>> places_by_scope;
   for (size_t place = 0; place < indices.size(); ++place) {
-    const Health& row = *rows[indices[place]];
+    const TensorHealth& row = *rows[indices[place]];
     if (row.order) places_by_scope[ScopePrefixOf(row.name)].push_back(place);
   }
   for (const auto& [scope, places] : places_by_scope) {
@@ -54,7 +54,7 @@ void FollowExecution(const ScopeView::Rows& rows, std::vector<uint32_t>& indices
 void KeepGravest(std::vector<Problem>& problems) {
   // A NaN spreads, so the first is the one to look at.
   std::ranges::stable_sort(problems, {}, [](const Problem& each) {
-    const bool spreads = each.kind == Trouble::kNonFinite && each.origin;
+    const bool spreads = each.kind == ProblemKind::kNonFinite && each.origin;
     const auto began =
         spreads ? std::pair(each.origin->step, each.origin->time) : std::pair<int64_t, Time>();
     return std::tuple(each.kind, began, -each.value.value_or(0));
@@ -98,7 +98,7 @@ ScopeView::ScopeView(Rows rows) : rows_(std::move(rows)) {
     totals_.worst_clipped_fraction =
         std::max(totals_.worst_clipped_fraction, row->clipped_fraction);
     if (!row->is_training) totals_.worst_drift = std::max(totals_.worst_drift, row->drift);
-    if (std::ranges::count(row->problems, Trouble::kNonFinite, &Problem::kind) > 0)
+    if (std::ranges::count(row->problems, ProblemKind::kNonFinite, &Problem::kind) > 0)
       totals_.non_finite_count = AddCounts(totals_.non_finite_count, row->non_finite_count);
     totals_.has_steps |= row->has_steps;
     if (row->symptoms != nullptr) tensors.push_back(row->symptoms.get());
@@ -114,18 +114,18 @@ ScopeView::ScopeView(Rows rows) : rows_(std::move(rows)) {
 }
 
 void ScopeView::SortAll() const {
-  for (const auto& [column, name] : EnumNames<Column>::kAll) OrderBy(column);
+  for (const auto& [column, name] : EnumNames<SortColumn>::kAll) OrderBy(column);
 }
 
-std::shared_ptr<const Health> ScopeView::Find(std::string_view key) const {
+std::shared_ptr<const TensorHealth> ScopeView::Find(std::string_view key) const {
   const auto found = LowerBound(key);
   return found != rows_.end() && (*found)->stored.key == key ? *found : nullptr;
 }
 
-std::vector<const Health*> ScopeView::Page(Column column, bool descending, size_t offset,
-                                           size_t limit) const {
+std::vector<const TensorHealth*> ScopeView::Page(SortColumn column, bool descending, size_t offset,
+                                                 size_t limit) const {
   const auto& [sorted, indices, valued] = OrderBy(column);
-  std::vector<const Health*> page;
+  std::vector<const TensorHealth*> page;
   for (size_t i = offset; i < indices.size() && page.size() < limit; ++i)
     page.push_back(rows_[indices[descending && i < valued ? valued - 1 - i : i]].get());
   return page;
@@ -144,13 +144,13 @@ ScopeView::Rows::const_iterator ScopeView::LowerBound(std::string_view key) cons
       rows_, key, {}, [](const auto& row) -> std::string_view { return row->stored.key; });
 }
 
-const ScopeView::Order& ScopeView::OrderBy(Column column) const {
+const ScopeView::Order& ScopeView::OrderBy(SortColumn column) const {
   Order& order = orders_[static_cast<size_t>(column)];
   std::call_once(order.sorted, [&] { Sort(column, order); });
   return order;
 }
 
-void ScopeView::Sort(Column column, Order& order) const {
+void ScopeView::Sort(SortColumn column, Order& order) const {
   std::vector<std::pair<double, uint32_t>> valued;
   std::vector<uint32_t> others;
   for (uint32_t i = 0; i < rows_.size(); ++i) {
@@ -166,7 +166,7 @@ void ScopeView::Sort(Column column, Order& order) const {
   order.valued = valued.size();
   order.indices.reserve(rows_.size());
   for (const auto& each : valued) order.indices.push_back(each.second);
-  if (column == Column::kOrder) FollowExecution(rows_, order.indices);
+  if (column == SortColumn::kOrder) FollowExecution(rows_, order.indices);
   order.indices.insert(order.indices.end(), others.begin(), others.end());
 }
 

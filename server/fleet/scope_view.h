@@ -15,16 +15,16 @@
 
 namespace calibrant {
 
-enum class Column { kOrder, kName, kRange, kStd, kSqnr, kClipped, kDrift, kDamage, kTokens };
+enum class SortColumn { kOrder, kName, kRange, kStd, kSqnr, kClipped, kDrift, kDamage, kTokens };
 
 template <>
-struct EnumNames<Column> {
-  static constexpr std::pair<Column, std::string_view> kAll[] = {
-      {Column::kOrder, "order"},       {Column::kName, "name"},
-      {Column::kRange, "range"},       {Column::kStd, "std"},
-      {Column::kSqnr, "sqnr_db"},      {Column::kClipped, "clipped_fraction"},
-      {Column::kDrift, "drift"},       {Column::kDamage, "damage"},
-      {Column::kTokens, "token_count"}};
+struct EnumNames<SortColumn> {
+  static constexpr std::pair<SortColumn, std::string_view> kAll[] = {
+      {SortColumn::kOrder, "order"},       {SortColumn::kName, "name"},
+      {SortColumn::kRange, "range"},       {SortColumn::kStd, "std"},
+      {SortColumn::kSqnr, "sqnr_db"},      {SortColumn::kClipped, "clipped_fraction"},
+      {SortColumn::kDrift, "drift"},       {SortColumn::kDamage, "damage"},
+      {SortColumn::kTokens, "token_count"}};
 };
 
 // Of a list of problems, or of incidents.
@@ -42,7 +42,7 @@ void KeepLatest(Incidents& incidents);
 // It never changes, so a page costs the same however many names there are. Thread-safe.
 class ScopeView {
  public:
-  using Rows = std::vector<std::shared_ptr<const Health>>;
+  using Rows = std::vector<std::shared_ptr<const TensorHealth>>;
 
   struct Totals {
     std::optional<Time> last_seen;
@@ -65,11 +65,11 @@ class ScopeView {
   const Incidents& incidents() const { return incidents_; }  // All, and the earliest first.
 
   // Null if it has no such name.
-  std::shared_ptr<const Health> Find(std::string_view key) const;
+  std::shared_ptr<const TensorHealth> Find(std::string_view key) const;
 
   // Rows without a value in the column come last either way.
-  std::vector<const Health*> Page(Column column, bool descending, size_t offset,
-                                  size_t limit) const;
+  std::vector<const TensorHealth*> Page(SortColumn column, bool descending, size_t offset,
+                                        size_t limit) const;
 
   // Otherwise each column is sorted for its first page.
   void SortAll() const;
@@ -85,14 +85,14 @@ class ScopeView {
   };
 
   Rows::const_iterator LowerBound(std::string_view key) const;
-  const Order& OrderBy(Column column) const;
-  void Sort(Column column, Order& order) const;
+  const Order& OrderBy(SortColumn column) const;
+  void Sort(SortColumn column, Order& order) const;
 
   const Rows rows_;
   Totals totals_;
   std::vector<Problem> problems_;
   Incidents incidents_;
-  mutable std::array<Order, std::size(EnumNames<Column>::kAll)> orders_;
+  mutable std::array<Order, std::size(EnumNames<SortColumn>::kAll)> orders_;
 
   mutable std::mutex mu_;
   mutable std::map<std::string, std::shared_ptr<const ScopeView>> inner_;

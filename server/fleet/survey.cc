@@ -27,7 +27,7 @@ std::vector<Problem> SurveyedScope::Problems() const {
     if (!source.quiet) continue;
     const Time seen = source.totals.last_seen;
     const std::chrono::duration<double> silence = std::chrono::system_clock::now() - seen;
-    problems.push_back({Trouble::kQuietSource, std::string(TopPrefixOf(prefix)), "",
+    problems.push_back({ProblemKind::kQuietSource, std::string(TopPrefixOf(prefix)), "",
                         silence.count(), "", Origin{source.labels, 0, seen}});
   }
   KeepGravest(problems);
@@ -66,7 +66,7 @@ std::shared_ptr<const SurveyedScope> Survey::Find(const std::string& prefix,
   return inner->view->rows().empty() ? nullptr : inner;
 }
 
-std::shared_ptr<const Health> Survey::FindRow(std::string_view key) const {
+std::shared_ptr<const TensorHealth> Survey::FindRow(std::string_view key) const {
   const auto scope = scopes.find(TopPrefixOf(key));
   return scope == scopes.end() ? nullptr : scope->second->view->Find(key);
 }

@@ -46,7 +46,7 @@ struct Survey {
   std::shared_ptr<const SurveyedScope> Find(const std::string& prefix, const Rights& rights) const;
 
   // Null if it has no such tensor.
-  std::shared_ptr<const Health> FindRow(std::string_view key) const;
+  std::shared_ptr<const TensorHealth> FindRow(std::string_view key) const;
 
   // The top-level scopes that may be read, and the parts of others that may.
   std::shared_ptr<const Overview> OverviewFor(const Rights& rights) const;
@@ -54,8 +54,8 @@ struct Survey {
   std::optional<Time> time;  // When it began. None for the empty one before the first.
   std::map<std::string, std::shared_ptr<const SurveyedScope>, std::less<>> scopes;  // By prefix.
   std::shared_ptr<const Overview> overview = std::make_shared<Overview>();
-  std::vector<SnapshotRecord> snapshots;    // Newest first.
-  std::vector<const Health*> with_metrics;  // The rows that match --tensor-metrics.
+  std::vector<SnapshotRecord> snapshots;          // Newest first.
+  std::vector<const TensorHealth*> with_metrics;  // The rows that match --tensor-metrics.
 
   // Roughly what its rows take, and whether its share of memory was too small for all there is.
   int64_t row_bytes = 0;

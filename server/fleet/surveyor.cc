@@ -46,7 +46,7 @@ absl::Status Surveyor::Update(Time now, const Pause& pause, Pace& pace) {
     scope.values_per_second = RateOf(scope, now);
     const std::string& pattern = options_.tensor_metrics;
     for (size_t i = 0; !pattern.empty() && i < view->rows().size(); ++i) {
-      const Health& row = *view->rows()[i];
+      const TensorHealth& row = *view->rows()[i];
       if (fnmatch(pattern.c_str(), row.name.c_str(), 0) == 0) next->with_metrics.push_back(&row);
     }
     scopes.push_back(next->scopes[prefix] = std::make_shared<SurveyedScope>(std::move(scope)));

@@ -41,7 +41,7 @@ absl::StatusOr<Json> Search(const ApiCall& call) {
   const std::string wanted = call.query.Text("q");
   const auto overview = call.survey.OverviewFor(call.rights);
   const size_t enough = paging.offset + paging.limit + 1;
-  std::vector<const Health*> found;
+  std::vector<const TensorHealth*> found;
   for (const auto& scope : overview->scopes) {
     for (const auto& row : scope->view->rows()) {
       if (found.size() == enough) break;
@@ -53,11 +53,11 @@ absl::StatusOr<Json> Search(const ApiCall& call) {
 
 // Copies of the rows, with their drift against another snapshot than the survey's.
 absl::StatusOr<ScopeView::Rows> Compared(const ApiCall& call,
-                                         const std::vector<const Health*>& rows,
+                                         const std::vector<const TensorHealth*>& rows,
                                          const SnapshotRecord& snapshot) {
   ScopeView::Rows copies;
-  for (const Health* row : rows) {
-    auto copy = std::make_shared<Health>(*row);
+  for (const TensorHealth* row : rows) {
+    auto copy = std::make_shared<TensorHealth>(*row);
     if (row->baseline_id != snapshot.id) {
       const auto comparison = call.queries.Compare(row->name, snapshot.snapshot.tag, call.pace);
       if (IsServersFault(comparison.status())) return comparison.status();
@@ -72,7 +72,8 @@ absl::StatusOr<ScopeView::Rows> Compared(const ApiCall& call,
 absl::StatusOr<Json> RowsOf(const ApiCall& call, const ScopeView& view,
                             const std::vector<const SnapshotRecord*>& snapshots) {
   ASSIGN_OR_RETURN(const Paging paging, PagingOf(call.query));
-  ASSIGN_OR_RETURN(const Column column, call.query.Choice<Column>("sort", Column::kOrder));
+  ASSIGN_OR_RETURN(const SortColumn column,
+                   call.query.Choice<SortColumn>("sort", SortColumn::kOrder));
   ASSIGN_OR_RETURN(const int64_t descending, call.query.Number("descending", 0, 1));
   const auto page_of = [&](const ScopeView& each) {
     return each.Page(column, descending != 0, paging.offset, paging.limit);
@@ -84,13 +85,13 @@ absl::StatusOr<Json> RowsOf(const ApiCall& call, const ScopeView& view,
   if (chosen == snapshots.end()) return NotFound("no snapshot {} holds it", Printable(tag));
 
   const bool is_small = view.rows().size() <= kMaxNamesToCompare;
-  if (column == Column::kDrift && is_small) {
-    const auto all = view.Page(Column::kName, false, 0, kMaxNamesToCompare);
+  if (column == SortColumn::kDrift && is_small) {
+    const auto all = view.Page(SortColumn::kName, false, 0, kMaxNamesToCompare);
     ASSIGN_OR_RETURN(ScopeView::Rows rows, Compared(call, all, **chosen));
     return ListOf(page_of(ScopeView(std::move(rows))));
   }
   const auto is_baseline = [&](const auto& row) { return row->baseline_id == (*chosen)->id; };
-  if (column == Column::kDrift && !std::ranges::all_of(view.rows(), is_baseline)) {
+  if (column == SortColumn::kDrift && !std::ranges::all_of(view.rows(), is_baseline)) {
     return InvalidArgument(
         "over {} names can be sorted by drift only against their newest snapshot",
         kMaxNamesToCompare);
@@ -208,7 +209,7 @@ absl::StatusOr<Json> TensorPage(const ApiCall& call) {
   ASSIGN_OR_RETURN(Json methods, Annotate(MethodsOf(*reading, stats.recipe, call.pace), label));
   ASSIGN_OR_RETURN(const auto stored, call.queries.ReadMonitor(KeyOf(name), call.pace));
 
-  const std::shared_ptr<const Health> row = call.survey.FindRow(KeyOf(name));
+  const std::shared_ptr<const TensorHealth> row = call.survey.FindRow(KeyOf(name));
   const std::optional<Bins>& bins = stats.histogram;
   return Json{
       {"time", Now()},

@@ -57,7 +57,7 @@ Json JsonOf(const Diagnosis::Follower& follower) {
           {"finding", follower.finding}};
 }
 
-Json JsonOf(const Health& row) {
+Json JsonOf(const TensorHealth& row) {
   Json kinds = Json::array();
   for (const Problem& problem : row.problems) kinds.push_back(NameOf(problem.kind));
   return {{"name", row.name},
@@ -85,7 +85,7 @@ Json JsonOf(const Health& row) {
 
 Json JsonOf(const Problem& problem) {
   Json origin = OriginJson(problem.origin);
-  if (problem.kind == Trouble::kQuietSource) origin["step"] = nullptr;
+  if (problem.kind == ProblemKind::kQuietSource) origin["step"] = nullptr;
   return {{"kind", NameOf(problem.kind)},
           {"scope", ScopeOf(problem.top_prefix)},
           {"name", TextOrNull(problem.name)},

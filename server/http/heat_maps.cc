@@ -139,7 +139,7 @@ Json MapOfSources(const Monitor& monitor, std::span<const Symptom> symptoms,
   for (const auto& [labels, track] : monitor.state().tracks) {
     SourceRow source = {&labels, columns.NewRow()};
     bool has_cells = false;
-    for (const Level& level : track.levels) {
+    for (const SourceLevel& level : track.levels) {
       const std::span<Cell> cells = columns.Of(source.cells, level.step, level.step);
       Paint(cells, level.values, level.flaw);
       has_cells |= !cells.empty();

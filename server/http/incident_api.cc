@@ -30,11 +30,13 @@ const Diagnosis* FindLinked(const std::vector<Diagnosis>& all, std::string_view 
 }
 
 // In the order of execution, but with the weights last, since those change least.
-std::vector<const Health*> RowsWithSteps(const ScopeView& view) {
+std::vector<const TensorHealth*> RowsWithSteps(const ScopeView& view) {
   if (!view.totals().has_steps) return {};
-  std::vector<const Health*> rows = view.Page(Column::kOrder, false, 0, view.rows().size());
-  std::erase_if(rows, [](const Health* row) { return !row->has_steps; });
-  std::ranges::stable_partition(rows, [](const Health* row) { return row->role != Role::kWeight; });
+  std::vector<const TensorHealth*> rows =
+      view.Page(SortColumn::kOrder, false, 0, view.rows().size());
+  std::erase_if(rows, [](const TensorHealth* row) { return !row->has_steps; });
+  std::ranges::stable_partition(rows,
+                                [](const TensorHealth* row) { return row->role != Role::kWeight; });
   return rows;
 }
 
@@ -79,8 +81,9 @@ absl::StatusOr<Json> LayersByStep(const ApiCall& call) {
   ASSIGN_OR_RETURN(const int64_t last, call.query.Number("to", kAnyStep, kAnyStep));
 
   const auto scope = call.survey.Find(prefix, call.rights);
-  const auto rows = scope != nullptr ? RowsWithSteps(*scope->view) : std::vector<const Health*>();
-  const auto shown = std::ranges::find(rows, call.query.Text("showing"), &Health::name);
+  const auto rows =
+      scope != nullptr ? RowsWithSteps(*scope->view) : std::vector<const TensorHealth*>();
+  const auto shown = std::ranges::find(rows, call.query.Text("showing"), &TensorHealth::name);
   if (shown != rows.end() && paging.limit > 0)
     paging.offset = (shown - rows.begin()) / paging.limit * paging.limit;
   std::vector<LayerSteps> layers;

@@ -219,9 +219,9 @@ bool IncomingBatch::HasTrials() const {
   return values_ && header_.observe && !admission_.plan.settings.trials.empty();
 }
 
-absl::StatusOr<Receipt> IncomingBatch::Submit(const Position& position, Pace& pace) {
+absl::StatusOr<Receipt> IncomingBatch::Submit(const StreamPosition& position, Pace& pace) {
   if (!fault_.ok()) return context_.core.editor.Refuse(position, fault());
-  std::optional<Observation> observation;
+  std::optional<SummarizedBatch> observation;
   if (header_.observe) {
     observation = {std::move(summary_)};
     if (admission_.plan.settings.keep_last) {

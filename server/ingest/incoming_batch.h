@@ -40,7 +40,7 @@ class IncomingBatch {
   int64_t SummaryBytes() const;
 
   // Hands the complete batch to the editor, to be applied or refused.
-  absl::StatusOr<Receipt> Submit(const Position& position, Pace& pace);
+  absl::StatusOr<Receipt> Submit(const StreamPosition& position, Pace& pace);
 
   // Quantizes the submitted batch by the range of `reading`, and appends the
   // messages that carry the answer.
@@ -74,7 +74,7 @@ class IncomingBatch {
   Selection::Options selection_options_;  // Until the mask is whole.
   std::optional<Selection> selection_;
   std::string first_values_;  // Likewise.
-  Admission admission_;
+  AdmittedBatch admission_;
   std::unique_ptr<BatchPass> pass_;  // Over its values.
   Summary summary_;                  // Once the batch is complete.
   HeldTensor held_;

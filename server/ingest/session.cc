@@ -102,7 +102,7 @@ absl::Status Session::Submit() {
   ASSIGN_OR_RETURN(Receipt receipt, batch.Submit(position_, pace));
   congestion_ = receipt.congested ? receipt.commit : nullptr;
 
-  absl::StatusOr<Effect>& effect = receipt.effect;
+  absl::StatusOr<BatchOutcome>& effect = receipt.effect;
   if (options_.on_batch) options_.on_batch(effect.status());
   if (!effect.ok()) {
     ReplyWithRefusal(effect.status());

@@ -77,7 +77,7 @@ class Session {
   const Freshness start_ = FreshNow();
   bool started_ = false;
   std::shared_ptr<const Labels> labels_;
-  Position position_;
+  StreamPosition position_;
   v1::StreamRequest request_;
   int next_batch_ = 0;
   std::optional<IncomingBatch> batch_;

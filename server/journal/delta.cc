@@ -33,7 +33,7 @@ int64_t Delta::Add(const std::shared_ptr<Edit>& edit, int64_t bytes,
   return edit->Bytes() + after - before;
 }
 
-void Anchor::Adopt(const StoredTensor& stored) {
+void StoredIdentity::Adopt(const StoredTensor& stored) {
   id = stored.id;
   shaped = stored.shaped;
   base_bytes = delta_bytes = delta_count = 0;
@@ -46,7 +46,7 @@ void Anchor::Adopt(const StoredTensor& stored) {
 
 // A base is rewritten only for deltas that cost a read as much as it does, so the work of folding
 // follows that of the changes.
-bool Anchor::IsDueForFold() const {
+bool StoredIdentity::IsDueForFold() const {
   return delta_count > 1 && (delta_count >= kFewDeltas || delta_bytes >= kFewDeltaBytes) &&
          delta_bytes + delta_count * kDeltaOverheadBytes >= base_bytes;
 }

@@ -15,8 +15,8 @@ namespace calibrant {
 
 // Which row of the store a tensor in memory stands for. While the tensor has a delta that awaits
 // its commit only the committer changes this, and otherwise only the tensor does.
-struct Anchor {
-  explicit Anchor(std::string key) : key(std::move(key)) {}
+struct StoredIdentity {
+  explicit StoredIdentity(std::string key) : key(std::move(key)) {}
 
   // Takes in what a read of the store has found.
   void Adopt(const StoredTensor& stored);
@@ -45,7 +45,7 @@ struct Delta {
   // lock.
   int64_t Add(const std::shared_ptr<Edit>& edit, int64_t bytes, std::optional<Summary>& pooled);
 
-  std::shared_ptr<Anchor> anchor;
+  std::shared_ptr<StoredIdentity> identity;
   std::shared_ptr<void> tensor;  // Keeps it in the cache.
 
   // Set if the tensor did not exist, to what it was before its first edit.

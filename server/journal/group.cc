@@ -14,14 +14,14 @@ using TensorChange = CommitRows::TensorChange;
 // Each further try follows another replica's change to one of the group's tensors.
 constexpr int kMaxCommitTries = 8;
 
-// As an anchor's `shaped`, it matches no stored tensor.
+// As an identity's `shaped`, it matches no stored tensor.
 constexpr int64_t kShapedElsewhere = -1;
 
 TensorChange ChangeOf(const Delta& delta) {
-  const Anchor& anchor = *delta.anchor;
-  const bool creates = anchor.id == 0;
-  return {anchor.key, creates ? NewToken() : anchor.id.load(), creates,
-          delta.shape ? std::optional(anchor.shaped.load()) : std::nullopt,
+  const StoredIdentity& identity = *delta.identity;
+  const bool creates = identity.id == 0;
+  return {identity.key, creates ? NewToken() : identity.id.load(), creates,
+          delta.shape ? std::optional(identity.shaped.load()) : std::nullopt,
           EncodeDelta(delta.birth, delta.edits)};
 }
 
@@ -44,7 +44,7 @@ absl::StatusOr<bool> CatchUp(Store& store, const Delta& delta, TensorChange& cha
   return true;
 }
 
-absl::StatusOr<int64_t> CommitAndCatchUp(Store& store, const Group& group, CommitRows& rows) {
+absl::StatusOr<int64_t> CommitAndCatchUp(Store& store, const EditGroup& group, CommitRows& rows) {
   for (int tries = 1;; ++tries) {
     absl::StatusOr<int64_t> number = Commit(store, rows);
     if (!absl::IsAborted(number.status()) || tries == kMaxCommitTries) return number;
@@ -59,17 +59,18 @@ absl::StatusOr<int64_t> CommitAndCatchUp(Store& store, const Group& group, Commi
   }
 }
 
-void NoteCommit(const TensorChange& change, int64_t number, Anchor& anchor) {
-  const bool has_caught_up = !change.creates && (anchor.id == 0 || change.shaped != anchor.shaped);
-  if (change.shaped) anchor.shaped = has_caught_up ? kShapedElsewhere : number;
-  anchor.id = change.id;
-  ++anchor.delta_count;
-  for (const NewPiece& added : change.pieces) anchor.delta_bytes += added.piece.bytes;
+void NoteCommit(const TensorChange& change, int64_t number, StoredIdentity& identity) {
+  const bool has_caught_up =
+      !change.creates && (identity.id == 0 || change.shaped != identity.shaped);
+  if (change.shaped) identity.shaped = has_caught_up ? kShapedElsewhere : number;
+  identity.id = change.id;
+  ++identity.delta_count;
+  for (const NewPiece& added : change.pieces) identity.delta_bytes += added.piece.bytes;
 }
 
 }  // namespace
 
-absl::StatusOr<int64_t> CommitGroup(Store& store, const Group& group,
+absl::StatusOr<int64_t> CommitGroup(Store& store, const EditGroup& group,
                                     std::vector<CommitRows::WriterChange> writers, Time now) {
   CommitRows rows = {.writers = std::move(writers), .merges = group.merges, .time = now};
   SourceTable sources;
@@ -77,13 +78,13 @@ absl::StatusOr<int64_t> CommitGroup(Store& store, const Group& group,
     rows.tensors.push_back(ChangeOf(*delta));
     for (const auto& edit : delta->edits) {
       if (edit->HasValues())
-        sources.Add(delta->anchor->key, edit->arrival, edit->total, delta->role);
+        sources.Add(delta->identity->key, edit->arrival, edit->total, delta->role);
     }
   }
   rows.sources = sources.ToRecords();
   ASSIGN_OR_RETURN(const int64_t number, CommitAndCatchUp(store, group, rows));
   for (size_t i = 0; i < rows.tensors.size(); ++i)
-    NoteCommit(rows.tensors[i], number, *group.deltas[i]->anchor);
+    NoteCommit(rows.tensors[i], number, *group.deltas[i]->identity);
   return number;
 }
 

@@ -10,7 +10,7 @@
 
 namespace calibrant {
 
-struct Group {
+struct EditGroup {
   std::shared_ptr<PendingCommit> commit = std::make_shared<PendingCommit>();
   std::vector<std::shared_ptr<Delta>> deltas;
   std::vector<std::shared_ptr<Writer>> writers;
@@ -19,12 +19,12 @@ struct Group {
   int64_t bytes = 0;                        // Roughly, in memory.
 };
 
-// Encodes and commits a group that takes no more changes, and brings its anchors up to date.
+// Encodes and commits a group that takes no more changes, and brings its identities up to date.
 // Returns the commit's number. It takes no lock of a tensor's or of the journal's.
 //
 // Two replicas may create one tensor, or settle its channels, at the same time. If they agree, both
 // commits succeed. If they do not, the later one is Aborted, and its clients send all of it again.
-absl::StatusOr<int64_t> CommitGroup(Store& store, const Group& group,
+absl::StatusOr<int64_t> CommitGroup(Store& store, const EditGroup& group,
                                     std::vector<CommitRows::WriterChange> writers, Time now);
 
 }  // namespace calibrant

@@ -23,7 +23,7 @@ absl::Status AsTold(const absl::Status& cause) {
 
 }  // namespace
 
-absl::Status Journal::Append::Advance(const Position& position, const absl::Status& verdict) {
+absl::Status Journal::Append::Advance(const StreamPosition& position, const absl::Status& verdict) {
   if (position.writer == nullptr) return absl::OkStatus();
   Writer& writer = *position.writer;
   ASSIGN_OR_RETURN(const bool is_repeat, writer.IsRepeat(position.epoch, position.sequence));
@@ -85,7 +85,7 @@ std::shared_ptr<Writer> Journal::OpenWriter(const std::string& id) {
   return writer;
 }
 
-absl::StatusOr<bool> Journal::IsRepeat(const Position& position) {
+absl::StatusOr<bool> Journal::IsRepeat(const StreamPosition& position) {
   if (position.writer == nullptr) return false;
   Writer& writer = *position.writer;
   std::unique_lock lock(mu_);
@@ -130,7 +130,8 @@ absl::Status Journal::Load(Writer& writer, bool even_if_known, std::unique_lock<
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<PendingCommit>> Journal::CommitCovering(const Position& position) {
+absl::StatusOr<std::shared_ptr<PendingCommit>> Journal::CommitCovering(
+    const StreamPosition& position) {
   const std::lock_guard lock(mu_);
   if (position.writer != nullptr) {
     ASSIGN_OR_RETURN(const bool is_repeat,
@@ -161,12 +162,12 @@ void Journal::Flush() {
   latest->Wait().IgnoreError();
 }
 
-std::vector<std::shared_ptr<Anchor>> Journal::TakeDueFolds() {
+std::vector<std::shared_ptr<StoredIdentity>> Journal::TakeDueFolds() {
   const std::lock_guard lock(mu_);
   return std::exchange(due_folds_, {});
 }
 
-Group& Journal::OpenGroup() {
+EditGroup& Journal::OpenGroup() {
   if (open_) return *open_;
   latest_ = open_.emplace().commit;
   wake_committer_.notify_one();
@@ -193,7 +194,7 @@ void Journal::CommitLoop() {
 }
 
 void Journal::CommitOpenGroup(std::unique_lock<std::mutex>& lock) {
-  std::optional<Group> group = std::exchange(open_, std::nullopt);
+  std::optional<EditGroup> group = std::exchange(open_, std::nullopt);
   group->commit->phase_ = Phase::kWriting;
   commits_now_ = false;
   writing_bytes_ = group->bytes;
@@ -209,10 +210,10 @@ void Journal::CommitOpenGroup(std::unique_lock<std::mutex>& lock) {
   if (absl::IsAborted(number.status())) last_conflict_ = std::chrono::steady_clock::now();
   if (options_.on_commit)
     options_.on_commit(number.status(), std::chrono::steady_clock::now() - start);
-  std::vector<std::shared_ptr<Anchor>> due;
+  std::vector<std::shared_ptr<StoredIdentity>> due;
   for (const auto& delta : group->deltas) {
-    if (delta->anchor->IsDueForFold() && !delta->anchor->awaits_fold.exchange(true))
-      due.push_back(delta->anchor);
+    if (delta->identity->IsDueForFold() && !delta->identity->awaits_fold.exchange(true))
+      due.push_back(delta->identity);
   }
 
   lock.lock();
@@ -220,7 +221,7 @@ void Journal::CommitOpenGroup(std::unique_lock<std::mutex>& lock) {
   writing_bytes_ = 0;
   group->commit->number_ = number.value_or(0);
   group->commit->phase_ = number.ok() ? Phase::kStored : Phase::kLost;
-  std::optional<Group> on_top;
+  std::optional<EditGroup> on_top;
   if (!number.ok()) {
     on_top = std::exchange(open_, std::nullopt);
     if (on_top) on_top->commit->phase_ = Phase::kLost;
@@ -230,7 +231,7 @@ void Journal::CommitOpenGroup(std::unique_lock<std::mutex>& lock) {
   lock.unlock();
 
   const absl::Status outcome = number.ok() ? absl::OkStatus() : AsTold(number.status());
-  for (std::optional<Group>* each : {&group, &on_top}) {
+  for (std::optional<EditGroup>* each : {&group, &on_top}) {
     if (*each) (*each)->commit->Announce(outcome);
     each->reset();  // Which frees its summaries, outside the lock.
   }

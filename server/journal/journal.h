@@ -55,7 +55,7 @@ class Journal {
 
     // Moves the writer, if there is one, past a batch that IsRepeat has found to be new. An error
     // ends the stream, and must come before anything else is added.
-    absl::Status Advance(const Position& position, const absl::Status& verdict);
+    absl::Status Advance(const StreamPosition& position, const absl::Status& verdict);
 
     void Add(std::shared_ptr<Delta> delta);
     void Add(MergeMark mark);
@@ -88,7 +88,7 @@ class Journal {
   std::shared_ptr<Writer> OpenWriter(const std::string& id);
 
   // Whether the batch has been seen before. An error ends the stream.
-  absl::StatusOr<bool> IsRepeat(const Position& position);
+  absl::StatusOr<bool> IsRepeat(const StreamPosition& position);
 
   // Raises the writer's epoch, and gives its refusals after the position `acknowledged`.
   absl::StatusOr<AfterCommit<Resumed>> Resume(const std::string& writer_id, int64_t last_epoch,
@@ -96,7 +96,7 @@ class Journal {
 
   // For a batch that adds nothing, being a repeat or having no writer: the commit after which its
   // stream may acknowledge it. An error ends the stream.
-  absl::StatusOr<std::shared_ptr<PendingCommit>> CommitCovering(const Position& position);
+  absl::StatusOr<std::shared_ptr<PendingCommit>> CommitCovering(const StreamPosition& position);
 
   // Has the open group committed as soon as possible.
   void CommitNow();
@@ -105,11 +105,11 @@ class Journal {
   void Flush();
 
   // The tensors whose deltas have grown enough for a fold, since the last call.
-  std::vector<std::shared_ptr<Anchor>> TakeDueFolds();
+  std::vector<std::shared_ptr<StoredIdentity>> TakeDueFolds();
 
  private:
   // These need `mu_`. Those that are given the lock release it meanwhile.
-  Group& OpenGroup();
+  EditGroup& OpenGroup();
   std::shared_ptr<PendingCommit> Latest();  // Of the newest change, or one that is over.
   absl::Status Load(Writer& writer, bool even_if_known, std::unique_lock<std::mutex>& lock);
   void CommitOpenGroup(std::unique_lock<std::mutex>& lock);
@@ -123,14 +123,14 @@ class Journal {
 
   std::mutex mu_;
   std::condition_variable wake_committer_;
-  std::optional<Group> open_ ABSL_GUARDED_BY(mu_);
+  std::optional<EditGroup> open_ ABSL_GUARDED_BY(mu_);
   std::shared_ptr<PendingCommit> latest_ ABSL_GUARDED_BY(mu_);
   int64_t writing_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   bool commits_now_ ABSL_GUARDED_BY(mu_) = false;
   bool stopping_ ABSL_GUARDED_BY(mu_) = false;
   std::map<std::string, std::weak_ptr<Writer>> writers_ ABSL_GUARDED_BY(mu_);
   size_t writers_to_prune_at_ ABSL_GUARDED_BY(mu_) = 0;
-  std::vector<std::shared_ptr<Anchor>> due_folds_ ABSL_GUARDED_BY(mu_);
+  std::vector<std::shared_ptr<StoredIdentity>> due_folds_ ABSL_GUARDED_BY(mu_);
 
   std::thread committer_;
 };

@@ -59,7 +59,7 @@ class Writer {
 };
 
 // Where a batch stands in its stream.
-struct Position {
+struct StreamPosition {
   std::shared_ptr<Writer> writer;  // Null for a stream without one.
   int64_t epoch = 0;
   int64_t sequence = 0;

@@ -50,7 +50,7 @@ void AddScope(Gauges& gauges, const SurveyedScope& scope) {
   add("last_seen_timestamp_seconds", "When any last had values.", SecondsOf(totals.last_seen));
 }
 
-void AddTensor(Gauges& gauges, const Health& row) {
+void AddTensor(Gauges& gauges, const TensorHealth& row) {
   const auto add = [&](const char* name, const char* help, std::optional<double> value) {
     gauges.Add(std::string("tensor_") + name, help, {{"tensor", row.name}}, value);
   };
@@ -88,7 +88,7 @@ std::string SerializeFleetMetrics(const Survey& survey, const Rights& rights, Se
     AddScope(gauges, *overview->scopes[i]);
   AddIncidents(gauges, overview->incidents);
   size_t tensors = 0;
-  for (const Health* row : survey.with_metrics) {
+  for (const TensorHealth* row : survey.with_metrics) {
     if (!rights.CanRead(row->name)) continue;
     if (++tensors > caps.tensors) break;
     AddTensor(gauges, *row);

@@ -13,7 +13,7 @@ namespace calibrant {
 // gRPC widens a busy connection's window without limit, and buffers all of it
 // while the server is behind. So the server tells a paced client how far it may
 // send. Not thread-safe.
-class Pacer {
+class StreamPacer {
  public:
   void Enable() { enabled_ = true; }
 

@@ -62,7 +62,7 @@ class StreamReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grp
   grpc::ByteBuffer read_buffer_;    // gRPC's while `reading_`.
   grpc::ByteBuffer write_buffer_;   // gRPC's while `writing_`.
   std::optional<Session> session_;  // The running step's.
-  Pacer pacer_;                     // Likewise.
+  StreamPacer pacer_;               // Likewise.
 
   std::mutex mu_;  // Guards all below.
   std::deque<grpc::ByteBuffer> inbox_;

@@ -34,7 +34,7 @@ struct Edit {
   void SetSummary(Summary values) {
     total = values.Total();
     channel_count = std::ssize(values.channels);
-    if (step) profile = Profile::Of(values, total);
+    if (step) profile = BatchProfile::Of(values, total);
     if (HasValues()) summary = std::move(values);
   }
 
@@ -56,8 +56,8 @@ struct Edit {
 
   Moments total;  // Of all channels.
   int64_t channel_count = 0;
-  std::optional<Profile> profile;  // Only with a step.
-  Summary summary;                 // May be left out, if an earlier edit's holds it.
+  std::optional<BatchProfile> profile;  // Only with a step.
+  Summary summary;                      // May be left out, if an earlier edit's holds it.
 
   // It adds to the step of the edit before it, in the same commit. The two are stored as one.
   bool continues = false;

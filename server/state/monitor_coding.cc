@@ -5,6 +5,7 @@
 
 #include "common/protos.h"
 #include "kernels/summary/encoding.h"
+#include "server/state/field_coding.h"
 
 namespace calibrant {
 namespace {
@@ -28,7 +29,7 @@ void PutTrack(const Track& track, store::Track& proto) {
   proto.set_time(Nanoseconds(track.time));
   proto.set_unbroken_from(track.unbroken_from);
   proto.set_attempt(Nanoseconds(track.attempt));
-  for (const Level& level : track.levels) {
+  for (const SourceLevel& level : track.levels) {
     store::Track::Level& added = *proto.add_levels();
     added.set_step(level.step);
     added.set_time(Nanoseconds(level.time));
@@ -70,11 +71,12 @@ void PutSymptom(const Symptom& symptom, store::Symptom& proto) {
 }
 
 absl::StatusOr<Symptom> SymptomOf(const store::Symptom& proto) {
-  if (proto.sign() < 1 || proto.sign() > static_cast<int>(Sign::kLast) || !IsStep(proto.step()) ||
-      !IsStep(proto.last_step()) || !std::in_range<uint32_t>(proto.source_count())) {
+  if (proto.sign() < 1 || proto.sign() > static_cast<int>(Evidence::kLast) ||
+      !IsStep(proto.step()) || !IsStep(proto.last_step()) ||
+      !std::in_range<uint32_t>(proto.source_count())) {
     return DamagedMonitor();
   }
-  return Symptom{{static_cast<Sign>(proto.sign()), proto.value(), proto.is_doubtful()},
+  return Symptom{{static_cast<Evidence>(proto.sign()), proto.value(), proto.is_doubtful()},
                  proto.step(),
                  proto.last_step(),
                  LabelsOf(proto.source()),
@@ -98,7 +100,7 @@ absl::StatusOr<StepHistory> HistoryOf(const store::Monitor& proto) {
   for (const store::StepPoint& point : proto.history()) {
     const int64_t before = points.empty() ? -1 : points.back().last_step;
     points.push_back({point.step(), point.last_step(), SpreadOf(point.values()),
-                      point.non_finite_count(), ProfileOf(point.profile()).value_or(Profile()),
+                      point.non_finite_count(), ProfileOf(point.profile()).value_or(BatchProfile()),
                       point.profiled_count()});
     if (point.step() <= before || point.last_step() < point.step() || !IsStep(point.last_step()) ||
         !points.back().values.IsSound()) {
@@ -149,33 +151,6 @@ absl::StatusOr<Monitor> DecodeMonitor(std::string_view bytes) {
   state.symptoms = SymptomLog(std::move(symptoms));
   ASSIGN_OR_RETURN(state.history, HistoryOf(proto));
   return Monitor(std::move(state));
-}
-
-void PutLabels(const Labels& labels, store::Source& proto) {
-  for (const auto& [key, value] : labels) {
-    proto.add_labels(key);
-    proto.add_labels(value);
-  }
-}
-
-Labels LabelsOf(const store::Source& proto) {
-  Labels labels;
-  for (int i = 0; i + 1 < proto.labels_size(); i += 2)
-    labels.emplace(proto.labels(i), proto.labels(i + 1));
-  return labels;
-}
-
-void PutProfile(const Profile& profile, StoredFloats& floats) {
-  floats.Reserve(1 + Profile::kShares.size());
-  floats.Add(profile.zero_share);
-  floats.Add(profile.quantiles.begin(), profile.quantiles.end());
-}
-
-std::optional<Profile> ProfileOf(const StoredFloats& floats) {
-  if (floats.size() != 1 + Profile::kShares.size()) return std::nullopt;
-  Profile profile = {floats[0]};
-  std::copy(floats.begin() + 1, floats.end(), profile.quantiles.begin());
-  return profile;
 }
 
 }  // namespace calibrant

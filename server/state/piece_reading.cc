@@ -9,6 +9,7 @@
 #include "common/chunks.h"
 #include "common/protos.h"
 #include "kernels/summary/encoding.h"
+#include "server/state/field_coding.h"
 #include "server/state/monitor_coding.h"
 
 namespace calibrant {

@@ -6,6 +6,7 @@
 #include "calibrant/store/piece.pb.h"
 #include "common/chunks.h"
 #include "common/protos.h"
+#include "server/state/field_coding.h"
 #include "server/state/monitor_coding.h"
 
 namespace calibrant {

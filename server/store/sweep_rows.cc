@@ -22,7 +22,7 @@ struct Sweep {
   bool is_staging;
 };
 
-absl::Status DeleteBlocksFrom(SqlConnection& db, const Garbage& piece, int64_t part) {
+absl::Status DeleteBlocksFrom(SqlConnection& db, const UnneededPiece& piece, int64_t part) {
   return db.Post(
       "DELETE FROM blocks WHERE token = ?1 AND part >= ?2 AND NOT EXISTS "
       "(SELECT 1 FROM pieces WHERE token = ?1 AND tensor_id != ?3)",
@@ -30,7 +30,7 @@ absl::Status DeleteBlocksFrom(SqlConnection& db, const Garbage& piece, int64_t p
 }
 
 // Leaves no more of a large piece than one write can delete.
-absl::Status Shorten(Store& store, const Garbage& piece) {
+absl::Status Shorten(Store& store, const UnneededPiece& piece) {
   if (piece.bytes <= kBytesToDelete) return absl::OkStatus();
   const int64_t stride = piece.block_count * kBytesToDelete / piece.bytes + 1;
   for (int64_t part = piece.block_count - stride; part > 0; part -= stride) {
@@ -108,7 +108,7 @@ absl::StatusOr<bool> SweepSome(Store& store, Time now) {
     return true;
   }
   ASSIGN_OR_RETURN(const KeyRange part, FirstPartOf(store, *sweep));
-  std::vector<Garbage> garbage;
+  std::vector<UnneededPiece> garbage;
   if (sweep->kind == kTensorEntry) RETURN_IF_ERROR(ListGarbage(store, part, 0, garbage));
   RETURN_IF_ERROR(DeleteGarbage(store, garbage));
   RETURN_IF_ERROR(store.Write(Store::Durability::kUnsynced,
@@ -118,7 +118,7 @@ absl::StatusOr<bool> SweepSome(Store& store, Time now) {
 
 // Garbage stays garbage: a new snapshot holds only what is current.
 absl::Status ListGarbage(Store& store, const KeyRange& keys, int64_t since,
-                         std::vector<Garbage>& garbage) {
+                         std::vector<UnneededPiece>& garbage) {
   return store.Read(
       "SELECT p.tensor_id, p.retired, p.number, p.token, p.block_count, p.bytes "
       "FROM lifetimes AS e CROSS JOIN pieces AS p "
@@ -133,7 +133,7 @@ absl::Status ListGarbage(Store& store, const KeyRange& keys, int64_t since,
       });
 }
 
-absl::Status DeleteGarbage(Store& store, std::span<const Garbage> garbage) {
+absl::Status DeleteGarbage(Store& store, std::span<const UnneededPiece> garbage) {
   while (!garbage.empty()) {
     size_t count = 0;
     for (int64_t bytes = 0;
@@ -142,7 +142,7 @@ absl::Status DeleteGarbage(Store& store, std::span<const Garbage> garbage) {
       bytes += garbage[count].bytes;
     }
     RETURN_IF_ERROR(store.Write(Store::Durability::kUnsynced, [&](SqlConnection& db) {
-      for (const Garbage& piece : garbage.first(count)) {
+      for (const UnneededPiece& piece : garbage.first(count)) {
         RETURN_IF_ERROR(DeleteBlocksFrom(db, piece, 0));
         RETURN_IF_ERROR(
             db.Post("DELETE FROM pieces WHERE tensor_id = ?1 AND retired = ?2 AND number = ?3 AND "

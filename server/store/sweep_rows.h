@@ -23,7 +23,7 @@ absl::Status RequestSweep(SqlConnection& db, int64_t kind, const KeyRange& keys)
 absl::StatusOr<bool> SweepSome(Store& store, Time now);
 
 // A piece that neither its tensor nor any snapshot needs.
-struct Garbage {
+struct UnneededPiece {
   int64_t tensor_id;
   int64_t retired;
   int64_t number;
@@ -34,7 +34,7 @@ struct Garbage {
 
 // Appends the garbage of the tensors among `keys`, but for pieces retired before commit `since`.
 absl::Status ListGarbage(Store& store, const KeyRange& keys, int64_t since,
-                         std::vector<Garbage>& garbage);
-absl::Status DeleteGarbage(Store& store, std::span<const Garbage> garbage);
+                         std::vector<UnneededPiece>& garbage);
+absl::Status DeleteGarbage(Store& store, std::span<const UnneededPiece> garbage);
 
 }  // namespace calibrant

@@ -13,7 +13,7 @@ bool UsesData(const BatchHeader& header, const Recipe& recipe) {
   return header.quantize && recipe.NeedsStatistics() && ElementCount(header.shape) > 0;
 }
 
-Edit EditOf(const BatchHeader& header, Observation observation, Time now) {
+Edit EditOf(const BatchHeader& header, SummarizedBatch observation, Time now) {
   Edit edit = {.recipe = header.settings ? header.settings->recipe : std::nullopt,
                .description = header.description,
                .step = header.step,
@@ -32,29 +32,29 @@ Reading ReadingFor(const LiveTensor::Access& tensor, const std::string& name,
   return reading;
 }
 
-absl::StatusOr<Receipt> AddingNothing(Journal& journal, const Position& position,
-                                      absl::StatusOr<Effect> effect) {
+absl::StatusOr<Receipt> AddingNothing(Journal& journal, const StreamPosition& position,
+                                      absl::StatusOr<BatchOutcome> effect) {
   ASSIGN_OR_RETURN(auto commit, journal.CommitCovering(position));
   return Receipt{std::move(effect), std::move(commit)};
 }
 
 }  // namespace
 
-absl::StatusOr<Admission> Editor::Admit(const BatchHeader& header, Pace& pace) {
+absl::StatusOr<AdmittedBatch> Editor::Admit(const BatchHeader& header, Pace& pace) {
   if (header.observe) RETURN_IF_ERROR(parts_.journal.health().CheckRoom());
   return AdmitAsOf(header, FreshEnoughFor(header), pace);
 }
 
-absl::StatusOr<Admission> Editor::AdmitAsOf(const BatchHeader& header, Freshness freshness,
-                                            Pace& pace) {
+absl::StatusOr<AdmittedBatch> Editor::AdmitAsOf(const BatchHeader& header, Freshness freshness,
+                                                Pace& pace) {
   const std::string_view key = KeyOf(header.name);
   ASSIGN_OR_RETURN(const int64_t snapshot, FindSnapshot(parts_.store, key, header.snapshot));
-  Admission admission = {.tensor = parts_.cache.Get(snapshot, key)};
+  AdmittedBatch admission = {.tensor = parts_.cache.Get(snapshot, key)};
   const auto check = [&](const LiveTensor::Access& tensor) -> absl::StatusOr<Settings> {
     if (snapshot != kCurrent && tensor->outline() == nullptr)
       return NotFound("it is not in snapshot {}", Printable(header.snapshot));
     ASSIGN_OR_RETURN(admission.plan, PlanBatch(header, tensor->record(), limits_));
-    admission.anchor = tensor->anchor();
+    admission.identity = tensor->identity();
     if (header.quantize) admission.read_bytes = tensor->BytesToRead();
     if (header.observe) {
       // Counts that could overflow are checked once they are known.
@@ -70,7 +70,7 @@ absl::StatusOr<Admission> Editor::AdmitAsOf(const BatchHeader& header, Freshness
 
 // The tensor may have changed since the batch was admitted. `edit` is null if it only reads.
 absl::StatusOr<Editor::Target> Editor::Recheck(const BatchHeader& header,
-                                               const Admission& admission, const Edit* edit,
+                                               const AdmittedBatch& admission, const Edit* edit,
                                                LiveTensor::Needs needs, Pace& pace) {
   // A short batch was admitted without a look at a shared store, and so may have been sent after
   // the change that it meets. It is not to blame, and is sent again.
@@ -79,10 +79,10 @@ absl::StatusOr<Editor::Target> Editor::Recheck(const BatchHeader& header,
                                                     : refusal;
   };
   const auto check = [&](const LiveTensor::Access& tensor) -> absl::StatusOr<Settings> {
-    if (admission.anchor != nullptr && admission.anchor != tensor->anchor()) {
-      if (admission.anchor->id == 0)
+    if (admission.identity != nullptr && admission.identity != tensor->identity()) {
+      if (admission.identity->id == 0)
         return Unavailable("the commit that was to create it has failed");
-      if (tensor->anchor() == nullptr || tensor->anchor()->id != admission.anchor->id)
+      if (tensor->identity() == nullptr || tensor->identity()->id != admission.identity->id)
         return overtaken(NotFound("it was deleted or restored while the batch was on its way"));
     }
     ASSIGN_OR_RETURN(BatchPlan plan, PlanBatch(header, tensor->record(), limits_));
@@ -108,18 +108,18 @@ absl::StatusOr<Editor::Target> Editor::Recheck(const BatchHeader& header,
   return OpenChecked(*tensor, std::move(needs), pace, check);
 }
 
-absl::StatusOr<Receipt> Editor::Apply(const Position& position, const BatchHeader& header,
-                                      const Admission& admission,
-                                      std::optional<Observation> observation, Pace& pace) {
+absl::StatusOr<Receipt> Editor::Apply(const StreamPosition& position, const BatchHeader& header,
+                                      const AdmittedBatch& admission,
+                                      std::optional<SummarizedBatch> observation, Pace& pace) {
   Journal& journal = parts_.journal;
   ASSIGN_OR_RETURN(const bool is_repeat, journal.IsRepeat(position));
-  if (is_repeat && !header.quantize) return AddingNothing(journal, position, Effect());
+  if (is_repeat && !header.quantize) return AddingNothing(journal, position, BatchOutcome());
   std::optional<Edit> edit;
   if (observation && !is_repeat) edit = EditOf(header, *std::move(observation), clock_());
 
   // Before the pass, so that a delete of its scope does not wait for somebody's search too.
   ASSIGN_OR_RETURN(const Pace::Memory memory, pace.Reserve(admission.read_bytes));
-  Receipt receipt = {Effect()};
+  Receipt receipt = {BatchOutcome()};
   {
     std::optional<Fences::Pass> pass;
     if (edit) pass.emplace(parts_.fences, Region::Key(KeyOf(header.name)));
@@ -151,7 +151,7 @@ absl::StatusOr<Receipt> Editor::Apply(const Position& position, const BatchHeade
   return AddingNothing(journal, position, std::move(receipt.effect));
 }
 
-absl::StatusOr<Receipt> Editor::Refuse(const Position& position, const absl::Status& reason) {
+absl::StatusOr<Receipt> Editor::Refuse(const StreamPosition& position, const absl::Status& reason) {
   if (IsServersFault(reason)) return reason;
   ASSIGN_OR_RETURN(const bool is_repeat, parts_.journal.IsRepeat(position));
   if (is_repeat || position.writer == nullptr)
@@ -164,7 +164,7 @@ absl::StatusOr<Receipt> Editor::Refuse(const Position& position, const absl::Sta
 absl::StatusOr<std::pair<BatchPlan, Reading>> Editor::Inspect(const BatchHeader& header,
                                                               Pace& pace) {
   const Freshness now = FreshNow();
-  ASSIGN_OR_RETURN(Admission admission, AdmitAsOf(header, now, pace));
+  ASSIGN_OR_RETURN(AdmittedBatch admission, AdmitAsOf(header, now, pace));
   ASSIGN_OR_RETURN(const Target target, Recheck(header, admission, nullptr, {now}, pace));
   Reading reading = ReadingFor(target.tensor, header.name, target.settings, admission.plan.recipe);
   return std::pair(std::move(admission.plan), std::move(reading));

@@ -15,27 +15,27 @@
 namespace calibrant {
 
 // A batch that may be gathered.
-struct Admission {
+struct AdmittedBatch {
   BatchPlan plan;
   std::shared_ptr<LiveTensor> tensor;
-  std::shared_ptr<Anchor> anchor;  // Null if the tensor did not exist.
-  int64_t read_bytes = 0;          // What quantizing it is likely to reserve.
+  std::shared_ptr<StoredIdentity> identity;  // Null if the tensor did not exist.
+  int64_t read_bytes = 0;                    // What quantizing it is likely to reserve.
 };
 
 // What a batch's values came to.
-struct Observation {
+struct SummarizedBatch {
   Summary summary;
   std::shared_ptr<const Tensor> kept;  // For keep_last. Without its data if it is too large.
 };
 
 // What an accepted batch did.
-struct Effect {
+struct BatchOutcome {
   bool late = false;
   std::optional<Reading> reading;  // For a batch to quantize, taken with its observation.
 };
 
 struct Receipt {
-  absl::StatusOr<Effect> effect;          // Or why the batch was refused.
+  absl::StatusOr<BatchOutcome> effect;    // Or why the batch was refused.
   std::shared_ptr<PendingCommit> commit;  // After which that is final.
   bool congested = false;  // Memory is short: commit now, and send no more until that is over.
 };
@@ -51,11 +51,11 @@ class Editor {
   // A batch is admitted by its header, and then applied or refused once its values are gathered.
   // Only Apply changes its tensor, so one that is cut short or turns out wrong leaves no trace. An
   // error of Apply or Refuse is not a refusal: the stream must end.
-  absl::StatusOr<Admission> Admit(const BatchHeader& header, Pace& pace);
-  absl::StatusOr<Receipt> Apply(const Position& position, const BatchHeader& header,
-                                const Admission& admission, std::optional<Observation> observation,
-                                Pace& pace);
-  absl::StatusOr<Receipt> Refuse(const Position& position, const absl::Status& reason);
+  absl::StatusOr<AdmittedBatch> Admit(const BatchHeader& header, Pace& pace);
+  absl::StatusOr<Receipt> Apply(const StreamPosition& position, const BatchHeader& header,
+                                const AdmittedBatch& admission,
+                                std::optional<SummarizedBatch> observation, Pace& pace);
+  absl::StatusOr<Receipt> Refuse(const StreamPosition& position, const absl::Status& reason);
 
   // The plan and the reading for a batch that is not observed.
   absl::StatusOr<std::pair<BatchPlan, Reading>> Inspect(const BatchHeader& header, Pace& pace);
@@ -79,8 +79,9 @@ class Editor {
   absl::StatusOr<Target> OpenChecked(LiveTensor& tensor, LiveTensor::Needs needs, Pace& pace,
                                      const Check& check);
 
-  absl::StatusOr<Admission> AdmitAsOf(const BatchHeader& header, Freshness freshness, Pace& pace);
-  absl::StatusOr<Target> Recheck(const BatchHeader& header, const Admission& admission,
+  absl::StatusOr<AdmittedBatch> AdmitAsOf(const BatchHeader& header, Freshness freshness,
+                                          Pace& pace);
+  absl::StatusOr<Target> Recheck(const BatchHeader& header, const AdmittedBatch& admission,
                                  const Edit* edit, LiveTensor::Needs needs, Pace& pace);
   absl::StatusOr<std::vector<Target>> OpenTargets(const MergePlan& plan);
   absl::Status CheckRoom(const Outline* outline, const Settings& settings,

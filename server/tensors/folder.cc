@@ -22,14 +22,15 @@ int64_t UnstoredBytes(const Fold& fold) {
 }
 
 // None if there is nothing to fold.
-absl::StatusOr<std::optional<Fold>> EncodeFold(const Loader& loader, Anchor& anchor, Pace& pace) {
-  anchor.delta_count = anchor.delta_bytes = 0;  // Commits from here on count towards the next.
-  anchor.awaits_fold = false;
+absl::StatusOr<std::optional<Fold>> EncodeFold(const Loader& loader, StoredIdentity& identity,
+                                               Pace& pace) {
+  identity.delta_count = identity.delta_bytes = 0;  // Commits from here on count towards the next.
+  identity.awaits_fold = false;
   ASSIGN_OR_RETURN(const std::optional<LoadedTensor> tensor,
-                   loader.Load(kCurrent, anchor.key, {.contents = true, .monitor = true}, pace));
+                   loader.Load(kCurrent, identity.key, {.contents = true, .monitor = true}, pace));
   if (!tensor || tensor->stored.pieces.size() < 2) return std::nullopt;
 
-  Fold fold(anchor.key, tensor->stored, tensor->outline.kept_token());
+  Fold fold(identity.key, tensor->stored, tensor->outline.kept_token());
   const auto add = [&](std::string block) {
     fold.base.AddBlock(std::move(block));
     if (UnstoredBytes(fold) < kFoldBytesToWrite) return absl::OkStatus();
@@ -46,30 +47,31 @@ absl::StatusOr<std::optional<Fold>> EncodeFold(const Loader& loader, Anchor& anc
     RETURN_IF_ERROR(add(EncodeTile(tile)));
   }
   fold.base.SetHead(EncodeBaseHead(tensor->outline, layout));
-  anchor.base_bytes = fold.base.piece.bytes;
+  identity.base_bytes = fold.base.piece.bytes;
   return fold;
 }
 
 }  // namespace
 
 absl::StatusOr<int> FoldTensors(const Loader& loader,
-                                std::span<const std::shared_ptr<Anchor>> anchors, Pace& pace) {
+                                std::span<const std::shared_ptr<StoredIdentity>> identities,
+                                Pace& pace) {
   int count = 0;
   absl::Status status;
   std::vector<Fold> folds;
   int64_t bytes = 0;
-  for (const auto& anchor : anchors) {
-    // Every anchor is looked at, or it would wait for its fold for ever.
+  for (const auto& identity : identities) {
+    // Every identity is looked at, or it would wait for its fold for ever.
     if (absl::IsUnavailable(status) || !pace.Check().ok()) {
-      anchor->awaits_fold = false;
+      identity->awaits_fold = false;
       continue;
     }
-    absl::StatusOr<std::optional<Fold>> fold = EncodeFold(loader, *anchor, pace);
+    absl::StatusOr<std::optional<Fold>> fold = EncodeFold(loader, *identity, pace);
     if (fold.ok() && *fold) bytes += UnstoredBytes(folds.emplace_back(std::move(**fold)));
     if (!fold.ok() && !absl::IsAborted(fold.status()))
-      status.Update(Annotate(fold.status(), TensorLabel(anchor->key)));
+      status.Update(Annotate(fold.status(), TensorLabel(identity->key)));
 
-    const bool is_last = &anchor == &anchors.back();
+    const bool is_last = &identity == &identities.back();
     if (folds.empty() || (!is_last && folds.size() < kFoldsToPublish && bytes < kFoldBytesToWrite))
       continue;
     const absl::Status published = PublishFolds(loader.store(), folds);

@@ -13,6 +13,7 @@ namespace calibrant {
 // tensor that is passed over, as when another replica folds it first, is due again after its next
 // commits. An error is the store's, or else the first tensor's that could not be read.
 absl::StatusOr<int> FoldTensors(const Loader& loader,
-                                std::span<const std::shared_ptr<Anchor>> anchors, Pace& pace);
+                                std::span<const std::shared_ptr<StoredIdentity>> identities,
+                                Pace& pace);
 
 }  // namespace calibrant

@@ -8,7 +8,7 @@ namespace {
 
 using Phase = PendingCommit::Phase;
 
-// Of the object, its anchor and its place in the cache.
+// Of the object, its identity and its place in the cache.
 constexpr int64_t kOverheadBytes = 1280;
 
 // A reading has each channel as moments, as statistics, and as part of a message.
@@ -110,12 +110,12 @@ absl::Status LiveTensor::CheckNothingLost() const {
 }
 
 void LiveTensor::Append(Change& change, Journal::Append& append) {
-  if (change.birth) anchor_ = std::make_shared<Anchor>(key_);
+  if (change.birth) identity_ = std::make_shared<StoredIdentity>(key_);
   const bool is_open = !pending_.empty() && pending_.back().commit == append.commit();
   const std::shared_ptr<Delta> delta =
       is_open ? pending_.back().delta.lock()
               : std::make_shared<Delta>(
-                    Delta{anchor_, shared_from_this(), change.birth, change.must_be_new});
+                    Delta{identity_, shared_from_this(), change.birth, change.must_be_new});
   if (!is_open) {
     change.edit->continues = false;
     pending_.push_back({append.commit(), delta});
@@ -206,7 +206,8 @@ absl::Status LiveTensor::Verify(Pace& pace) {
     if (each.commit->phase() == Phase::kStored && number > loaded_through_ && number <= through)
       --unexplained;
   }
-  bool is_same = !stored ? loaded_through_ == 0 : anchor_ != nullptr && anchor_->id == stored->id;
+  bool is_same =
+      !stored ? loaded_through_ == 0 : identity_ != nullptr && identity_->id == stored->id;
   for (const Piece& piece : stored ? stored->pieces : std::vector<Piece>()) {
     if (piece.number <= loaded_through_) continue;
     is_same = is_same && piece.kind == PieceKind::kDelta;  // A base hides who wrote its deltas.
@@ -241,7 +242,7 @@ absl::Status LiveTensor::Load(bool with_contents, Pace& pace) {
   std::erase(deltas, nullptr);
 
   Unload();
-  const bool is_same = loaded && anchor_ != nullptr && anchor_->id == loaded->stored.id;
+  const bool is_same = loaded && identity_ != nullptr && identity_->id == loaded->stored.id;
   std::optional<Outline> outline;
   std::shared_ptr<LeasedContents> contents;
   if (loaded) {
@@ -253,10 +254,10 @@ absl::Status LiveTensor::Load(bool with_contents, Pace& pace) {
       contents = std::make_shared<LeasedContents>(Contents(*outline), loader_.memory());
   }
   if (deltas.empty()) {
-    if (!is_same) anchor_ = loaded ? std::make_shared<Anchor>(key_) : nullptr;
-    if (loaded) anchor_->Adopt(loaded->stored);
+    if (!is_same) identity_ = loaded ? std::make_shared<StoredIdentity>(key_) : nullptr;
+    if (loaded) identity_->Adopt(loaded->stored);
     pending_.clear();
-  } else if (!outline || (loaded && !is_same && anchor_->id != 0)) {
+  } else if (!outline || (loaded && !is_same && identity_->id != 0)) {
     return Unavailable("another server has deleted or restored it");  // Their commit will fail.
   }
   for (const auto& delta : deltas) RETURN_IF_ERROR(Replay(*delta, outline, contents.get()));

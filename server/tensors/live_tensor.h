@@ -75,7 +75,7 @@ class LiveTensor : public std::enable_shared_from_this<LiveTensor> {
 
   // Both are null if there is no such tensor.
   const Outline* outline() const { return outline_ ? &*outline_ : nullptr; }
-  const std::shared_ptr<Anchor>& anchor() const { return anchor_; }
+  const std::shared_ptr<StoredIdentity>& identity() const { return identity_; }
 
   const TensorRecord* record() const { return outline_ ? &outline_->record() : nullptr; }
 
@@ -123,7 +123,7 @@ class LiveTensor : public std::enable_shared_from_this<LiveTensor> {
   std::atomic<bool> is_locked_ = false;
   bool is_loaded_ = false;
   std::optional<Outline> outline_;
-  std::shared_ptr<Anchor> anchor_;
+  std::shared_ptr<StoredIdentity> identity_;
   std::shared_ptr<LeasedContents> contents_;  // Only with an outline.
   std::shared_ptr<RangeMemo> memo_;           // Null until the present contents are read.
   std::vector<Pending> pending_;              // Oldest first.

@@ -10,7 +10,7 @@ from conftest import row_count, wait_until
 from plain import SERVICE, channel_to
 
 import calibrant as cb
-from calibrant import _tiles
+from calibrant._calls import tiles
 from calibrant.v1 import moments_pb2, scope_pb2
 
 WIDTH = 300
@@ -39,7 +39,7 @@ def send(scope, x, key=None, exponent=None):
     scope.declare("x", axis=-1)
     scope.observe("x", x)
     scope.flush()
-    return _tiles.send(scope._connection, scope.path, "x", tiles_of(x, exponent), key)
+    return tiles.send(scope._connection, scope.path, "x", tiles_of(x, exponent), key)
 
 
 def assert_sums(found, *parts):
@@ -104,7 +104,7 @@ def test_sums_stay_exact_only_under_one_bound(net, exponents, is_exact, lost):
 
 def test_a_part_of_a_workers_tiles_is_no_matrix(net):
     send(net, x := rows(4))
-    _tiles.send(net._connection, net.path, "x", itertools.islice(tiles_of(x), 1), None)
+    tiles.send(net._connection, net.path, "x", itertools.islice(tiles_of(x), 1), None)
     with pytest.raises(cb.NoData, match="x: a worker has sent only a part"):
         net.second_moments("x")
 
@@ -129,7 +129,7 @@ def test_a_wrong_tile_is_named_and_its_merge_adds_nothing(net, change, message):
     wrong, *others = tiles_of(x)
     fields = {field.name: value for field, value in wrong.ListFields()}
     with pytest.raises(cb.InvalidArgument, match=f"x: its tile .*{message}"):
-        _tiles.send(
+        tiles.send(
             net._connection, net.path, "x", [*others, moments_pb2.Tile(**fields | change)], None
         )
     assert_sums(net.second_moments("x"), x)
@@ -140,9 +140,9 @@ def test_a_name_needs_its_channels_and_no_window(net):
     net.observe("recent", rows(2))
     net.flush()
     with pytest.raises(cb.InvalidArgument, match="recent: it has window=last:2"):
-        _tiles.send(net._connection, net.path, "recent", tiles_of(rows(2)), None)
+        tiles.send(net._connection, net.path, "recent", tiles_of(rows(2)), None)
     with pytest.raises(cb.NoData, match="new: it has had no values"):
-        _tiles.send(net._connection, net.path, "new", tiles_of(rows(2)), None)
+        tiles.send(net._connection, net.path, "new", tiles_of(rows(2)), None)
     with pytest.raises(cb.NoData, match="recent: it has no second moments"):
         net.second_moments("recent")
     with pytest.raises(cb.NotFound):

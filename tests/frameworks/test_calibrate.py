@@ -11,7 +11,7 @@ from language_models import inputs_of, text, tiny
 from torch import nn
 
 import calibrant as cb
-from calibrant import _tiles
+from calibrant._calls import tiles
 
 BATCHES = text(4)
 DOWN = "model.layers.1.mlp.down_proj"
@@ -210,9 +210,9 @@ def test_a_worker_that_dies_within_a_matrix_leaves_none(net, monkeypatch):
             raise KeyboardInterrupt
         return send(connection, scope, name, tiles, key)
 
-    send, calls = _tiles.send, itertools.count()
+    send, calls = tiles.send, itertools.count()
     with monkeypatch.context() as patch:
-        patch.setattr(_tiles, "send", send_a_half)
+        patch.setattr(tiles, "send", send_a_half)
         with pytest.raises(KeyboardInterrupt):
             cb.torch.calibrate(tiny(), BATCHES, net, key="0")
     with pytest.raises(cb.NoData, match="only a part"):

@@ -223,7 +223,7 @@ def test_a_missing_server_costs_batches_and_not_the_run(model, optimizer):
 def test_a_server_that_stays_away_is_a_warning_before_the_queue_fills(
     model, optimizer, monkeypatch
 ):
-    monkeypatch.setattr("calibrant._connection._STALL_SECONDS", 0)
+    monkeypatch.setattr("calibrant._connection.connection._STALL_SECONDS", 0)
     with (
         pytest.warns(cb.CalibrantWarning) as caught,
         cb.Client(reserved_address(model), connect_timeout=0.1) as client,

@@ -60,7 +60,8 @@ class BlockingCore {
   // Whether or not it is due.
   absl::StatusOr<int> Fold(const std::string& key) {
     Pace pace;
-    return FoldTensors(core_->cache.loader(), std::array{std::make_shared<Anchor>(key)}, pace);
+    return FoldTensors(core_->cache.loader(), std::array{std::make_shared<StoredIdentity>(key)},
+                       pace);
   }
   absl::StatusOr<int> FoldWhatIsDue() {
     Pace pace;

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from calibrant._selection import Selection
+from calibrant._tensors.selection import Selection
 from calibrant.description import Description
 from calibrant.recipe import Recipe
 from calibrant.results import Stats

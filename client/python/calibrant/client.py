@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Literal, Self
 
-from calibrant._connection import Connection
+from calibrant._connection.connection import Connection
 from calibrant.errors import Error, warn
 from calibrant.options import Options, Summarize, Tls
 from calibrant.scope import Scope

@@ -5,12 +5,13 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, Unpack
 
-from calibrant import _cuda, _native
-from calibrant._arrays import Tensor
-from calibrant._columns import COLUMN, Columns, Table
-from calibrant._names import Blame, full_name, key_of
-from calibrant._questions import answer, checked_levels, checked_pattern
-from calibrant._selection import Selection, SelectionArguments, selection
+from calibrant import _native
+from calibrant._base.arrays import Tensor
+from calibrant._base.names import ErrorLabel, full_name, key_of
+from calibrant._calls.questions import answer, checked_levels, checked_pattern
+from calibrant._tensors import cuda
+from calibrant._tensors.columns import COLUMN, Columns, Table
+from calibrant._tensors.selection import Selection, SelectionArguments, selection
 from calibrant.description import Description
 from calibrant.errors import InvalidArgument, NotFound, Unavailable
 from calibrant.recipe import Recipe
@@ -66,7 +67,7 @@ class Collector:
     def declare(self, name: str, **settings: Unpack[DeclareArguments]) -> None:
         """Creates a name, or checks that it has these settings, as `Scope.declare` does."""
         key = key_of(full_name("", name))
-        with Blame(name), self._lock:
+        with ErrorLabel(name), self._lock:
             entry, (wanted, description) = self._entries.get(key), declaration(settings)
             if entry and only_describes(settings):
                 wanted = entry.settings
@@ -82,11 +83,11 @@ class Collector:
         Raises InvalidArgument for a wrong type, axis, channel count or mask.
         """
         key = key_of(full_name("", name))
-        with Blame(name):
+        with ErrorLabel(name):
             if "step" in where:
                 raise InvalidArgument("a collector is one step; give the step to merge")
             chosen = selection(x, **where)
-            if _cuda.is_on_gpu(x) and self._added_on_gpu(key, name, chosen):
+            if cuda.is_on_gpu(x) and self._added_on_gpu(key, name, chosen):
                 return
             entry = self._entry_for(key, name, chosen)
             summary = chosen.summarize(entry.accumulator)
@@ -102,7 +103,7 @@ class Collector:
         found = Columns(table, columns)
         parts: dict[str, _Entry] = {}
         for name, values in found:
-            with Blame(name):
+            with ErrorLabel(name):
                 if name not in parts:
                     entry = self._entries.get(key_of(name))
                     settings = (
@@ -127,7 +128,7 @@ class Collector:
     ) -> Stats:
         """What `Scope.get` would give after a merge, from the same C++ code. Raises NotFound."""
         key = key_of(full_name("", name))
-        with Blame(name):
+        with ErrorLabel(name):
             levels = checked_levels(quantiles)
             if key not in self._entries:
                 nearest = " or ".join(_native.nearest_names(key, [*self._entries]))
@@ -184,7 +185,7 @@ class Collector:
         Collector.__init__(self)
         descriptions = state.get("descriptions", {})  # The first release's pickles have none.
         for name, settings, data in state["summaries"]:
-            with Blame(name):
+            with ErrorLabel(name):
                 description = descriptions.get(name, _UNDESCRIBED)
                 self._add_all([(name, settings, description, _native.Summary.decode(data))])
 
@@ -193,12 +194,12 @@ class Collector:
 
     def _added_on_gpu(self, key: str, name: str, chosen: Selection) -> bool:
         try:
-            with _cuda.lent(chosen) as batch, self._lock:
+            with cuda.lent(chosen) as batch, self._lock:
                 entry = self._entry_for(key, name, chosen)
                 entry.accumulator.add_on_gpu(batch)
                 self._entries[key] = entry
         except Unavailable as cause:
-            _cuda.warn_of_host_copy(name, cause)
+            cuda.warn_of_host_copy(name, cause)
             return False
         return True
 
@@ -212,7 +213,7 @@ class Collector:
             for entry in entries:
                 entry.accumulator.start_collecting()
             for name, settings, description, accumulator in entries:
-                with Blame(name):
+                with ErrorLabel(name):
                     results.append((name, settings, description, read(accumulator)))
         return results
 
@@ -220,7 +221,7 @@ class Collector:
         with self._lock:
             entries = []
             for name, settings, description, summary in parts:
-                with Blame(name):
+                with ErrorLabel(name):
                     entry = self._entries.get(key_of(name))
                     entries.append(_declared(entry, name, settings, description))
                     entries[-1].accumulator.check_add(summary)

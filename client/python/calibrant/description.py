@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Self, TypedDict
 
 from calibrant import _native
-from calibrant._record import Record
+from calibrant._base.record import Record
 
 Role = Literal["input", "output", "weight", "key", "value", "gradient", "column"]
 

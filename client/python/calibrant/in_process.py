@@ -4,8 +4,8 @@ import operator
 import sys
 from typing import TypeVar
 
-from calibrant import _quantizing
-from calibrant._arrays import Tensor, is_a
+from calibrant._base.arrays import Tensor, is_a
+from calibrant._calls import quantizing
 from calibrant.recipe import Recipe, checked_recipe
 from calibrant.results import FakeQuantized
 
@@ -32,8 +32,8 @@ def fake_quantize(
     recipe = checked_recipe(recipe) or Recipe()
     axis = None if axis is None else operator.index(axis)
     trains = _is_trained(x)
-    result = _quantizing.quantize(
-        x, _quantizing.Job(recipe, axis, codes, trains and recipe.has_blocks)
+    result = quantizing.quantize(
+        x, quantizing.Job(recipe, axis, codes, trains and recipe.has_blocks)
     )
     values = result.values
     if trains:

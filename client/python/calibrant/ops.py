@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from calibrant._arrays import Array, Tensor, View, like
-from calibrant._chunks import Assembler, chunks_of, put_head
-from calibrant._connection import Connection
-from calibrant._names import Blame, full_name
+from calibrant._base.arrays import Array, NativeView, Tensor, like
+from calibrant._base.names import ErrorLabel, full_name
+from calibrant._connection.connection import Connection
+from calibrant._wire.chunks import Assembler, chunks_of, put_head
 from calibrant.results import SparseTensor, TopValues
 from calibrant.v1.ops_pb2 import Op, RunOpRequest, RunOpResponse
 
@@ -57,13 +57,13 @@ class Ops:
 
     def _run(self, op: str, *operands: Tensor, **arguments: Any) -> list[Array]:
         views = []
-        with Blame(op, "op"):
+        with ErrorLabel(op, "op"):
             request = RunOpRequest(op=Op(**{op: arguments}))
             for operand in operands:
                 if isinstance(operand, str):
                     request.operands.add(name=full_name(self._scope, operand))
                 else:
-                    views.append(View.of(operand))
+                    views.append(NativeView.of(operand))
                     put_head(views[-1], request.operands.add().tensor)
         return self._connection.call_streaming(
             "RunOp",

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibrant import _native
-from calibrant._arrays import to_numpy
-from calibrant._record import Record
+from calibrant._base.arrays import to_numpy
+from calibrant._base.record import Record
 from calibrant.errors import InvalidArgument
 
 Method = Literal["sigma", "minmax", "percentile", "mse", "entropy", "smooth_l1", "fixed"]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from calibrant._names import some_of
+from calibrant._base.names import some_of
 
 _LAYERS_SHOWN = 5
 

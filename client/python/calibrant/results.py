@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calibrant import _native
-from calibrant._html import html_table
-from calibrant._record import Record
+from calibrant._base.html import html_table
+from calibrant._base.record import Record
 from calibrant.description import Description
 from calibrant.recipe import Recipe
 from calibrant.settings import Settings

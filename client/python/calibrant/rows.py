@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, overload
 
 from calibrant import _native
-from calibrant._html import html_table
+from calibrant._base.html import html_table
 from calibrant.results import Comparison, Incident, Snapshot, Stats
 
 if TYPE_CHECKING:

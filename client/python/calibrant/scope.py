@@ -3,18 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, TypeVar, Unpack
 
-from calibrant import _export, _merge, _native, _protos, _tiles
-from calibrant._arrays import Array, Tensor, View, like
-from calibrant._batch import Header, ValuesBatch
-from calibrant._chunks import Assembler, chunks_of, put_head
-from calibrant._codes import code_fields
-from calibrant._columns import Columns, Table
-from calibrant._connection import Connection
-from calibrant._names import Blame, checked_tag, full_name, join, some_of
-from calibrant._questions import checked_levels, checked_pattern
-from calibrant._selection import SelectionArguments, selection
-from calibrant._summarizer import summarized
-from calibrant._table_batches import TableBatches
+from calibrant import _native
+from calibrant._base.arrays import Array, NativeView, Tensor, like
+from calibrant._base.names import ErrorLabel, checked_tag, full_name, join, some_of
+from calibrant._calls import export, merge, tiles
+from calibrant._calls.questions import checked_levels, checked_pattern
+from calibrant._calls.summarizer import summarized
+from calibrant._calls.table_batches import TableBatches
+from calibrant._connection.connection import Connection
+from calibrant._tensors.codes import code_fields
+from calibrant._tensors.columns import Columns, Table
+from calibrant._tensors.selection import SelectionArguments, selection
+from calibrant._wire import protos
+from calibrant._wire.batch import BatchHeader, ValuesBatch
+from calibrant._wire.chunks import Assembler, chunks_of, put_head
 from calibrant.collector import Collector
 from calibrant.errors import Error, NotFound, warn
 from calibrant.ops import Ops
@@ -44,7 +46,7 @@ ExportFormat = Literal[
 def _stats_for(levels: Sequence[float], reply: stats_pb2.Stats) -> Stats:
     if len(reply.quantiles) != len(levels):
         raise Error(f"tensor {reply.name}: the server is an older release, which has no quantiles")
-    return _protos.stats_of(reply)
+    return protos.stats_of(reply)
 
 
 class Scope:
@@ -87,8 +89,8 @@ class Scope:
         With `reuse=True` it must exist, or NotFound is raised; with False it must not.
         """
         name = full_name(self.path, name)
-        with Blame(name):
-            message = _protos.settings_message(*declaration(settings))
+        with ErrorLabel(name):
+            message = protos.settings_message(*declaration(settings))
             if only_describes(settings):
                 asked = calibrant_pb2.GetSettingsRequest(name=name)
                 reply = self._connection.call(
@@ -119,13 +121,13 @@ class Scope:
         stream. `step` is by default the one after the name's newest. `settings` declares the name
         together with the batch. If the server refuses the batch, `flush` raises.
         """
-        self._observe(Header(full_name(self.path, name), step, settings), x, None, where)
+        self._observe(BatchHeader(full_name(self.path, name), step, settings), x, None, where)
 
     def _observe(
-        self, header: Header, x: Tensor, summarize: Summarize | None, where: SelectionArguments
+        self, header: BatchHeader, x: Tensor, summarize: Summarize | None, where: SelectionArguments
     ) -> None:
         connection = self._connection
-        with Blame(header.name):
+        with ErrorLabel(header.name):
             chosen = selection(x, **where)
             summarize = summarize or connection.options.summarize
             summary = summarized(connection.stream, connection.known, header, chosen, summarize)
@@ -170,18 +172,18 @@ class Scope:
         also has the packed codes and their scales.
         """
         name = full_name(self.path, name)
-        with Blame(name):
+        with ErrorLabel(name):
             options = stream_pb2.QuantizeOptions(
-                recipe=_protos.recipe_message(recipe),
+                recipe=protos.recipe_message(recipe),
                 update=update and snapshot is None,
                 snapshot=checked_tag(snapshot),
                 outliers=outliers,
                 codes=codes,
             )
-            batch = ValuesBatch(Header(name, step, settings), selection(x, **where), options)
+            batch = ValuesBatch(BatchHeader(name, step, settings), selection(x, **where), options)
             answer = self._connection.stream.quantize(batch)
         self._connection.ledger.give_warnings()
-        stats = _protos.stats_of(answer.stats)
+        stats = protos.stats_of(answer.stats)
         values, *others = answer.arrays
         clipped = None
         if outliers:
@@ -204,14 +206,14 @@ class Scope:
     ) -> Gradients[T]:
         """The gradients of quantizing `x`. Observes nothing; raises NotFound or NoData."""
         name = full_name(self.path, name)
-        with Blame(name):
+        with ErrorLabel(name):
             request = ops_pb2.GradientRequest(
                 name=name,
-                recipe=_protos.recipe_message(recipe),
+                recipe=protos.recipe_message(recipe),
                 axis=axis,
                 snapshot=checked_tag(snapshot),
             )
-            views = View.of(x), View.of(upstream)
+            views = NativeView.of(x), NativeView.of(upstream)
             put_head(views[0], request.tensor)
             put_head(views[1], request.upstream)
         reply, (inputs,) = self._connection.call_streaming(
@@ -222,10 +224,10 @@ class Scope:
             lambda: chunks_of(views, ops_pb2.GradientRequest.CHUNK_FIELD_NUMBER),
         )
         low, high = (
-            _protos.per_channel(ends or [0.0], reply.range.per_channel)
+            protos.per_channel(ends or [0.0], reply.range.per_channel)
             for ends in (reply.min, reply.max)
         )
-        return Gradients(like(x, inputs), low, high, _protos.range_of(reply.range))
+        return Gradients(like(x, inputs), low, high, protos.range_of(reply.range))
 
     def merge(self, collector: Collector, key: str | None = None, step: int | None = None) -> bool:
         """Adds a collector's summaries: all or none, once, and durably. It keeps them.
@@ -235,7 +237,7 @@ class Scope:
         Conflict where a name exists with other trials, another histogram, valid_range or role, or
         with an axis on one side only.
         """
-        return _merge.merge(self._connection, self.path, collector, key, step)
+        return merge.merge(self._connection, self.path, collector, key, step)
 
     def flush(self) -> None:
         """Waits until the client's batches survive power loss.
@@ -259,10 +261,10 @@ class Scope:
         `quantiles` are levels from 0 to 1. The result's `quantiles` has their values, in order.
         """
         name = full_name(self.path, name)
-        with Blame(name):
+        with ErrorLabel(name):
             request = calibrant_pb2.GetRequest(
                 name=name,
-                recipe=_protos.recipe_message(recipe),
+                recipe=protos.recipe_message(recipe),
                 snapshot=checked_tag(snapshot),
                 include_histogram=histogram,
                 include_trace=trace,
@@ -284,7 +286,7 @@ class Scope:
         """
         request = calibrant_pb2.ListRequest(
             scope=self.path,
-            recipe=_protos.recipe_message(recipe),
+            recipe=protos.recipe_message(recipe),
             snapshot=checked_tag(snapshot),
             match=checked_pattern(match),
             quantiles=checked_levels(quantiles),
@@ -300,7 +302,7 @@ class Scope:
         pages = self._connection.call_paged(
             "ListIncidents", request, incident_pb2.ListIncidentsResponse
         )
-        return Rows(Incident, (_protos.incident_of(x) for page in pages for x in page.incidents))
+        return Rows(Incident, (protos.incident_of(x) for page in pages for x in page.incidents))
 
     def value(self, name: str, *, snapshot: str | None = None) -> Array:
         """The newest batch of a name that has `keep_last`. Raises NotFound or NoData."""
@@ -319,8 +321,8 @@ class Scope:
         Raises NotFound, or NoData if the name has none or a worker has sent only a part of its own.
         """
         name = full_name(self.path, name)
-        with Blame(name):
-            return _tiles.read(self._connection, name, snapshot)
+        with ErrorLabel(name):
+            return tiles.read(self._connection, name, snapshot)
 
     def delete(self, name: str, *, recursive: bool = False) -> int:
         """Returns how many names were deleted, and raises NotFound if there is no such name.
@@ -344,7 +346,7 @@ class Scope:
         """Copies the scope's state. Raises Conflict for a taken tag, NotFound for no names."""
         request = scope_pb2.CreateSnapshotRequest(scope=self.path, tag=checked_tag(tag))
         reply = self._connection.call_once("CreateSnapshot", request, scope_pb2.Snapshot)
-        return _protos.snapshot_of(reply)
+        return protos.snapshot_of(reply)
 
     def snapshots(self) -> Rows[Snapshot]:
         """Oldest first."""
@@ -352,7 +354,7 @@ class Scope:
         pages = self._connection.call_paged(
             "ListSnapshots", request, scope_pb2.ListSnapshotsResponse
         )
-        return Rows(Snapshot, (_protos.snapshot_of(x) for page in pages for x in page.snapshots))
+        return Rows(Snapshot, (protos.snapshot_of(x) for page in pages for x in page.snapshots))
 
     def delete_snapshot(self, tag: str) -> None:
         """Raises NotFound if the scope has no such snapshot, like the next two."""
@@ -373,7 +375,7 @@ class Scope:
         request = scope_pb2.CompareRequest(scope=self.path, tag=checked_tag(tag))
         pages = self._connection.call_paged("Compare", request, scope_pb2.CompareResponse)
         return Rows(
-            Comparison, (_protos.comparison_of(x) for page in pages for x in page.comparisons)
+            Comparison, (protos.comparison_of(x) for page in pages for x in page.comparisons)
         )
 
     def export(
@@ -399,7 +401,7 @@ class Scope:
                 Default "signed" for a symmetric recipe, and otherwise "unsigned".
             tensorrt_version: For "tensorrt": the reader's `tensorrt.__version__`. Default "8.6.1".
         """
-        data, skipped = _export.export(
+        data, skipped = export.export(
             self._connection,
             self.path,
             format,

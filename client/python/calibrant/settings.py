@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
 from calibrant import _native
-from calibrant._record import Record
+from calibrant._base.record import Record
 from calibrant.description import Description, DescriptionArguments
 from calibrant.errors import InvalidArgument
 from calibrant.recipe import Recipe, checked_recipe

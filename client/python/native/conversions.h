@@ -43,7 +43,7 @@ TensorView ViewOf(const Exported& array);
 // Python knows a CUDA stream as a number.
 CUstream_st* StreamOf(uintptr_t number);
 
-// `selection` is a Selection of calibrant/_selection.py, which gives all but the two views.
+// `selection` is a Selection of calibrant/_tensors/selection.py, which gives all but the two views.
 BatchView BatchOf(TensorView values, std::optional<TensorView> mask, nb::handle selection);
 
 // From the SDK's classes of these names. They raise unless it is valid.

@@ -65,7 +65,7 @@ auto From(nb::handle object) {
       [object]<typename T>(const char* name, T& field) { field = nb::cast<T>(object.attr(name)); };
 }
 
-// calibrant/_questions.py makes a Stats of these.
+// calibrant/_calls/questions.py makes a Stats of these.
 nb::dict FieldsOf(Stats stats) {
   const nb::dict fields;
   VisitStats(stats, Into(fields));

@@ -14,8 +14,8 @@ from conftest import assert_describes, wait_until
 from mock_servers import Relay
 
 import calibrant as cb
-from calibrant._sink import Sink
-from calibrant._transport import Transport
+from calibrant._connection.transport import Transport
+from calibrant._models.sink import CaptureSink
 
 BATCHES = np.random.default_rng(0).normal(size=(21, 512, 8)).astype(np.float32)
 
@@ -172,7 +172,7 @@ def test_a_batch_that_needs_its_channel_axis_is_dropped_until_it_is_known(shared
     if axis is not None:
         net.declare("x", axis=axis)
     with cb.Client(shared_server.grpc, on_full="drop") as client:
-        sink, answers = Sink(client.scope(net.path), None, {}), []
+        sink, answers = CaptureSink(client.scope(net.path), None, {}), []
 
         def is_known():
             with never_waiting():

@@ -86,7 +86,7 @@ def test_ctrl_c_does_not_wait_for_a_server_that_is_connected_and_silent(shared_s
 
 
 def test_a_silent_server_is_announced_too(shared_server, net, caplog, monkeypatch):
-    monkeypatch.setattr("calibrant._wait._SILENT_SECONDS", 0.1)
+    monkeypatch.setattr("calibrant._connection.wait._SILENT_SECONDS", 0.1)
 
     def open_once_said(record):
         relay.is_open.set()
@@ -102,8 +102,8 @@ def test_a_silent_server_is_announced_too(shared_server, net, caplog, monkeypatc
 
 def test_closing_does_not_wait_again_for_what_a_flush_gave_up_on(nobody, caplog, monkeypatch):
     """Only a wait with much time left says so, so the notices count the long waits."""
-    monkeypatch.setattr("calibrant._retries._LAST_TRY_SECONDS", 0.1)
-    monkeypatch.setattr("calibrant._retries._QUIET_SECONDS", 0.2)
+    monkeypatch.setattr("calibrant._connection.retries._LAST_TRY_SECONDS", 0.1)
+    monkeypatch.setattr("calibrant._connection.retries._QUIET_SECONDS", 0.2)
     first, second = (cb.Client(nobody, connect_timeout=1) for _ in range(2))
     second.observe("x", [1.0])
     first.observe("x", [1.0])

@@ -10,7 +10,7 @@ import pytest
 from conftest import FaultyServer
 
 import calibrant as cb
-from calibrant._arrays import View
+from calibrant._base.arrays import NativeView
 
 WHOLE_NUMBERS = cb.Recipe("fixed", min=0, max=255)
 
@@ -144,14 +144,14 @@ def test_closing_again_does_not_hide_that_batches_were_dropped(faulty):
 
 @pytest.mark.parametrize("buffer", [1 << 20, 64 << 20])
 def test_a_source_that_fails_half_way_counts_nothing(faulty, monkeypatch, buffer):
-    read = View.read
+    read = NativeView.read
 
     def failing(view, offset, *rest):
         if offset >= 5 << 20:
             raise MemoryError("no room for a chunk")
         return read(view, offset, *rest)
 
-    monkeypatch.setattr(View, "read", failing)
+    monkeypatch.setattr(NativeView, "read", failing)
     with cb.Client(faulty.address, resend_buffer_bytes=buffer, summarize="server") as client:
         with pytest.raises(MemoryError, match="no room"):
             client.observe("bad", np.ones(3 << 20, np.float32))

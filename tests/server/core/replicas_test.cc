@@ -171,7 +171,7 @@ TEST_F(ReplicasTest, ALoadedTensorIsNotTakenForTheDeletedOneThatItWasBackedUpFro
   ASSERT_OK(other_->parts().scopes.WriteBackup(backup));
   Exchange(Batch("s/x", "100"));
   ASSERT_OK(other_->Delete("s", true));
-  std::vector<Garbage> garbage;
+  std::vector<UnneededPiece> garbage;
   ASSERT_OK(ListGarbage(core_->store(), KeyRange::Under(""), 0, garbage));
   ASSERT_OK(other_->parts().scopes.LoadBackup(backup));
   ASSERT_OK(DeleteGarbage(core_->store(), garbage));  // A sweep that the load has overtaken.

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from calibrant._arrays import MAX_RANK
+from calibrant._base.arrays import MAX_RANK
+from calibrant._base.names import full_name, join, key_of
 from calibrant._command.formats import Format
-from calibrant._names import full_name, join, key_of
 from calibrant.errors import Error, InvalidArgument
 
 # What training scripts save beside their weights. None of these is made or called.

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from calibrant import _native
-from calibrant._columns import Columns
+from calibrant._base.names import full_name, key_of
+from calibrant._calls.table_batches import TableBatches
 from calibrant._command import tables
 from calibrant._command.checkpoints import Checkpoint
 from calibrant._command.formats import Format, format_of
-from calibrant._names import full_name, key_of
-from calibrant._table_batches import TableBatches
+from calibrant._tensors.columns import Columns
 from calibrant.client import Client
 from calibrant.errors import Error, InvalidArgument, NotFound
 from calibrant.options import Tls

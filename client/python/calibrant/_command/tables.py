@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from calibrant._columns import Table, arrow, is_numeric
 from calibrant._command.formats import Format
+from calibrant._tensors.columns import Table, arrow, is_numeric
 from calibrant.errors import InvalidArgument
 
 _VALUES_IN_BATCH = 1 << 22

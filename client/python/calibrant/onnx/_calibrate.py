@@ -6,10 +6,10 @@ from typing import Unpack
 
 import onnxruntime
 
-from calibrant._arrays import MAX_RANK
-from calibrant._names import Blame, some_of
-from calibrant._patterns import matches
-from calibrant._sink import Sink
+from calibrant._base.arrays import MAX_RANK
+from calibrant._base.names import ErrorLabel, some_of
+from calibrant._base.patterns import matches
+from calibrant._models.sink import CaptureSink
 from calibrant.errors import InvalidArgument, NoData, warn
 from calibrant.onnx._feeds import Batch, Reader, each_batch, feed_of
 from calibrant.onnx._graph import inner_floats, outer_tensors, product_inputs, softmax_inputs
@@ -59,7 +59,7 @@ def calibrate(
         **settings: For each name, as in `Scope.declare`.
     """
     wanted = _as_test(include)
-    sink = Sink(scope, local, settings)
+    sink = CaptureSink(scope, local, settings)
     proto, data_folder = load(model)
     sources = outer_tensors(proto.graph)
     scores, multiplied = softmax_inputs(proto.graph), product_inputs(proto.graph)
@@ -82,7 +82,7 @@ def calibrate(
     observed: dict[str, None] = {}
     count = 0
     for count, batch in enumerate(each_batch(batches), start=1):
-        with Blame(str(count), "batch"):
+        with ErrorLabel(str(count), "batch"):
             feed = feed_of(batch, session.inputs)
         for graph_name, x in session.run(feed):
             if axis is not None and not -x.ndim <= axis < x.ndim <= MAX_RANK:

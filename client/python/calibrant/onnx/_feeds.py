@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from calibrant._arrays import BFLOAT16, Tensor, to_numpy
-from calibrant._names import some_of
+from calibrant._base.arrays import BFLOAT16, Tensor, to_numpy
+from calibrant._base.names import some_of
 from calibrant.errors import InvalidArgument
 
 Batch: TypeAlias = Mapping[str, Tensor] | Tensor

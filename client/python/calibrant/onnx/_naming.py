@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Container, Mapping
 
 from calibrant import _native
-from calibrant._names import full_name, key_of
+from calibrant._base.names import full_name, key_of
 from calibrant.description import Description
 from calibrant.errors import InvalidArgument
 from calibrant.onnx._graph import Source

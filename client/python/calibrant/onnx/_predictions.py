@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from calibrant._arrays import Array
+from calibrant._base.arrays import Array
 from calibrant.errors import InvalidArgument
 
 # Half a step of 8 bits. Any less is rounded to zero, whose divergence would be infinite.

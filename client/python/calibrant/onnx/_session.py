@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import onnx
 import onnxruntime
 
-from calibrant._arrays import Array
+from calibrant._base.arrays import Array
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 

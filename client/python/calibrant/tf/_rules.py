@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from calibrant._arrays import Tensor
+from calibrant._base.arrays import Tensor
 from calibrant.errors import InvalidArgument
 from calibrant.recipe import Recipe, checked_recipe
 

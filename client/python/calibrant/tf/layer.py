@@ -9,7 +9,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from calibrant import _native
-from calibrant._names import Blame
+from calibrant._base.names import ErrorLabel
 from calibrant.errors import InvalidArgument, NoData
 from calibrant.recipe import Recipe
 from calibrant.scope import Scope
@@ -37,7 +37,7 @@ class FakeQuantize(tf.keras.layers.Layer):  # type: ignore[misc]
         self, tensor: str, recipe: Recipe | None = None, *, axis: int | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        with Blame(tensor):
+        with ErrorLabel(tensor):
             self.tensor, self.recipe = tensor, tensorflow_recipe(recipe)
         self.axis = -1 if axis is None and self.recipe.is_per_channel else axis
         self.supports_masking = True
@@ -66,7 +66,7 @@ class FakeQuantize(tf.keras.layers.Layer):  # type: ignore[misc]
 
     def call(self, x: Any, mask: Any = None) -> Any:
         """Keras passes `mask`, which keeps padding out of the statistics."""
-        with Blame(self.tensor):
+        with ErrorLabel(self.tensor):
             x = checked_input(x)
         if (observing := _observing.get()) and tf.executing_eagerly():
             scope, step = observing
@@ -129,7 +129,7 @@ def _layers_of(model: Any) -> list[FakeQuantize]:
 
 def _grid_for(layer: FakeQuantize, min: ArrayLike, max: ArrayLike) -> Any:
     ends = list(zip(np.ravel(min).tolist(), np.ravel(max).tolist(), strict=True))
-    with Blame(layer.tensor):
+    with ErrorLabel(layer.tensor):
         if not layer.built:
             raise InvalidArgument("its layer has no variables yet; build or call the model first")
         if len(ends) != layer.grid.shape[1]:

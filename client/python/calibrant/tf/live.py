@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from calibrant._arrays import Array, Tensor
-from calibrant._names import Blame, full_name
+from calibrant._base.arrays import Array, Tensor
+from calibrant._base.names import ErrorLabel, full_name
 from calibrant.errors import InvalidArgument
 from calibrant.recipe import Recipe
 from calibrant.scope import Scope
@@ -37,7 +37,7 @@ def fake_quant(
         step: A number, or a tensor or variable that is read on each run.
         axis: The channel axis of `x`. For a recipe per channel, default the last.
     """
-    with Blame(full_name(scope.path, name)):
+    with ErrorLabel(full_name(scope.path, name)):
         chosen, x = tensorflow_recipe(recipe), checked_input(x)
         if tf.__internal__.get_enclosing_xla_context() is not None:
             raise InvalidArgument(

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from calibrant import _quantizing
+from calibrant._calls import quantizing
 from calibrant.recipe import Recipe
 from calibrant.torch._shards import is_distributed
 
@@ -49,7 +49,7 @@ def _recipe_of(text: str) -> Recipe:
 def _quantize(
     x: torch.Tensor, recipe: str, peak: torch.Tensor | None
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    result = _quantizing.quantize(x, _quantizing.Job(_recipe_of(recipe), clipped=True, peak=peak))
+    result = quantizing.quantize(x, quantizing.Job(_recipe_of(recipe), clipped=True, peak=peak))
     assert result.clipped is not None
     return result.values, result.clipped
 

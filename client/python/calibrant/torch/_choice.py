@@ -5,7 +5,7 @@ from typing import Literal
 
 from torch import nn
 
-from calibrant._patterns import matches
+from calibrant._base.patterns import matches
 from calibrant.errors import InvalidArgument
 from calibrant.torch import _kv_cache
 from calibrant.torch._modules import Place, is_callable, takes_ids

@@ -7,7 +7,7 @@ import torch
 from torch._C import _functorch
 from torch._subclasses.fake_tensor import FakeTensor
 
-from calibrant._selection import SelectionArguments
+from calibrant._tensors.selection import SelectionArguments
 from calibrant.torch import _shards
 from calibrant.torch._omissions import Unobservable
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from calibrant._arrays import Tensor
-from calibrant._quantizing import Result
+from calibrant._base.arrays import Tensor
+from calibrant._calls.quantizing import Result
 from calibrant.recipe import Recipe
 from calibrant.torch import _grid
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from calibrant._selection import SelectionArguments
+from calibrant._tensors.selection import SelectionArguments
 from calibrant.torch import _omissions
 from calibrant.torch._modules import Place
 from calibrant.torch._passes import Pass

@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 
-from calibrant._names import some_of
+from calibrant._base.names import some_of
 from calibrant.errors import warn
 
 # Each reason is followed by the names that it holds for.

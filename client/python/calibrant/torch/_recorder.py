@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from calibrant._names import key_of
-from calibrant._selection import SelectionArguments
-from calibrant._sink import Sink
+from calibrant._base.names import key_of
+from calibrant._models.sink import CaptureSink
+from calibrant._tensors.selection import SelectionArguments
 from calibrant.description import Description, Role
 from calibrant.errors import CalibrantWarning, Unavailable
 from calibrant.torch import _dense, _omissions, _shards
@@ -31,7 +31,7 @@ class Recorder:
 
     def __init__(
         self,
-        sink: Sink,
+        sink: CaptureSink,
         paths: dict[nn.Module, str],
         schedule: Schedule,
         masks: Masks,

@@ -6,8 +6,8 @@ from typing import Any, TypeGuard
 import torch
 from torch import nn
 
-from calibrant._arrays import is_a
-from calibrant._selection import SelectionArguments
+from calibrant._base.arrays import is_a
+from calibrant._tensors.selection import SelectionArguments
 from calibrant.torch._omissions import Unobservable
 
 

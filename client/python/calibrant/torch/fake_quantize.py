@@ -9,9 +9,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from calibrant._arrays import Tensor
-from calibrant._names import Blame, full_name
-from calibrant._selection import SelectionArguments
+from calibrant._base.arrays import Tensor
+from calibrant._base.names import ErrorLabel, full_name
+from calibrant._tensors.selection import SelectionArguments
 from calibrant.collector import Collector
 from calibrant.description import Description, DescriptionArguments
 from calibrant.errors import InvalidArgument, warn
@@ -59,7 +59,7 @@ class FakeQuantize(nn.Module):
         super().__init__()
         self.scope, self.name = scope, name
         self.full_name = full_name(scope.path, name)
-        with Blame(self.full_name):
+        with ErrorLabel(self.full_name):
             self.recipe = checked_recipe(recipe) or Recipe()
             self.settings, self.description = declaration({**settings, "recipe": self.recipe})
             if channels is not None and (channels < 1 or not self.recipe.is_per_channel):
@@ -105,7 +105,7 @@ class FakeQuantize(nn.Module):
 
     def set_range(self, min: ArrayLike | torch.Tensor, max: ArrayLike | torch.Tensor) -> None:
         """Takes the ends of a Range that the service gave for this recipe."""
-        with Blame(self.full_name):
+        with ErrorLabel(self.full_name):
             new = self._make_room_for(_range_buffer.encode(min, max, self.range.dtype))
         if self.range.is_meta:
             self.range = new
@@ -206,7 +206,7 @@ class FakeQuantize(nn.Module):
                 self.collector.observe(self.name, batch[0], **batch[1])
 
     def _export_to_onnx(self, x: torch.Tensor) -> torch.Tensor:
-        with Blame(self.full_name):
+        with ErrorLabel(self.full_name):
             quantize = _onnx_export.frozen(self.range, self.recipe, self.settings.axis or 0, x)
         if quantize is None:
             warn(f"tensor {self.full_name}: it has no range yet, so it is exported unquantized")
@@ -221,7 +221,7 @@ class FakeQuantize(nn.Module):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         key, old_keys = f"{prefix}range", (f"{prefix}min", f"{prefix}max")
-        with Blame(self.full_name):
+        with ErrorLabel(self.full_name):
             if all(old in state_dict for old in old_keys):  # As the first release wrote it.
                 low, high = (state_dict.pop(old) for old in old_keys)
                 state_dict[key] = _range_buffer.encode(low, high).to(low.device)

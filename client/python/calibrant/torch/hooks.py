@@ -8,8 +8,8 @@ from typing import Self, Unpack
 import torch
 from torch import nn
 
-from calibrant._arrays import Tensor
-from calibrant._sink import Sink
+from calibrant._base.arrays import Tensor
+from calibrant._models.sink import CaptureSink
 from calibrant.errors import Error, InvalidArgument, Unavailable, warn
 from calibrant.scope import Scope
 from calibrant.settings import SettingsArguments
@@ -55,7 +55,7 @@ def attach(
     """
     if capture not in ("output", "input", "kv_cache"):
         raise InvalidArgument(f"capture {capture!r} is none of output, input, kv_cache")
-    schedule, sink = Schedule(every), Sink(scope, local, settings)
+    schedule, sink = Schedule(every), CaptureSink(scope, local, settings)
     include = None if include is None else reusable(include)
     return Attachment(model, sink, include, capture, schedule, pool_calls, eager)
 
@@ -66,7 +66,7 @@ class Attachment:
     def __init__(
         self,
         model: nn.Module,
-        sink: Sink,
+        sink: CaptureSink,
         include: Include | None,
         capture: Capture,
         schedule: Schedule,

@@ -15,8 +15,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from calibrant import _export
-from calibrant._names import Blame, key_of, some_of
+from calibrant._base.names import ErrorLabel, key_of, some_of
+from calibrant._calls import export
 from calibrant.errors import Conflict, InvalidArgument, NoData, NotFound, warn
 from calibrant.recipe import Recipe
 from calibrant.scope import Scope
@@ -103,7 +103,7 @@ def _describe(recipe: Recipe) -> str:
 def _for_ours(
     quantizer: FakeQuantize, scope: object, recipe: Recipe | None, snapshot: str | None
 ) -> _Change:
-    with Blame(quantizer.name, "quantizer"):
+    with ErrorLabel(quantizer.name, "quantizer"):
         if not isinstance(scope, Scope):
             raise InvalidArgument("a cb.torch.FakeQuantize loads from a scope, or its state dict")
         if not quantizer.recipe.has_range:
@@ -161,7 +161,7 @@ class _Export:
             # A further call of a module keeps a range of its own if it has a quantizer of its own.
             apart = {name: name.replace("#", "@") for name in rename or {} if "#" in name}
             # Tensors without a quantizer do not matter, and a quantizer without one is reported.
-            data, _ = _export.export(
+            data, _ = export.export(
                 source._connection, source.path, "pytorch", recipe, snapshot, apart, "skip"
             )
             return cls(data, {apart.get(name, name): path for name, path in (rename or {}).items()})
@@ -169,7 +169,7 @@ class _Export:
             raise InvalidArgument("an export has its recipe and its snapshot already")
         if isinstance(source, bytes):
             return cls(source, rename or {})
-        with Blame(os.fspath(source), "file"):
+        with ErrorLabel(os.fspath(source), "file"):
             return cls(Path(source).read_bytes(), rename or {})
 
     def recipe(self, name: str) -> Recipe:
@@ -203,7 +203,7 @@ def _for_pytorchs(quantizers: dict[str, Any], export: _Export) -> list[_Change]:
     changes: list[_Change] = []
     for path, quantizer in quantizers.items():
         name = name_for(path) or path
-        with Blame(path, "quantizer"):
+        with ErrorLabel(path, "quantizer"):
             _check_grid(quantizer, export.recipe(name))
             if path not in export.names and (role := export.roles.get(name, "output")) != "output":
                 raise Conflict(f"it quantizes the output of {name}, and the range is of its {role}")

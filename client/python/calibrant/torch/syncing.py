@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch.distributed as dist
 from torch import nn
 
-from calibrant._names import join
+from calibrant._base.names import join
 from calibrant.collector import Collector
 from calibrant.errors import InvalidArgument
 from calibrant.recipe import Recipe

@@ -9,7 +9,7 @@ from typing import NamedTuple, Unpack
 import torch
 from torch import nn
 
-from calibrant._sink import BystanderSink
+from calibrant._models.sink import BystanderSink
 from calibrant.description import Description
 from calibrant.errors import InvalidArgument, warn
 from calibrant.scope import Scope

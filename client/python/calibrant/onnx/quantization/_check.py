@@ -14,8 +14,8 @@ import onnx
 import onnxruntime
 from onnx.helper import make_graph, make_node, make_tensor_value_info
 
-from calibrant._damage import Measurement
-from calibrant._names import Blame
+from calibrant._base.names import ErrorLabel
+from calibrant._models.damage import Measurement
 from calibrant.errors import InvalidArgument
 from calibrant.onnx._feeds import Batch, feed_of
 from calibrant.onnx._graph import interpose
@@ -50,7 +50,7 @@ def measure(
 
     total, count, alone = 0.0, 0, dict.fromkeys(switches, 0.0)
     for number, batch in enumerate(batches, start=1):
-        with Blame(str(number), "check's batch"):
+        with ErrorLabel(str(number), "check's batch"):
             feed = feed_of(batch, real.get_inputs())
         expected = Predictions(predict(simulation, feed | off))
         total += expected.divergence_of(predict(real, feed))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import onnx
 
-from calibrant._patterns import matches
+from calibrant._base.patterns import matches
 from calibrant.errors import InvalidArgument
 
 # These drop some values and change no others, so it is the same to quantize before or after them.

@@ -10,8 +10,8 @@ import onnx
 from onnxruntime.quantization import QuantType, quantize_static
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
-from calibrant._damage import Measurement, keep_as, store_damage
-from calibrant._progress import Progress
+from calibrant._base.progress import Progress
+from calibrant._models.damage import Measurement, keep_as, store_damage
 from calibrant.errors import InvalidArgument, NoData
 from calibrant.onnx._feeds import Batch, Reader, each_batch
 from calibrant.onnx._graph import PRODUCTS

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnxruntime.quantization import calibrate as ort
 
-from calibrant._names import join, some_of
+from calibrant._base.names import join, some_of
 from calibrant.errors import InvalidArgument, NoData, warn
 from calibrant.onnx._graph import PRODUCTS, outer_tensors
 from calibrant.onnx.quantization._layers import Layers

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from calibrant import _tiles
-from calibrant._names import Blame, checked_tag, full_name
-from calibrant._progress import Progress
+from calibrant._base.names import ErrorLabel, checked_tag, full_name
+from calibrant._base.progress import Progress
+from calibrant._calls import tiles
 from calibrant.errors import InvalidArgument, NoData, NotFound, warn
 from calibrant.scope import Scope
 from calibrant.torch import _kv_cache
@@ -119,7 +119,7 @@ class _Worker:
     ) -> Calibrated:
         if self._needs.products:  # A server from before second moments would drop them unread.
             with contextlib.suppress(NotFound):
-                _tiles.exist(self._scope._connection, full_name(self._scope.path, "any"), 1)
+                tiles.exist(self._scope._connection, full_name(self._scope.path, "any"), 1)
         stream = iter(batches)
         if (batch := next(stream, None)) is None:
             raise NoData(f"scope {self._scope.path}: there were no batches to calibrate with")
@@ -271,10 +271,10 @@ class _Worker:
         """The diagonal goes last, so that a part of a matrix cannot pass for its diagonal form."""
         scope = self._scope
         for name, each in products.items():
-            with Blame(full_name(scope.path, name)):
+            with ErrorLabel(full_name(scope.path, name)):
                 each.check()
         for name in self._progress.over(list(products), "sending second moments"):
             each = products.pop(name)
             for on_diagonal in False, True:
                 tiles = each.tiles(on_diagonal)
-                self._merged |= _tiles.send(scope._connection, scope.path, name, tiles, self._key)
+                self._merged |= tiles.send(scope._connection, scope.path, name, tiles, self._key)

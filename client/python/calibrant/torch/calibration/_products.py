@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import torch
 
-from calibrant._tiles import FRACTION_BITS, MAX_EXACT_COUNT, SIDE, span
+from calibrant._calls.tiles import FRACTION_BITS, MAX_EXACT_COUNT, SIDE, span
 from calibrant.errors import InvalidArgument, ResourceExhausted
 from calibrant.v1.moments_pb2 import Tile
 

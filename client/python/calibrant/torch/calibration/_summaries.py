@@ -4,8 +4,8 @@ from typing import Unpack
 
 import torch
 
-from calibrant._merge import part_of
-from calibrant._selection import SelectionArguments
+from calibrant._calls.merge import part_of
+from calibrant._tensors.selection import SelectionArguments
 from calibrant.collector import Collector
 from calibrant.recipe import Recipe
 from calibrant.scope import Scope

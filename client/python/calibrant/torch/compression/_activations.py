@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from calibrant import _quantizing
+from calibrant._calls import quantizing
 from calibrant.recipe import Recipe
 from calibrant.torch._schemes import Element, Scheme
 from calibrant.torch.compression._grid import LEVELS
@@ -47,7 +47,7 @@ def quantize_input(scheme: Scheme, peak: float, x: Tensor, zero_point: int = 0) 
     if scheme.inputs == "tensor":
         return quantize_statically(scheme.element, peak, x, zero_point)
     known = torch.tensor([peak], device=x.device) if scheme.needs_peak else None
-    values: Tensor = _quantizing.quantize(
-        x, _quantizing.Job(_DYNAMIC[scheme.name], peak=known)
+    values: Tensor = quantizing.quantize(
+        x, quantizing.Job(_DYNAMIC[scheme.name], peak=known)
     ).values
     return values

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from calibrant._damage import Measurement
+from calibrant._models.damage import Measurement
 from calibrant.torch import _kv_cache
 from calibrant.torch._batches import Batch, Call, choices_in, counted_rows, evaluating, logits_in
 from calibrant.torch.compression._activations import quantize_input, quantize_statically

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from calibrant import _tiles
-from calibrant._damage import Measurement, keep_as, store_damage
-from calibrant._names import full_name, some_of
-from calibrant._progress import Progress
+from calibrant._base.names import full_name, some_of
+from calibrant._base.progress import Progress
+from calibrant._calls import tiles
+from calibrant._models.damage import Measurement, keep_as, store_damage
 from calibrant.errors import InvalidArgument, NoData, warn
 from calibrant.reports import LayerReport, Report
 from calibrant.scope import Scope
@@ -117,7 +117,7 @@ class _Writer:
         for group in plan.groups:
             name, width = full_name(scope.path, group.path), group.layers[0].weight.shape[1]
             is_needed = group.needs_products and group not in plan.kept
-            if is_needed and not _tiles.exist(scope._connection, name, width, snapshot):
+            if is_needed and not tiles.exist(scope._connection, name, width, snapshot):
                 raise NoData(
                     f"layer {group.path}: scope {scope.path} has no second moments of it; "
                     f'calibrate for the scheme {plan.scheme.name}, or pass methods="rtn"'

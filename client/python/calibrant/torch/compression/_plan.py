@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import nn
 
-from calibrant._names import join, some_of
-from calibrant._patterns import matches
+from calibrant._base.names import join, some_of
+from calibrant._base.patterns import matches
 from calibrant.errors import InvalidArgument, NoData, warn
 from calibrant.results import Stats
 from calibrant.scope import Scope

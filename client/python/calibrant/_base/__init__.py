@@ -1,0 +1,1 @@
+"""What every other part uses: arrays of any framework, names, and ways to show things."""

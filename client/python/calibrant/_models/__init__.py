@@ -1,0 +1,1 @@
+"""What the helpers for PyTorch and ONNX share."""

@@ -1,0 +1,1 @@
+"""The messages of the gRPC protocol, from and to the SDK's own types."""
