@@ -33,10 +33,10 @@ def table(rows: int, missing_share: float = 0) -> pd.DataFrame:
     return pd.DataFrame(values).add_prefix("c")
 
 
-def median_seconds(works: dict[str, Callable[[], object]]) -> dict[str, float]:
+def median_seconds(works: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """They take turns."""
     samples: dict[str, list[float]] = {name: [] for name in works}
-    for _ in range(3):
+    for _ in range(rounds):
         for name, work in works.items():
             began = time.perf_counter()
             work()
@@ -62,9 +62,8 @@ def compare(title: str, frame: pd.DataFrame, client: cb.Client) -> None:
         "Arrow, in a collector": lambda: alone(arrow),
         "pandas, through a server": served,
     }
-    seconds = median_seconds(
-        ours | {"describe": frame.describe, "whylogs": lambda: whylogs.log(frame)}
-    )
+    seconds = median_seconds(ours | {"describe": frame.describe}, rounds=5)
+    seconds |= median_seconds({"whylogs": lambda: whylogs.log(frame)}, rounds=1)  # It takes minutes.
     peers = seconds["describe"], seconds["whylogs"]
     for way in ours:
         cells = [f"{peer:.2f} s | {peer / seconds[way]:.0f}" for peer in peers]
