@@ -1,4 +1,14 @@
-"""Quantization ranges for a whole fleet.
+"""The Python SDK of Calibrant, a service that pools the statistics of tensors from many workers.
+
+It has three uses:
+
+- Quantize a model. `cb.torch.calibrate` collects statistics on any number of workers, and
+  `cb.torch.compress` writes the checkpoint. `cb.onnx` has `calibrate` and `quantize` for ONNX.
+- Watch a training run. `cb.torch.watch` reports on each layer, and `Scope.incidents` says where
+  and when the run went wrong.
+- Profile a table. `Scope.observe_table` takes a DataFrame, and `Scope.list` describes its columns.
+
+All three rest on two calls, `observe` and `get`:
 
     import calibrant as cb
 
@@ -7,7 +17,13 @@
         net.observe("conv1", x)
         print(net.get("conv1", cb.Recipe(method="mse")).range)
 
-`cb.torch`, `cb.onnx` and `cb.tf` import their framework when they are first used.
+The server keeps statistics for each *tensor*, which is known by its *name*, a path such as
+"resnet/run7/conv1". A *scope* holds all the tensors under one path. Each array that you observe is
+a *batch*. A *summary* is the counts, moments and histogram of some batches, and a *recipe* says how
+to choose a quantization range from a summary.
+
+Start with `help(cb.Client)`, or with `help(cb.Collector)` to work without a server. `cb.torch`,
+`cb.onnx` and `cb.tf` import their framework when they are first used.
 """
 
 import importlib

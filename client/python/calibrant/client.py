@@ -13,30 +13,40 @@ from calibrant.scope import Scope
 
 
 class Client(Scope):
-    """The outermost scope, which owns the connection. It connects when it is first used.
+    """A connection to a Calibrant server, and the scope that holds all of the server's tensors.
 
-    A copy from a pickle has a connection of its own. A process that was forked after its parent had
+    A client has every call of `Scope`. It connects when it is first used. `observe` puts batches
+    into a queue, where each stays until it is durable, which means that the server has stored it
+    safely. Use the client in a `with` block, or call `close`, to wait for the queue to empty.
+
+    An unpickled client has a connection of its own. A process that was forked after its parent had
     connected cannot connect, and its calls raise an Error that says what to do.
 
     Args:
-        address: HOST:PORT, or several replicas: as a list, or with commas between. Default
-            $CALIBRANT_ADDRESS, else 127.0.0.1:7807.
-        token: A bearer token to send with each call. Default $CALIBRANT_TOKEN.
-        tls: True for TLS with the usual roots, or the files to use. $CALIBRANT_TLS_CA turns it on
-            too, and is the default `ca`.
-        labels: Who is sending, over job, host and rank from the environment.
-        on_full: What `observe` does while the queue is full. "block" waits, and raises Unavailable
-            once the server has been lost for the timeout. "drop" leaves the batch out, and adds to
-            `dropped_count`; `observe` then never waits for a server.
-        connect_timeout: Seconds that a call waits for a server that has never answered.
-        reconnect_timeout: Seconds that a call waits for any server. Queued batches outlast it, and
-            a later `flush` sends them.
-        resend_buffer_bytes: The size of the queue, which holds batches until they are durable. A
-            larger tensor is sent from where it is, and its call lasts until it is durable. A client
-            that drops copies it instead, and holds one such copy at a time.
-        summarize: Where `observe` has a batch summarized; the results are the same. "client" sends
-            only the summary, and "server" the values. "auto" is "client" for large tensors and for
-            CUDA tensors. Values are sent in any case for `keep_last`, and to an older release.
+        address: HOST:PORT, or the addresses of several replicas as a list or with commas between.
+            The default is $CALIBRANT_ADDRESS, or else 127.0.0.1:7807.
+        token: A bearer token to send with each call. The default is $CALIBRANT_TOKEN.
+        tls: True for TLS with the usual root certificates, or a `Tls` that names the files to use.
+            Setting $CALIBRANT_TLS_CA also turns TLS on, and gives the default `Tls.ca`.
+        labels: Keys and values that say who is sending, for traces and incidents. They add to or
+            replace the labels job, host and rank, which come from the environment.
+        on_full: What `observe` does while the queue is full. With "block" it waits, and raises
+            Unavailable once the server has been lost for the timeout. With "drop" it leaves the
+            batch out and adds to `dropped_count`, so that it never waits for a server.
+        connect_timeout: The most seconds that a call waits for a server that has never answered.
+        reconnect_timeout: The most seconds that a call waits for any server that cannot be reached.
+            Batches stay queued after the timeout, and a later `flush` sends them.
+        resend_buffer_bytes: The size of the queue. A batch that is larger is sent without a copy,
+            and its call lasts until it is durable. With `on_full="drop"` such a batch is copied
+            instead, and the client holds one such copy at a time.
+        summarize: Where a batch is reduced to its summary, which does not affect the results.
+            "client" sends only the summary, and "server" sends the values. "auto" acts as "client"
+            for large batches and for CUDA tensors. The values are always sent for a tensor with
+            `keep_last`, and to a server that is too old to take summaries.
+
+    Raises:
+        InvalidArgument: An option is wrong. The address and the TLS files are checked only when the
+            client first connects.
     """
 
     def __init__(
@@ -72,13 +82,18 @@ class Client(Scope):
 
     @property
     def address(self) -> str:
+        """The server's HOST:PORT, or the addresses of all replicas with commas between."""
         return self._connection.options.address
 
     def close(self) -> None:
-        """Flushes, and ends the connection for all its scopes.
+        """Flushes the queued batches, and ends the connection for all of the client's scopes.
 
-        It waits only for what is left of the timeout, and for a few seconds after Ctrl-C.
-        A client that is still open when the program ends is closed then, and can only warn.
+        If the server is lost, it waits only for what is left of the timeout, or for a few seconds
+        after Ctrl-C. It then raises Unavailable, or with `on_full="drop"` counts the remaining
+        batches as dropped. Like `flush`, it raises if the server has refused a batch.
+
+        A client that is still open when the program ends is closed then, and its errors become
+        warnings.
         """
         self._connection.close()
 

@@ -51,12 +51,15 @@ def _declared(
 
 
 class Collector:
-    """Summarizes tensors with the service's own kernels, and answers for them without a server.
+    """Adds up batches in this process, and answers `get` and `list` without a server.
 
-    `Scope.merge` sends it. Its names are relative to that scope, and all its data is one step. It
-    is picklable and thread-safe, and works in a forked process unless it holds CUDA tensors'
-    values. An error changes nothing, but for DataLoss: a GPU has then lost a name's values, and
-    reading the collector raises until `clear`.
+    A collector keeps one summary for each tensor, made by the code that the server uses.
+    `Scope.merge` sends the summaries to a server, where their names are relative to that scope and
+    all of a tensor's batches count as one step.
+
+    A collector is picklable and thread-safe. It works in a forked process unless it holds values
+    from CUDA tensors. A call that raises changes nothing. The exception is DataLoss, which means
+    that a GPU has lost a tensor's values: reading the collector then raises until `clear`.
     """
 
     def __init__(self) -> None:
@@ -65,7 +68,12 @@ class Collector:
         self._named_columns: set[str] = set()  # Passed over, and warned of.
 
     def declare(self, name: str, **settings: Unpack[DeclareArguments]) -> None:
-        """Creates a name, or checks that it has these settings, as `Scope.declare` does."""
+        """Creates a tensor with the given settings, or checks that an existing tensor has them.
+
+        It takes the fields of `Settings` and `Description`, as `Scope.declare` does. Raises
+        InvalidArgument for a wrong setting, and Conflict if the tensor exists with settings or a
+        role that do not agree.
+        """
         key = key_of(full_name("", name))
         with ErrorLabel(name), self._lock:
             entry, (wanted, description) = self._entries.get(key), declaration(settings)
@@ -74,11 +82,13 @@ class Collector:
             self._entries[key] = _declared(entry, name, wanted, description)
 
     def observe(self, name: str, x: Tensor, **where: Unpack[SelectionArguments]) -> None:
-        """Adds `x` to the name's summary.
+        """Adds the batch `x` to a tensor's summary, and creates the tensor if it is new.
 
-        A host tensor is summarized on this thread, without the GIL. For a CUDA tensor one kernel is
-        queued, and the summary stays on the GPU until it is read. Once the name has had a tensor
-        from that GPU, a CUDA graph may capture the call, and each replay then counts.
+        `where` takes the axis, mask and lengths that `Scope.observe` describes.
+
+        A batch in host memory is summarized on this thread, without the GIL. For a CUDA batch one
+        kernel is queued, and the summary stays on the GPU until it is read. Once the tensor has had
+        a batch from that GPU, a CUDA graph may capture the call, and each replay then counts.
 
         Raises InvalidArgument for a wrong type, axis, channel count or mask.
         """
@@ -99,7 +109,11 @@ class Collector:
                 self._entries[key] = current
 
     def observe_table(self, table: Table, *, columns: Iterable[str] | None = None) -> None:
-        """Adds each numeric column to the name of that column, as `Scope.observe_table` does."""
+        """Adds each numeric column of a table to the tensor named after it.
+
+        It takes the tables that `Scope.observe_table` takes. Raises InvalidArgument if the table
+        cannot be read, or if a column in `columns` is missing or cannot be observed.
+        """
         found = Columns(table, columns)
         parts: dict[str, _Entry] = {}
         for name, values in found:
@@ -126,7 +140,10 @@ class Collector:
         histogram: bool = False,
         quantiles: Iterable[float] = (),
     ) -> Stats:
-        """What `Scope.get` would give after a merge, from the same C++ code. Raises NotFound."""
+        """Returns a tensor's statistics and range, as `Scope.get` would after a merge.
+
+        Raises NotFound if the tensor does not exist, and InvalidArgument for a wrong argument.
+        """
         key = key_of(full_name("", name))
         with ErrorLabel(name):
             levels = checked_levels(quantiles)
@@ -143,24 +160,34 @@ class Collector:
         match: str | None = None,
         quantiles: Iterable[float] = (),
     ) -> Rows[Stats]:
-        """What `Scope.list` would give after a merge."""
+        """Returns the statistics of the tensors in name order, as `Scope.list` would after a merge.
+
+        Raises InvalidArgument for a wrong argument.
+        """
         pattern, levels = checked_pattern(match), checked_levels(quantiles)
         keys = sorted(key_of(name) for name in self if _native.matches(name, pattern))
         found = self._read(_native.Accumulator.summary, keys)
         return Rows(Stats, (answer(*each, recipe, levels) for each in found))
 
     def merge(self, other: "Collector") -> None:
-        """Adds all of `other`. Raises Conflict or InvalidArgument where a name does not fit."""
+        """Adds all the summaries of `other` to this collector, and leaves `other` unchanged.
+
+        Raises Conflict or InvalidArgument if the two disagree on a tensor's settings, role or
+        channel count.
+        """
         if not isinstance(other, Collector):
             raise InvalidArgument(f"only a Collector can be merged, not {type(other).__name__}")
         self._add_all(other._read(_native.Accumulator.summary))
 
     def clear(self) -> None:
-        """Forgets the values. It keeps the names, their settings, and what CUDA graphs add to."""
+        """Forgets all values, but keeps the tensors and their settings.
+
+        A CUDA graph that has captured `observe` goes on adding to the collector.
+        """
         self._read(_native.Accumulator.clear)
 
     def __iter__(self) -> Iterator[str]:
-        """The names, in the order in which they came."""
+        """Yields the tensors' names, in the order in which the tensors were created."""
         with self._lock:
             return iter([entry.name for entry in self._entries.values()])
 

@@ -12,41 +12,51 @@ Role = Literal["input", "output", "weight", "key", "value", "gradient", "column"
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Description(Record):
-    """Exports and the dashboard read it. A field that is None is not known.
+    """What a tensor is in its model. Exports and the dashboard read it.
 
-    A later description replaces the fields that it knows, but another role raises Conflict.
+    A field that is None is not known. A later description of a tensor replaces the fields that it
+    gives, except that a different role raises Conflict. A wrong field raises InvalidArgument.
+
+    *Damage* is the KL divergence of the model's predictions from those of the unquantized model.
+
+    Attributes:
+        role: What the tensor is to its module, or "column" for a column of a table. In a column,
+            NaN is a missing value and not a fault.
+        dtype: The tensor's element type in the model, by NumPy's name, such as "bfloat16".
+        module: The path of the tensor's module. All calls of one module share the path.
+        port: Which of the module's inputs or outputs the tensor is. It is None for the first.
+        order: The tensor's place in the order of execution, from 0.
+        graph_name: The tensor's name in the ONNX graph that computed it.
+        same_as: The name of a tensor in this scope that has identical values, and that holds the
+            second moments for both.
+        scaled_by: The module whose weights can scale each of the tensor's channels, with no other
+            effect on the model.
+        sensitivity: The damage for each unit of mean squared error in the tensor's values.
+        damage: The damage that quantizing the tensor's module was measured to do.
+        training: Whether the model is being trained. If so, drift raises no alarm, and neither a
+            loss scaler's overflows nor a mask's infinities count as incidents.
     """
 
     role: Role | None = None
-    """What the tensor is to its module. The NaN of a table's "column" are no faults."""
     dtype: str | None = None
-    """Its element type in the model, by NumPy's name, such as "bfloat16"."""
     module: str | None = None
-    """The module's path. All calls of one module share it."""
     port: str | None = None
-    """Which of the module's inputs or outputs it is, unless it is the first."""
     order: int | None = None
-    """Its place in the order of execution, from 0."""
     graph_name: str | None = None
-    """Its name in the ONNX graph that has computed it."""
     same_as: str | None = None
-    """The name, in the same scope, that has the same values and holds their second moments."""
     scaled_by: str | None = None
-    """The module whose weights can scale each of its channels, with no other effect."""
     sensitivity: float | None = None
-    """The damage for each unit of mean squared error in its values. Damage is the KL divergence of
-    the model's predictions from those of the float model."""
     damage: float | None = None
-    """What quantizing its module was measured to do."""
     training: bool | None = None
-    """Whether its model is learning. Its drift is then no alarm, and the overflows of a loss scaler
-    and the infinities of a mask are no incidents."""
 
     def __post_init__(self) -> None:
         _native.check_description(self)
 
     def updated(self, newer: "Description") -> Self:
-        """This description, with the fields that `newer` knows."""
+        """Returns a copy in which each field that `newer` gives replaces this description's.
+
+        Raises Conflict if the two descriptions have different roles.
+        """
         _native.check_agrees(self, newer)
         known = {field: value for field, value in vars(newer).items() if value is not None}
         return dataclasses.replace(self, **known)

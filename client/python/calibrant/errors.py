@@ -6,23 +6,23 @@ from types import FrameType
 
 
 class Error(Exception):
-    """The base of all of them. A message names the tensor or scope, and the cause."""
+    """The base of the SDK's errors. A message names the tensor or scope, and the cause."""
 
 
 class InvalidArgument(Error, ValueError):
-    """A wrong name, shape, type, mask, setting or recipe."""
+    """A name, shape, type, mask, setting, recipe or other argument is wrong."""
 
 
 class NotFound(Error):
-    """There is no such name, scope or snapshot."""
+    """The tensor, scope or snapshot does not exist."""
 
 
 class Conflict(Error):
-    """The name exists with other settings, or the tag is taken."""
+    """The call contradicts what exists, such as a tensor's settings or a snapshot's tag."""
 
 
 class NoData(Error):
-    """The name has no values to answer from."""
+    """There are no values to answer from, as when a tensor is declared but never observed."""
 
 
 class Unavailable(Error):
@@ -30,15 +30,15 @@ class Unavailable(Error):
 
 
 class Aborted(Unavailable):
-    """The server is sound, but met a conflict with another. The call had no effect."""
+    """The call conflicted with another server's work and had no effect, so it can be retried."""
 
 
 class PermissionDenied(Error):
-    """The server does not accept this client, or not for this scope."""
+    """The server does not accept this client, or does not allow it this call on this scope."""
 
 
 class ResourceExhausted(Error):
-    """The call is past one of the server's limits."""
+    """The call would pass one of the server's limits."""
 
 
 class AddressFault(Unavailable):
@@ -46,15 +46,15 @@ class AddressFault(Unavailable):
 
 
 class ServerFull(ResourceExhausted, AddressFault):
-    """Past a server's limit on streams. Queued batches are kept, as when the server is lost."""
+    """The server has too many streams open. Queued batches are kept, as when it is lost."""
 
 
 class DataLoss(Error):
-    """Stored or pickled state is damaged, or the fate of some batches cannot be known."""
+    """Stored or pickled state is damaged, or it cannot be known whether some batches counted."""
 
 
 class CalibrantWarning(UserWarning):
-    """Some data did not count, or not as it was meant to, and no call fails for it."""
+    """No call has failed, but some data was left out or was not treated as intended."""
 
 
 # By the number of the gRPC status code.

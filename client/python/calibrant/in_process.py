@@ -15,19 +15,23 @@ T = TypeVar("T")
 def fake_quantize(
     x: T, recipe: Recipe | None = None, *, axis: int | None = None, codes: bool = False
 ) -> FakeQuantized[T]:
-    """Gives what `Scope.quantize` would for a name's first batch: the range is that of `x` itself.
+    """Rounds `x` to the levels of a recipe's format, in this process and without a server.
+
+    The range comes from `x` alone, so the result is what `Scope.quantize` gives for a tensor's
+    first batch. PyTorch's gradient passes straight through wherever a value is not clipped.
 
     A PyTorch or CuPy tensor on a GPU is quantized there, on its framework's current stream, and the
-    call waits for the GPU only if the recipe needs a range. Other tensors go through the host, and
-    so do all that `codes` is asked of. PyTorch's gradient passes straight through where a value is
-    not clipped.
-
-    Raises InvalidArgument, or NoData if the recipe needs a range and `x` has no finite value.
+    call waits for the GPU only if the recipe needs a range. Any other input is quantized on the
+    host, as is every input when `codes` is True.
 
     Args:
-        recipe: Default `Recipe()`.
-        axis: The channel axis, for a recipe by channel.
+        recipe: The default is `Recipe()`.
+        axis: The channel axis, for a recipe per channel.
         codes: Also return the packed codes and their scales.
+
+    Raises:
+        InvalidArgument: The type, shape or axis of `x` does not suit the recipe.
+        NoData: The recipe needs a range, and `x` has no finite value.
     """
     recipe = checked_recipe(recipe) or Recipe()
     axis = None if axis is None else operator.index(axis)

@@ -11,48 +11,58 @@ from calibrant.v1.ops_pb2 import Op, RunOpRequest, RunOpResponse
 
 
 class Ops:
-    """An operand is a tensor, or the name of a kept batch. Results are of the first one's kind.
+    """Tensor operations that run on the server. Get them from `Scope.ops`.
 
-    Each raises InvalidArgument for operands that do not fit, and NotFound or NoData for a name
-    without a kept batch.
+    An operand is an array of any framework, or the name of a tensor with `keep_last`, which stands
+    for that tensor's newest batch. Results have the framework and device of the first operand, and
+    are NumPy arrays if the first operand is a name.
+
+    Every operation raises InvalidArgument for operands that do not suit it, NotFound for a name
+    that does not exist, and NoData for a tensor without a kept batch.
     """
 
     def __init__(self, connection: Connection, scope: str) -> None:
         self._connection, self._scope = connection, scope
 
     def repeat(self, x: Tensor, repeats: int, axis: int | None = None) -> Tensor:
-        """As numpy.repeat with one count."""
+        """Repeats each element `repeats` times along `axis`, as `numpy.repeat` does."""
         return like(x, *self._run("repeat", x, repeats=repeats, axis=axis))
 
     def flatten3d(self, x: Tensor) -> Tensor:
-        """[a, b, ...] becomes [a, b, product of the rest]."""
+        """Reshapes [a, b, ...] to [a, b, the product of the other axes]."""
         return like(x, *self._run("flatten3d", x))
 
     def dense_to_sparse(self, x: Tensor, mask: Tensor | None = None) -> SparseTensor[Tensor]:
-        """The non-zero values, or those where `mask` is non-zero."""
+        """Returns the non-zero values of `x`, or the values where `mask` is non-zero."""
         operands = [x] if mask is None else [x, mask]
         indices, values, shape = self._run("dense_to_sparse", *operands)
         return SparseTensor(like(x, indices), like(x, values), tuple(shape.tolist()))
 
     def smooth_l1_loss(self, predicted: Tensor, expected: Tensor) -> Tensor:
-        """For each element, with d = |predicted - expected|: d * d / 2 if d < 1, else d - 0.5."""
+        """Returns each element's loss: d * d / 2 if d < 1, and otherwise d - 0.5.
+
+        Here d is |predicted - expected|.
+        """
         return like(predicted, *self._run("smooth_l1_loss", predicted, expected))
 
     def last_valid_features(self, x: Tensor, lengths: Tensor) -> Tensor:
-        """x[i, lengths[i] - 1] of [batch, time, features]."""
+        """Returns x[i, lengths[i] - 1] for each row i of a [batch, time, features] input."""
         return like(x, *self._run("last_valid_features", x, lengths))
 
     def argwhere(self, x: Tensor) -> Tensor:
-        """As numpy.argwhere."""
+        """Returns the indices of the non-zero elements, as `numpy.argwhere` does."""
         return like(x, *self._run("argwhere", x))
 
     def top_k(self, x: Tensor, k: int) -> TopValues[Tensor]:
-        """Over the last axis, largest first. The lower index wins a tie."""
+        """Returns the `k` largest values along the last axis and their indices, largest first.
+
+        The lower index wins a tie, and NaN counts as the largest value.
+        """
         values, indices = self._run("top_k", x, k=k)
         return TopValues(like(x, values), like(x, indices))
 
     def convert_layout(self, x: Tensor, source: str, target: str) -> Tensor:
-        """Reorders axes by their letters, as from "NCHW" to "NHWC"."""
+        """Reorders the axes from one layout to another, such as from "NCHW" to "NHWC"."""
         return like(x, *self._run("convert_layout", x, source=source, target=target))
 
     def _run(self, op: str, *operands: Tensor, **arguments: Any) -> list[Array]:

@@ -15,7 +15,13 @@ _Path = str | os.PathLike[str]
 
 @dataclass(frozen=True, kw_only=True)
 class Tls:
-    """PEM files. Without `ca` the usual roots are trusted; `cert` and `key` are for mutual TLS."""
+    """The paths of the PEM files for a TLS connection.
+
+    Attributes:
+        ca: The certificates to trust. By default the usual root certificates are trusted.
+        cert, key: The client's certificate and private key, for mutual TLS. Giving only one of the
+            two raises InvalidArgument.
+    """
 
     ca: _Path | None = None
     cert: _Path | None = None

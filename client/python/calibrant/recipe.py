@@ -29,39 +29,57 @@ ScaleRule = Literal["floor", "even", "rceil"]
 
 @dataclass(frozen=True, repr=False)
 class Recipe(Record):
-    """Chosen on each request, never when collecting. A wrong one raises InvalidArgument.
+    """How to quantize: a number format, and a method that chooses the range from the statistics.
 
-    A block recipe gives every few values a scale of their own, which comes from the batch itself.
-    It has an MX format or "nvfp4", or one of `group_size`, `block` and `per_token`.
+    A recipe does not affect what is collected, so each request may bring a different one. A wrong
+    recipe raises InvalidArgument when it is constructed.
+
+    A *block recipe* gives every few values a scale of their own, which comes from the batch itself.
+    A recipe is a block recipe if its format is an MX format or "nvfp4", or if it sets `group_size`,
+    `block` or `per_token`.
+
+    Attributes:
+        method: How to choose the range. "sigma" takes the mean ± `k` standard deviations, "minmax"
+            the extremes, and "percentile" clips the tails. "mse", "smooth_l1" and "entropy" search
+            for the range with the least loss. "fixed" takes `min` and `max`. The default is
+            "minmax" for FP8, block recipes and "compressed-tensors", and otherwise "sigma".
+        k: For "sigma": the number of standard deviations on each side of the mean.
+        percentile: For "percentile": the percentage of the values that the range holds.
+        min, max: For "fixed": the ends of the range. Each is a number, or has one number for each
+            channel, and is kept as a float or a tuple.
+        format: The number format to quantize to.
+        bits: For the format "int": the number of bits, from 2 to 16.
+        narrow_range: Leave the lowest integer level unused.
+        symmetric: Centre the range on zero.
+        convention: The framework whose arithmetic to match bit for bit. TensorFlow has no block
+            formats, so in a block recipe "tensorflow" stands for "torchao" with an MX format, and
+            otherwise for "compressed-tensors".
+        per_channel: Choose a range for each channel. The tensor needs a channel axis.
+        decimals: Round the ends of the range to this many decimals.
+        scale_rule: For MX formats: how to choose the power of two that scales a block. The default
+            is "floor".
+        group_size: Give a scale to each group of this many values along the last axis.
+        block: Give a scale to each tile of this many rows and columns of the last two axes.
+        per_token: Give a scale to each row along the last axis.
     """
 
     method: Method | None = None
-    """Default "sigma" for integers, and "minmax" for FP8, blocks and "compressed-tensors"."""
     _: KW_ONLY
     k: float = 3.0
-    """For "sigma": standard deviations on each side of the mean."""
     percentile: float = 99.99
     min: ArrayLike | None = None
-    """For "fixed": a number, or one for each channel. It is kept as a float or a tuple."""
     max: ArrayLike | None = None
     format: Format = "int"
     bits: int = 8
     narrow_range: bool = False
     symmetric: bool = False
     convention: Convention = "tensorflow"
-    """Whose arithmetic to match bit for bit. TensorFlow has no blocks, so for them it stands for
-    the default: "torchao" for MX, and otherwise "compressed-tensors"."""
     per_channel: bool = False
     decimals: int | None = None
-    """Round the range to this many decimals."""
     scale_rule: ScaleRule | None = None
-    """For MX: which power of two scales a block. Default "floor"."""
     group_size: int | None = None
-    """A scale for every so many values along the last axis."""
     block: tuple[int, int] | None = None
-    """A scale for each tile of so many rows and columns of the last two axes."""
     per_token: bool = False
-    """A scale for each row along the last axis."""
 
     def __post_init__(self) -> None:
         for field in ("min", "max"):
@@ -83,15 +101,17 @@ class Recipe(Record):
 
     @property
     def has_blocks(self) -> bool:
+        """Whether this is a block recipe, which gives every few values a scale of their own."""
         return self._spells_out_blocks or self.format.startswith(("mx", "nv"))
 
     @property
     def has_range(self) -> bool:
-        """NVFP4's range gives its global scale. The other block recipes have none."""
+        """Whether the recipe needs a range. Of block recipes only NVFP4 does, for a global scale."""
         return self.format == "nvfp4" or not self.has_blocks
 
     @property
     def is_per_channel(self) -> bool:
+        """Whether each channel has its own range, by `per_channel` or by a vector for `min`."""
         return self.per_channel or (isinstance(self.min, tuple) and len(self.min) > 1)
 
 

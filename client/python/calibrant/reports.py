@@ -10,41 +10,51 @@ _LAYERS_SHOWN = 5
 
 @dataclass(frozen=True)
 class LayerReport:
-    """Damage is the KL divergence of the model's predictions from those of the float model."""
+    """How one layer was quantized, and how much damage that does.
+
+    Damage is the KL divergence of the model's predictions from those of the unquantized model.
+    """
 
     name: str
-    """A layer's path, or an attention module's and then ".k" or ".v" for its cache. In an ONNX
-    graph, the name of the layer's first tensor."""
+    """The layer's path. For a KV cache it is the attention module's path followed by ".k" or ".v".
+    In an ONNX graph it is the name of the layer's first tensor.
+    """
     scheme: str | None
-    """None if the layer was kept as it is."""
+    """The scheme that the layer was quantized to, or None if it was left unquantized."""
     share: float | None = None
-    """With `check`: its measured part of the report's `divergence`, from 0 to 1."""
+    """The layer's measured share of `Report.divergence`, from 0 to 1. None without `check`."""
     estimated_damage: float | None = None
-    """From the statistics alone. None for an expert, and without sensitivities."""
+    """The damage as estimated from the statistics alone. It is None for an expert, for an ONNX
+    model, and if calibration measured no sensitivities.
+    """
     fallback: str | None = None
-    """Why it was only rounded to the nearest levels."""
+    """Why the layer's weights were only rounded to the nearest levels, or None."""
 
 
 @dataclass(frozen=True)
 class Report:
+    """What `cb.torch.compress` or `cb.onnx.quantize` wrote. Print it for a short account."""
+
     path: Path
     scheme: str
     methods: tuple[str, ...]
     size_bytes: int
-    """Of the checkpoint's tensors."""
+    """The size of the checkpoint's tensors, or for ONNX the size of the model's files."""
     is_exact: bool
-    """Whether any split of the same batches among workers would have given the same checkpoint."""
+    """Whether the result is independent of how the batches were split among workers."""
     divergence: float | None
-    """With `check`: the mean KL divergence of a prediction from the float model's."""
+    """The mean KL divergence of a prediction from the unquantized model's. None without `check`."""
     layers: tuple[LayerReport, ...] = field(repr=False)
     """The most damaging first: by `share`, or else by `estimated_damage`."""
 
     @property
     def kept(self) -> list[str]:
+        """The names of the layers that were left unquantized."""
         return [layer.name for layer in self.layers if layer.scheme is None]
 
     @property
     def fallbacks(self) -> dict[str, str]:
+        """Maps each layer that was only rounded to the nearest levels to the reason."""
         return {layer.name: layer.fallback for layer in self.layers if layer.fallback}
 
     def __str__(self) -> str:

@@ -20,10 +20,11 @@ T = TypeVar("T", covariant=True)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Range(Record):
-    """Numbers, or arrays with an entry for each channel.
+    """A quantization range, with the scale and zero point that follow from it.
 
-    Given `min` and `max`, the convention's own op produces the same output as the service. For
-    NVFP4, `scale` is what multiplies the scales of the blocks.
+    Each field is a number, or for a recipe per channel an array with an entry for each channel.
+    Given `min` and `max`, the op of the framework that the recipe's convention names produces the
+    output that Calibrant does. For NVFP4, `scale` multiplies the scales of the blocks.
     """
 
     min: float | NDArray[np.float32]
@@ -34,7 +35,7 @@ class Range(Record):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ChannelStats(Record):
-    """The fields of Stats of the same names, with an entry for each channel."""
+    """The statistics of each channel. Each field is the `Stats` field of that name, as an array."""
 
     count: NDArray[np.int64]
     mean: NDArray[np.float64]
@@ -48,7 +49,7 @@ class ChannelStats(Record):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Histogram(Record):
-    """The non-empty bins: each one's bfloat16 value, ascending, and its count."""
+    """A tensor's non-empty bins: each bin's bfloat16 value, in ascending order, and its count."""
 
     values: NDArray[np.float32]
     counts: NDArray[np.float64]
@@ -56,7 +57,7 @@ class Histogram(Record):
 
 @dataclass(frozen=True)
 class Origin:
-    """A batch or a merge: its client's labels, its step, and when a server took it."""
+    """Where a batch or a merge came from: its client's labels, its step, and when it arrived."""
 
     labels: dict[str, str]
     step: int
@@ -65,12 +66,15 @@ class Origin:
 
 @dataclass(frozen=True)
 class HistoryPoint:
-    """The values since the point before, with the time and step of the last of them."""
+    """The statistics of the values that arrived since the previous point of a tensor's history.
+
+    `time` and `step` belong to the last batch that the point covers.
+    """
 
     time: datetime
     step: int
     count: int
-    """While it is 0 the last four are NaN."""
+    """The number of values that counted. If it is 0, `min`, `max`, `mean` and `std` are NaN."""
     non_finite_count: int
     min: float
     max: float
@@ -80,7 +84,7 @@ class HistoryPoint:
 
 @dataclass(frozen=True, kw_only=True)
 class Trace:
-    """Who sent a name's values and when: of all time, whatever its window."""
+    """Who sent a tensor's values, and when. It covers all time, whatever the tensor's window."""
 
     first_seen: datetime
     last_seen: datetime | None
@@ -89,68 +93,82 @@ class Trace:
     min_origin: Origin | None
     max_origin: Origin | None
     non_finite_origin: Origin | None
-    """Of the first NaN or infinity."""
+    """Who sent the first NaN or infinity."""
     history: tuple[HistoryPoint, ...] = field(repr=False)
-    """Oldest first, and at most 256."""
+    """At most 256 points, the oldest first."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trial(Record):
-    """A recipe's measured error. Each batch was quantized as `fake_quantize` would have done."""
+    """The measured error of one recipe in `Settings.trials`.
+
+    Each batch was quantized by itself, as `fake_quantize` would do it.
+    """
 
     recipe: Recipe
     count: float
-    """Of the values measured, weighted under decay. While it is 0 the figures below are None."""
+    """The number of values measured, weighted under a decay window. If it is 0, `sqnr_db`,
+    `mean_squared_error` and `bits_per_value` are None.
+    """
     sqnr_db: float | None = None
     mean_squared_error: float | None = None
     bits_per_value: float | None = None
-    """With each value's share of the scales and zero points."""
+    """The bits that a value takes, including its share of the scales and zero points."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Stats(Record):
-    """The statistics of one name's window, and what a recipe makes of them."""
+    """The statistics of the values in a tensor's window, and the range that a recipe chooses.
+
+    `count`, `mean`, `std`, `min` and `max` cover the values that are finite, not masked, and inside
+    `valid_range`. If `count` is 0, then `mean`, `std`, `min` and `max` are NaN. `channels` is set
+    for a tensor with a channel axis, and `histogram` and `trace` only if `get` was asked for them.
+    """
 
     name: str
-    """In full, spelled as when it was created."""
+    """The tensor's full name, spelled as it was when the tensor was created."""
     count: int
-    """Of the values that are finite, unmasked and valid. While it is 0 the next four are NaN."""
+    """The number of values that are finite, not masked, and inside `valid_range`."""
     mean: float
     std: float
     min: float
     max: float
     nan_count: int = 0
-    """With a table's missing values."""
+    """The number of NaN values, which includes a table's missing values."""
     inf_count: int = 0
     excluded_count: int = 0
-    """Of the finite values outside `valid_range`."""
+    """The number of finite values outside `valid_range`."""
     late_count: int = 0
-    """Of the batches that were older than the window's open steps."""
+    """The number of batches that were left out because their step was too old for the window."""
     last_step: int | None = None
     range: Range | None = None
-    """None until there is data, and for a block recipe other than NVFP4."""
+    """The range that `recipe` chooses. None without data, and for block recipes except NVFP4."""
     sqnr_db: float | None = None
-    """What the recipe would cost, like the next. Only `get` and `list` estimate it. A block recipe
-    has the figure of its trial, or None."""
+    """The signal-to-quantization-noise ratio that the recipe would give. Only `get` and `list`
+    estimate it. For a block recipe it is the figure that the recipe's trial measured, or None.
+    """
     clipped_fraction: float | None = None
+    """The fraction of the values that the recipe would clip. Only `get` and `list` estimate it."""
     estimated_damage: float | None = None
-    """From `sqnr_db` and the description's `sensitivity`."""
+    """The KL divergence that quantizing the tensor would add to the model's predictions, as
+    estimated from `sqnr_db` and the description's `sensitivity`.
+    """
     trials: tuple[Trial, ...] = ()
-    """From `get` and `list`: one for each of `settings.trials`."""
+    """The result for each recipe in `settings.trials`. Only `get` and `list` fill it in."""
     quantile_levels: tuple[float, ...] = ()
-    """The `quantiles` that were asked for, from 0 to 1."""
+    """The levels that the call's `quantiles` argument asked for, from 0 to 1."""
     quantiles: tuple[float, ...] = ()
-    """The value at each of those, estimated from the histogram. NaN while `count` is 0."""
+    """The value at each of `quantile_levels`, estimated from the histogram. NaN if `count` is 0."""
     channels: ChannelStats | None = field(default=None, repr=False)
     histogram: Histogram | None = field(default=None, repr=False)
-    """When it was asked for."""
+    """Set only by `get(..., histogram=True)`."""
     trace: Trace | None = field(default=None, repr=False)
-    """Likewise."""
+    """Set only by `get(..., trace=True)`."""
     settings: Settings = field(repr=False)
     description: Description = field(default=Description(), repr=False)
-    """What the tensor is, as far as that was recorded."""
+    """What the tensor is in its model, as far as that was recorded."""
     recipe: Recipe = field(repr=False)
-    """The one that gave `range`."""
+    """The recipe that chose `range`."""
 
     def _repr_html_(self) -> str:
         return html_table(_native.stats_table([self]))
@@ -158,20 +176,23 @@ class Stats(Record):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SecondMoments(Record):
-    """Sums over the rows of a matrix X, whose columns are a name's channels."""
+    """Sums over the rows of a matrix X, which has a column for each of a tensor's channels."""
 
     products: NDArray[np.float32]
-    """XᵀX."""
+    """The matrix XᵀX."""
     magnitudes: NDArray[np.float32]
     """Each channel's sum of |x|."""
     count: int
-    """Of the rows."""
+    """The number of rows in X."""
     full_count: int
-    """Of the rows that are in all the products. The others are only in the diagonal blocks."""
+    """The number of rows that count in all of `products`. The other rows were calibrated with
+    `diagonal=True`, and count only in the blocks on the diagonal.
+    """
     is_exact: bool = False
-    """Whether any split of the same rows among workers would have given the same bits."""
+    """Whether the sums are independent, bit for bit, of how the rows were split among workers."""
     lost_exactness: bool = False
-    """Whether some workers sent the exact form, but under other bounds than the rest."""
+    """Whether exactness was lost because workers summed with `exact=True` under different bounds.
+    """
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -186,31 +207,40 @@ class SparseTensor(Record, Generic[T]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FakeQuantized(Record, Generic[T]):
-    """The last four are set by `codes=True`, in the layout of a compressed-tensors checkpoint."""
+    """Values that were rounded to a recipe's levels, and the range that was used.
+
+    `codes`, `scales`, `zero_points` and `global_scale` are set only if the call had `codes=True`.
+    They have the layout of a compressed-tensors checkpoint.
+    """
 
     values: T
-    """In the input's type, shape and dtype, and on its device."""
+    """The rounded values, with the input's framework, shape, dtype and device."""
     range: Range | None
-    """None for a block recipe other than NVFP4, and for an empty tensor without other data."""
+    """None for block recipes except NVFP4, and for an empty batch of a tensor without data."""
     _: KW_ONLY
     codes: T | None = None
     scales: T | None = None
     zero_points: T | None = None
-    """For integers that are not symmetric."""
+    """Set only for integer formats that are not symmetric."""
     global_scale: T | None = None
-    """For NVFP4: one float32, as the recipe's convention holds it."""
+    """Set only for NVFP4: one float32, in the form that the recipe's convention stores."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Quantized(FakeQuantized[T]):
+    """What `Scope.quantize` returns: a `FakeQuantized`, with the tensor's statistics."""
+
     stats: Stats = field(repr=False)
     outliers: SparseTensor[T] | None = None
-    """The values that were clipped, when they were asked for."""
+    """The input values that were clipped. Set only if the call had `outliers=True`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Gradients(Record, Generic[T]):
-    """Of the input, and of the two ends of the range: numbers, or an array of channels."""
+    """The gradients of fake quantization, for its input and for the two ends of its range.
+
+    `min` and `max` are numbers, or for a recipe per channel arrays with an entry for each channel.
+    """
 
     inputs: T
     min: float | NDArray[np.float32]
@@ -220,12 +250,16 @@ class Gradients(Record, Generic[T]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TopValues(Record, Generic[T]):
+    """What `Ops.top_k` returns: the largest values, and their indices along the last axis."""
+
     values: T
     indices: T
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A saved state of a scope's tensors, which calls refer to by its `tag`."""
+
     scope: str
     tag: str
     create_time: datetime
@@ -234,6 +268,8 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Comparison:
+    """How far one tensor's distribution has drifted since a snapshot."""
+
     name: str
     drift: float | None
     """The Kolmogorov-Smirnov distance, from 0 to 1. None where either side has no data."""
@@ -244,24 +280,29 @@ class Comparison:
 
 @dataclass(frozen=True, kw_only=True)
 class Incident:
-    """One cause: the first of some symptoms, by step and then by order of execution."""
+    """One thing that went wrong in a run.
+
+    A *symptom* is a sign of trouble in one tensor, such as a NaN or a spike. An incident joins the
+    symptoms that have one cause, and describes the first of them, by step and then by order of
+    execution. A *source* is a sender of batches, and is known by its client's labels.
+    """
 
     kind: str
     """One of "non_finite", "spike", "collapse" and "divergent_source"."""
     name: str
-    """In full, of the tensor that showed it first."""
+    """The full name of the tensor that showed the first symptom."""
     step: int
     labels: dict[str, str]
-    """The source, such as its job, host and rank."""
+    """The labels of the first source to report the symptom, such as its job, host and rank."""
     time: datetime
     finding: str
     """What was seen, as words that follow the name, such as "went to all zeros"."""
     source_count: int
-    """How many sources showed the same there and then. `labels` are of the first to report it."""
+    """How many sources showed this symptom in this tensor at this step."""
     affected_count: int
-    """How many other tensors have had symptoms that follow from it."""
+    """How many other tensors have had symptoms that follow from this incident."""
     last_step: int
-    """The last step with such a symptom, so far."""
+    """The latest step so far with a symptom that belongs to this incident."""
 
     def __str__(self) -> str:
         def others(count: int, what: str) -> str:

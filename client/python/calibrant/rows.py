@@ -30,7 +30,10 @@ class Rows(list[T]):
         self._kind: type[T] = kind
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """A row for each result. Quantiles have headings such as "50%", as in `describe`."""
+        """Returns a pandas DataFrame with a row for each result. It needs pandas to be installed.
+
+        The columns of quantiles have headings such as "50%", as in `DataFrame.describe`.
+        """
         import pandas
 
         records = [_record_of(row) for row in self]

@@ -1,4 +1,4 @@
-"""The service's verbs."""
+"""The calls that observe, read and manage the tensors under one path."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, TypeVar, Unpack
@@ -50,12 +50,21 @@ def _stats_for(levels: Sequence[float], reply: stats_pb2.Stats) -> Stats:
 
 
 class Scope:
-    """A client's calls, with names relative to `path`. Thread-safe and picklable.
+    """The tensors under one path on a server, and the calls that work on them.
 
-    Each batch counts exactly once, through broken connections and restarts of the server. A call
-    sees all the writes that its client made before it. Beside what its description says, any call
-    raises InvalidArgument for a wrong argument, and Unavailable once the server has been lost for
-    the client's timeout. Without a recipe, a call uses the name's, or else `Recipe()`.
+    Get a scope from `Client.scope`. The names that its calls take are relative to its `path`. A
+    scope is thread-safe and picklable.
+
+    Each batch counts exactly once, even if the connection breaks or the server restarts. A call
+    sees all the writes that its client made before it. A call that is given no recipe uses the
+    recipe in the tensor's settings, or else `Recipe()`. A call that is given a `snapshot` tag reads
+    that snapshot instead of the current statistics, and raises NotFound if it is absent.
+
+    Besides the errors that it lists, any call can raise:
+        InvalidArgument: An argument is wrong.
+        Unavailable: The server has been lost for the client's timeout.
+        PermissionDenied: The server does not accept the client for this call.
+        ResourceExhausted: The call would pass one of the server's limits.
     """
 
     def __init__(self, connection: Connection, path: str) -> None:
@@ -67,26 +76,34 @@ class Scope:
         return f"<Scope {self.path!r} at {self._connection.options.address}>"
 
     def scope(self, path: str) -> "Scope":
-        """A scope inside this one, on the same connection."""
+        """Returns the scope at `path` inside this scope. It shares this scope's connection."""
         return Scope(self._connection, join(self.path, path))
 
     @property
     def ops(self) -> Ops:
+        """The tensor operations that the server runs, as in `scope.ops.top_k(x, 5)`."""
         return Ops(self._connection, self.path)
 
     @property
     def dropped_count(self) -> int:
-        """How many batches the client has given up on, under `on_full="drop"` or in a `watch`."""
+        """How many batches the client has dropped, under `on_full="drop"` or in `torch.watch`."""
         return self._connection.dropped_count
 
     def declare(
         self, name: str, *, reuse: bool | None = None, **settings: Unpack[DeclareArguments]
     ) -> None:
-        """Creates a name, or checks that it has these settings; otherwise raises Conflict.
+        """Creates a tensor with the given settings, or checks that an existing tensor has them.
 
-        It also takes the fields of `Description`, such as `role="input"`, and records them.
-        Given only those, a name that exists keeps its settings.
-        With `reuse=True` it must exist, or NotFound is raised; with False it must not.
+        Args:
+            reuse: True requires that the tensor exists, and False requires that it does not.
+            **settings: The fields of `Settings`, such as `axis=1`, and the fields of `Description`,
+                such as `role="input"`. If only description fields are given, an existing tensor
+                keeps its settings.
+
+        Raises:
+            Conflict: The tensor has other settings or another role, or exists despite
+                `reuse=False`.
+            NotFound: The tensor does not exist, and `reuse` is True.
         """
         name = full_name(self.path, name)
         with ErrorLabel(name):
@@ -115,11 +132,23 @@ class Scope:
         settings: Settings | None = None,
         **where: Unpack[SelectionArguments],
     ) -> None:
-        """Queues `x`, or its summary, and returns unless the queue is full.
+        """Adds the batch `x` to a tensor's statistics, and creates the tensor if it is new.
 
-        `x` may then be overwritten: if it is on a GPU, by later work on its framework's current
-        stream. `step` is by default the one after the name's newest. `settings` declares the name
-        together with the batch. If the server refuses the batch, `flush` raises.
+        The call queues `x` or its summary, and returns at once unless the queue is full or `x` is
+        too large for it. You may then overwrite `x`. If `x` is on a GPU, overwrite it only by later
+        work on its framework's current stream.
+
+        If the server refuses the batch, the next `flush` or `close` raises the error.
+
+        Args:
+            x: A NumPy array, a PyTorch, TensorFlow, JAX or CuPy tensor, or nested lists.
+            step: The step that the batch belongs to, such as a training step. Windows are measured
+                in steps. The default is the step after the tensor's newest.
+            settings: Declares the tensor with these settings, together with the batch.
+            **where: `axis` is the channel axis of this batch. `mask` counts only the positions
+                where it is not zero, and must match `x` on `mask_axes`, by default the leading
+                axes. `lengths` gives each row's length in a right-padded [batch, time, ...], and
+                `last_valid=True` then counts only the last valid position of each row.
         """
         self._observe(BatchHeader(full_name(self.path, name), step, settings), x, None, where)
 
@@ -137,12 +166,20 @@ class Scope:
     def observe_table(
         self, table: Table, *, columns: Iterable[str] | None = None, step: int | None = None
     ) -> None:
-        """Observes each numeric column of a table as the tensor of that name, all as one step.
+        """Observes each numeric column of a table as one batch of the tensor named after it.
 
-        `table` is a DataFrame of pandas or Polars, anything else with Arrow's stream interface, or
-        a dict of arrays. A column of lists is a tensor too, and nulls count in `nan_count`. Other
-        columns are passed over, with one warning. `columns` chooses the ones to observe instead.
-        Nothing is queued unless the whole table can be read.
+        A column of lists of numbers counts as numeric, and nulls count in `nan_count`. Other
+        columns are skipped, with one warning.
+
+        Args:
+            table: A DataFrame of pandas or Polars, any other object with Arrow's stream interface,
+                or a dict of arrays.
+            columns: Observe only these columns.
+            step: The step that the batches belong to, as in `observe`.
+
+        Raises:
+            InvalidArgument: The table cannot be read, or a column in `columns` is missing or cannot
+                be observed. Nothing is queued in that case.
         """
         found = Columns(table, columns)
         batches = TableBatches(self._connection, self.path, step)
@@ -165,11 +202,22 @@ class Scope:
         settings: Settings | None = None,
         **where: Unpack[SelectionArguments],
     ) -> Quantized[T]:
-        """Observes `x` as `observe` does, and fake-quantizes it by the range that results.
+        """Observes `x`, and fake-quantizes it by the tensor's range, which then reflects `x`.
 
-        With `update=False` or a `snapshot` it observes nothing, and raises NotFound or NoData if
-        there is no range. The values that come back carry no gradient. With `codes`, the result
-        also has the packed codes and their scales.
+        To fake-quantize is to round each value to the nearest level of the recipe's format, and
+        return it as a floating-point number. The returned values carry no gradient.
+
+        Args:
+            update: False uses the current range, and observes nothing.
+            snapshot: Use the range in this snapshot, and observe nothing.
+            outliers: Also return the values that were clipped.
+            codes: Also return the packed codes and their scales.
+            step, settings, **where: As in `observe`.
+
+        Raises:
+            NotFound: The call observes nothing, and the tensor does not exist.
+            NoData: The tensor has no values to choose a range from.
+            Conflict: The tensor exists with other settings than `settings`.
         """
         name = full_name(self.path, name)
         with ErrorLabel(name):
@@ -204,7 +252,12 @@ class Scope:
         axis: int | None = None,
         snapshot: str | None = None,
     ) -> Gradients[T]:
-        """The gradients of quantizing `x`. Observes nothing; raises NotFound or NoData."""
+        """Returns the gradients of fake-quantizing `x` by the tensor's range. It observes nothing.
+
+        `upstream` is the gradient with respect to the quantized values, and `axis` is the channel
+        axis of `x`. Raises NotFound if the tensor does not exist, and NoData if it has no values to
+        choose a range from.
+        """
         name = full_name(self.path, name)
         with ErrorLabel(name):
             request = ops_pb2.GradientRequest(
@@ -230,19 +283,28 @@ class Scope:
         return Gradients(like(x, inputs), low, high, protos.range_of(reply.range))
 
     def merge(self, collector: Collector, key: str | None = None, step: int | None = None) -> bool:
-        """Adds a collector's summaries: all or none, once, and durably. It keeps them.
+        """Adds all of a collector's summaries to the scope, or none of them if the call fails.
 
-        Returns False, and adds nothing, if the scope has had `key`. If a scope inside it has lost
-        that merge to a restore or a delete, the names of that scope alone are added again. Raises
-        Conflict where a name exists with other trials, another histogram, valid_range or role, or
-        with an axis on one side only.
+        The summaries are durable when the call returns. The collector is left unchanged.
+
+        Args:
+            key: Identifies the merge, so that a task that is retried counts once. If the scope has
+                already taken this key, the call adds nothing and returns False. If a scope inside
+                this one has since lost the merge to a restore or a delete, only that inner scope's
+                tensors are added again.
+            step: The step that the summaries belong to, as in `observe`.
+
+        Raises:
+            Conflict: A tensor on the server differs from the collector's in its `trials`,
+                `histogram`, `valid_range` or role, or only one of the two has an `axis`.
         """
         return merge.merge(self._connection, self.path, collector, key, step)
 
     def flush(self) -> None:
-        """Waits until the client's batches survive power loss.
+        """Waits until all the batches that the client has queued would survive a power loss.
 
-        Then raises for those that were refused since the last flush, as the first one's error.
+        If the server has refused any batches since the last flush, it then raises one error that
+        describes them, and that has the type of the first refusal.
         """
         self._connection.flush()
 
@@ -256,9 +318,15 @@ class Scope:
         trace: bool = False,
         quantiles: Iterable[float] = (),
     ) -> Stats:
-        """A name's statistics and range. Raises NotFound, with the nearest names.
+        """Returns a tensor's statistics, and the range that the recipe chooses from them.
 
-        `quantiles` are levels from 0 to 1. The result's `quantiles` has their values, in order.
+        Args:
+            histogram: Also return the tensor's histogram.
+            trace: Also return who sent the tensor's values, and when.
+            quantiles: Levels from 0 to 1. The result's `quantiles` has the value at each level.
+
+        Raises:
+            NotFound: The tensor does not exist. The message suggests similar names.
         """
         name = full_name(self.path, name)
         with ErrorLabel(name):
@@ -280,9 +348,12 @@ class Scope:
         match: str | None = None,
         quantiles: Iterable[float] = (),
     ) -> Rows[Stats]:
-        """The statistics of the scope's names, in the byte order of their full names.
+        """Returns the statistics of the scope's tensors, in the byte order of their full names.
 
-        `match` is a shell's pattern, such as "layer*", for the part of a name after the scope.
+        Args:
+            match: A shell pattern, such as "layer*", that the part of a name after the scope must
+                match.
+            quantiles: Levels from 0 to 1, as in `get`.
         """
         request = calibrant_pb2.ListRequest(
             scope=self.path,
@@ -297,7 +368,7 @@ class Scope:
         return Rows(Stats, (s for s in found if _native.matches(s.name[start:], request.match)))
 
     def incidents(self) -> Rows[Incident]:
-        """Where the runs in the scope went wrong, the earliest first."""
+        """Returns where and when the runs in the scope went wrong, the earliest incident first."""
         request = incident_pb2.ListIncidentsRequest(scope=self.path)
         pages = self._connection.call_paged(
             "ListIncidents", request, incident_pb2.ListIncidentsResponse
@@ -305,7 +376,10 @@ class Scope:
         return Rows(Incident, (protos.incident_of(x) for page in pages for x in page.incidents))
 
     def value(self, name: str, *, snapshot: str | None = None) -> Array:
-        """The newest batch of a name that has `keep_last`. Raises NotFound or NoData."""
+        """Returns the newest batch of a tensor that has `keep_last`, as a NumPy array.
+
+        Raises NotFound if the tensor does not exist, and NoData if it has no kept batch.
+        """
         return self._connection.call_streaming(
             "Value",
             calibrant_pb2.ValueRequest(
@@ -316,19 +390,21 @@ class Scope:
         )
 
     def second_moments(self, name: str, *, snapshot: str | None = None) -> SecondMoments:
-        """What `cb.torch.calibrate` has collected of a layer's input, from all workers.
+        """Returns the sums of products of a layer's input channels, from all workers.
 
-        Raises NotFound, or NoData if the name has none or a worker has sent only a part of its own.
+        `cb.torch.calibrate` collects these second moments. Raises NotFound if the tensor does not
+        exist, and NoData if it has no second moments or a worker has sent only part of its share.
         """
         name = full_name(self.path, name)
         with ErrorLabel(name):
             return tiles.read(self._connection, name, snapshot)
 
     def delete(self, name: str, *, recursive: bool = False) -> int:
-        """Returns how many names were deleted, and raises NotFound if there is no such name.
+        """Deletes a tensor, and returns how many tensors were deleted.
 
-        With `recursive` there need be none. The names under `name` then go too, and those scopes'
-        snapshots and merge keys.
+        With `recursive`, it deletes every tensor under the path `name` too, along with the
+        snapshots and merge keys of the scopes there, and returns 0 if there was nothing to delete.
+        Without `recursive`, it raises NotFound if the tensor does not exist.
         """
         name = self.scope(name).path if recursive else full_name(self.path, name)
         request = calibrant_pb2.DeleteRequest(name=name, recursive=recursive)
@@ -343,13 +419,16 @@ class Scope:
         return reply.deleted_count
 
     def snapshot(self, tag: str) -> Snapshot:
-        """Copies the scope's state. Raises Conflict for a taken tag, NotFound for no names."""
+        """Saves the current state of the scope's tensors under `tag`.
+
+        Raises Conflict if the tag is taken, and NotFound if the scope has no tensors.
+        """
         request = scope_pb2.CreateSnapshotRequest(scope=self.path, tag=checked_tag(tag))
         reply = self._connection.call_once("CreateSnapshot", request, scope_pb2.Snapshot)
         return protos.snapshot_of(reply)
 
     def snapshots(self) -> Rows[Snapshot]:
-        """Oldest first."""
+        """Returns the scope's snapshots, the oldest first."""
         request = scope_pb2.ListSnapshotsRequest(scope=self.path)
         pages = self._connection.call_paged(
             "ListSnapshots", request, scope_pb2.ListSnapshotsResponse
@@ -357,12 +436,18 @@ class Scope:
         return Rows(Snapshot, (protos.snapshot_of(x) for page in pages for x in page.snapshots))
 
     def delete_snapshot(self, tag: str) -> None:
-        """Raises NotFound if the scope has no such snapshot, like the next two."""
+        """Deletes a snapshot, and leaves the scope's tensors as they are.
+
+        Raises NotFound if the scope has no snapshot with this tag.
+        """
         request = scope_pb2.DeleteSnapshotRequest(scope=self.path, tag=checked_tag(tag))
         self._connection.call_once("DeleteSnapshot", request, scope_pb2.DeleteSnapshotResponse)
 
     def restore(self, tag: str) -> int:
-        """Rolls the scope back to a snapshot, and returns how many names it then holds."""
+        """Rolls the scope back to a snapshot, and returns how many tensors it then holds.
+
+        Raises NotFound if the scope has no snapshot with this tag.
+        """
         request = scope_pb2.RestoreRequest(scope=self.path, tag=checked_tag(tag))
         try:
             reply = self._connection.call_once("Restore", request, scope_pb2.RestoreResponse)
@@ -371,7 +456,10 @@ class Scope:
         return reply.tensor_count
 
     def compare(self, tag: str) -> Rows[Comparison]:
-        """Each name's drift since a snapshot."""
+        """Returns how far the distribution of each tensor has drifted since a snapshot.
+
+        Raises NotFound if the scope has no snapshot with this tag.
+        """
         request = scope_pb2.CompareRequest(scope=self.path, tag=checked_tag(tag))
         pages = self._connection.call_paged("Compare", request, scope_pb2.CompareResponse)
         return Rows(
@@ -389,17 +477,24 @@ class Scope:
         levels: Literal["signed", "unsigned"] | None = None,
         tensorrt_version: str | None = None,
     ) -> bytes:
-        """The scope's ranges as another tool's file.
+        """Returns the contents of a file that gives the scope's ranges to another tool.
 
-        Each format but "imatrix" needs a recipe, given or declared. Raises NoData or
-        InvalidArgument for a name without data, or that the format cannot express. `missing="skip"`
-        leaves those out with a warning. It also warns where the file may not do what was meant, as
-        when no method was chosen.
+        Every format except "imatrix" needs a recipe, either from this call or from each tensor's
+        settings. The call warns if the file may not do what was meant, as when no method was
+        chosen.
 
         Args:
+            rename: Maps names, relative to the scope, to the names to write in the file.
+            missing: "skip" leaves out, with a warning, each tensor that has no data or that the
+                format cannot express.
             levels: For "pytorch": "signed" suits a qint8 quantizer, and "unsigned" a quint8 one.
-                Default "signed" for a symmetric recipe, and otherwise "unsigned".
-            tensorrt_version: For "tensorrt": the reader's `tensorrt.__version__`. Default "8.6.1".
+                The default is "signed" for a symmetric recipe, and otherwise "unsigned".
+            tensorrt_version: For "tensorrt": the `tensorrt.__version__` that will read the file.
+                The default is "8.6.1".
+
+        Raises:
+            NoData: A tensor has no data, and `missing` is "error".
+            InvalidArgument: The format cannot express a tensor, and `missing` is "error".
         """
         data, skipped = export.export(
             self._connection,

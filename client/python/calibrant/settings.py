@@ -1,4 +1,4 @@
-"""What is tracked for a name."""
+"""What is tracked for a tensor."""
 
 import operator
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ HistogramMode = Literal["tensor", "channel", "none"]
 
 @dataclass(frozen=True)
 class Window:
-    """Which steps the statistics cover. Made by `last` and `decay`."""
+    """Which steps a tensor's statistics cover. Make a window with `last` or `decay`."""
 
     kind: Literal["last", "decay"]
     value: float
@@ -25,37 +25,47 @@ class Window:
         return f"{self.kind}({self.value})"
 
     def __str__(self) -> str:
-        """As the command spells it."""
+        """Returns the window as the command line spells it, such as "last:8"."""
         return f"{self.kind}:{self.value}"
 
 
 def last(steps: int) -> Window:
-    """The newest so many distinct steps."""
+    """Returns a window that covers only the newest `steps` distinct steps."""
     return Window("last", operator.index(steps))
 
 
 def decay(factor: float) -> Window:
-    """Step s weighs factor ** (newest - s)."""
+    """Returns a window in which older steps fade: step s weighs factor ** (newest - s)."""
     return Window("decay", float(factor))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Settings(Record):
-    """Fixed when a name is created, except for `recipe`. Wrong ones raise InvalidArgument."""
+    """What is tracked for a tensor.
+
+    A tensor's settings are fixed when it is created, except that `recipe` may be declared again. A
+    wrong setting raises InvalidArgument.
+
+    Attributes:
+        axis: The channel axis, for statistics per channel. A negative axis counts from the end.
+        window: Which steps the statistics cover, as `cb.last(n)` or `cb.decay(d)`. By default they
+            cover every step.
+        histogram: Whether to keep one histogram for the tensor, one for each channel, or none.
+        valid_range: Finite values outside this range are left out of the statistics, and counted in
+            `excluded_count`.
+        keep_last: Keep the newest batch itself, up to 64 MiB, for `Scope.value` and `Scope.ops`.
+        recipe: The recipe for requests that do not give one.
+        trials: Recipes whose error is measured on each batch as it is observed. They are kept as a
+            tuple.
+    """
 
     axis: int | None = None
-    """The channel axis; negative counts from the end."""
     window: Window | None = None
-    """Default everything seen."""
     histogram: HistogramMode = "tensor"
     valid_range: tuple[float, float] | None = None
-    """Finite values outside it count as excluded."""
     keep_last: bool = False
-    """Keep the newest batch itself, up to 64 MiB."""
     recipe: Recipe | None = None
-    """For requests that bring none."""
     trials: Sequence[Recipe] = ()
-    """Recipes whose error is measured on each batch as it is observed. It is kept as a tuple."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.window, Window | None):

@@ -36,27 +36,38 @@ def calibrate(
     sensitivity: bool = True,
     **settings: Unpack[SettingsArguments],
 ) -> list[str]:
-    """Runs the model, observes its floating-point inputs and nodes' outputs, and flushes.
+    """Runs the model on `batches`, and observes its floating-point inputs and node outputs.
 
-    Returns their names in the graph's order. A name is the model's own wherever the service can
-    hold it. It holds one batch's tensors at a time, and shapes may change between batches.
+    It flushes, and returns the names of the observed tensors in the graph's order. A tensor keeps
+    its name from the model wherever that is a valid Calibrant name. Only one batch's tensors are in
+    memory at a time, and shapes may change between batches.
 
-    One warning names what could not be observed, such as the tensors inside a Loop. Another names
-    the masked inputs of Softmax nodes, which must not be quantized.
+    One warning names the tensors that could not be observed, such as the tensors inside a Loop.
+    Another warning names the masked inputs of Softmax nodes, which must not be quantized.
 
     Args:
-        model: A model, its bytes or its file. It is not changed. Over 2 GiB, it must be a file.
-        batches: Each maps the inputs' names to tensors, or lists the tensors in their order, or is
-            the only input's. A DataLoader will do, and so will a CalibrationDataReader.
-        include: Patterns such as "/layer1/*", or a test of the name in the model. Default all.
-        local: Summarize in this process, or else send the tensors.
-        providers: Names, or pairs of a name and its options, as for an InferenceSession. The
-            default is those in `session_options`, or else the CPU.
-        session_options: For custom operators, threads and so on. Whatever they say, the graph is
-            not optimized.
+        model: A ModelProto, its bytes or the path of its file. The model is not changed. A model
+            over 2 GiB must be given as a file.
+        batches: Each batch maps the inputs' names to arrays, or lists the arrays in the inputs'
+            order, or is the array for the only input. A DataLoader or a CalibrationDataReader works
+            too.
+        include: The tensors to observe: patterns such as "/layer1/*", or a function that tests a
+            name in the model. The default is all tensors.
+        local: True summarizes each batch in this process, and False sends its values.
+        providers: Names of execution providers, or pairs of a name and its options, as for an
+            InferenceSession. The default is the providers in `session_options`, or else the CPU.
+        session_options: ONNX Runtime's options, for custom operators, threads and so on. Graph
+            optimization is always turned off.
         sensitivity: At the end, run the start of the last batch once for each input of a
-            convolution or a matrix product, from which `report` estimates their damage.
-        **settings: For each name, as in `Scope.declare`.
+            convolution or a matrix product. From these runs, the command `calibrant report`
+            estimates how much quantizing each input would hurt.
+        **settings: The settings of each tensor, as in `Scope.declare`.
+
+    Raises:
+        InvalidArgument: An argument or a batch is wrong, or `include` matches no tensor.
+        NoData: `batches` is empty.
+        Conflict: A tensor exists in the scope with other settings.
+        Unavailable: The server has been lost for the client's timeout.
     """
     wanted = _as_test(include)
     sink = CaptureSink(scope, local, settings)

@@ -21,16 +21,20 @@ _observing: ContextVar[tuple[Scope, int | None] | None] = ContextVar("observing"
 
 @tf.keras.utils.register_keras_serializable("calibrant")
 class FakeQuantize(tf.keras.layers.Layer):  # type: ignore[misc]
-    """Fake-quantizes by the range that `load` has set, with the straight-through gradient.
+    """A Keras layer that fake-quantizes its input, with the straight-through gradient.
 
-    Until then it passes its input through. It uses only TensorFlow's ops, so a model with it can be
-    compiled by XLA and saved, and a compiled function follows each new range.
+    It passes its input through until `load` or `set_range` gives it a range. It uses only
+    TensorFlow's ops, so a model that contains it can be compiled by XLA and saved, and a compiled
+    function follows each new range.
 
     Args:
-        tensor: The name of its input in the scope that is given to `observe` and `load`.
-        recipe: Integers in the "tensorflow" convention. Default `Recipe()`.
-        axis: The channel axis. For a recipe per channel, default the last.
-        **kwargs: As for any Keras layer.
+        tensor: The name of the layer's input, in the scope that is given to `observe` and `load`.
+        recipe: A recipe for integers in the "tensorflow" convention. The default is `Recipe()`.
+        axis: The channel axis. For a recipe per channel, the default is the last axis.
+        **kwargs: The arguments of any Keras layer.
+
+    Raises:
+        InvalidArgument: The recipe has another format or convention.
     """
 
     def __init__(
@@ -65,7 +69,10 @@ class FakeQuantize(tf.keras.layers.Layer):  # type: ignore[misc]
         )
 
     def call(self, x: Any, mask: Any = None) -> Any:
-        """Keras passes `mask`, which keeps padding out of the statistics."""
+        """Returns `x` fake-quantized. Keras passes `mask`, to keep padding out of the statistics.
+
+        Raises InvalidArgument if `x` is not floating-point.
+        """
         with ErrorLabel(self.tensor):
             x = checked_input(x)
         if (observing := _observing.get()) and tf.executing_eagerly():
@@ -77,7 +84,10 @@ class FakeQuantize(tf.keras.layers.Layer):  # type: ignore[misc]
         return input_shape
 
     def set_range(self, min: ArrayLike, max: ArrayLike) -> None:
-        """Takes the ends of a Range that the service gave for this recipe."""
+        """Sets the range to the ends of a `Range` that was chosen for this layer's recipe.
+
+        Raises InvalidArgument if the layer is not built, or has another number of channels.
+        """
         self.grid.assign(_grid_for(self, min, max))
 
     def get_config(self) -> dict[str, Any]:
@@ -90,7 +100,11 @@ class FakeQuantize(tf.keras.layers.Layer):  # type: ignore[misc]
 
 
 def observe(model: Any, scope: Scope, inputs: Any, *, step: int | None = None) -> None:
-    """Runs the model once, uncompiled, and observes the input of each FakeQuantize layer in it."""
+    """Runs the model once, uncompiled, and observes the input of each FakeQuantize layer in it.
+
+    Raises InvalidArgument if the model has no such layer. Batches are queued as in `Scope.observe`,
+    so the next `flush` raises for any that the server refuses.
+    """
     _layers_of(model)  # Raises if there are none.
     was_eager, token = tf.config.functions_run_eagerly(), _observing.set((scope, step))
     tf.config.run_functions_eagerly(True)
@@ -104,8 +118,13 @@ def observe(model: Any, scope: Scope, inputs: Any, *, step: int | None = None) -
 def load(model: Any, scope: Scope, *, snapshot: str | None = None) -> None:
     """Sets the range of each FakeQuantize layer in a model that has been built.
 
-    Raises NotFound for a layer without a tensor, and NoData if the tensor has no data. The model is
-    then unchanged.
+    If the call raises, the model is unchanged.
+
+    Raises:
+        InvalidArgument: The model has no FakeQuantize layer, or a layer is not built or has another
+            number of channels than its range.
+        NotFound: A layer's tensor does not exist in the scope.
+        NoData: A layer's tensor has no data.
     """
     grids = []
     for layer in _layers_of(model):

@@ -24,18 +24,23 @@ def fake_quant(
     step: Tensor | None = None,
     axis: int | None = None,
 ) -> Any:
-    """Observes `x`, and applies TensorFlow's own op, with its gradient, to the range that results.
+    """Observes `x`, and fake-quantizes it by the tensor's range with TensorFlow's own op.
 
-    Inside `tf.function` the service is asked on every run, and its errors surface as TensorFlow's.
-    Such a function cannot be compiled by XLA or saved, since it calls into Python. The layer
-    `FakeQuantize` can.
+    The result has that op's gradient. Inside `tf.function` the server is asked on every run, and
+    its errors surface as TensorFlow's. Such a function calls into Python, so it cannot be compiled
+    by XLA or saved. Use the layer `FakeQuantize` for that.
 
     Args:
-        recipe: Integers in the "tensorflow" convention. The op's grid is fixed when the function is
-            traced, so the default is `Recipe()`, mean ± 3σ, whatever the name's own.
+        recipe: A recipe for integers in the "tensorflow" convention. The op's levels are fixed when
+            the function is traced, so the default is always `Recipe()`, which takes the mean ± 3σ,
+            and never the recipe in the tensor's settings.
         update, snapshot: As in `Scope.quantize`.
-        step: A number, or a tensor or variable that is read on each run.
-        axis: The channel axis of `x`. For a recipe per channel, default the last.
+        step: A number, or a TensorFlow tensor or variable that is read on each run.
+        axis: The channel axis of `x`. For a recipe per channel, the default is the last axis.
+
+    Raises:
+        InvalidArgument: The recipe has another format or convention, `x` is not floating-point, or
+            XLA is compiling the call.
     """
     with ErrorLabel(full_name(scope.path, name)):
         chosen, x = tensorflow_recipe(recipe), checked_input(x)

@@ -28,21 +28,29 @@ class QuantizerArguments(TrackingArguments, DescriptionArguments, total=False):
 
 
 class FakeQuantize(nn.Module):
-    """Fake-quantizes on the tensor's own device, with the straight-through gradient.
+    """A module for quantization-aware training, whose range comes from the data of all workers.
 
-    In training mode it also summarizes its input, on that same device. It never calls the server:
-    `sync` sends those summaries and sets the range. Until then it passes its input through. A
-    block recipe other than NVFP4 needs no range, and so quantizes from the start.
+    It rounds its input to the recipe's levels on the input's device, with the straight-through
+    gradient. In training mode it also summarizes its input there. The module never calls the
+    server: `sync` sends the summaries and sets the range. Until it has a range, the module passes
+    its input through. A block recipe other than NVFP4 needs no range, and so quantizes from the
+    start.
 
     Args:
-        recipe: Default `Recipe()`. It becomes the name's own, which exports then use.
-        channels: For a recipe per channel, how many there are. By default the first range decides,
-            which is too late for loading a distributed checkpoint.
-        **settings: For the name, as in `Scope.declare`. A recipe per channel needs `axis`.
+        scope, name: The tensor that holds the statistics of the module's input.
+        recipe: The default is `Recipe()`. It becomes the recipe in the tensor's settings, which
+            exports then use.
+        channels: The number of channels, for a recipe per channel. By default the first range
+            decides it, which is too late for loading a distributed checkpoint.
+        **settings: The tensor's settings and description, as in `Scope.declare`. A recipe per
+            channel needs `axis`.
 
     Attributes:
         range: The only buffer. It holds `min` and `max` in a form that can be cast and averaged.
-        observing: Whether training mode summarizes.
+        observing: Whether the module summarizes its input in training mode.
+
+    Raises:
+        InvalidArgument: The name, the recipe, `channels` or a setting is wrong.
     """
 
     range: torch.Tensor
@@ -80,7 +88,11 @@ class FakeQuantize(nn.Module):
         return self._ends()[1]
 
     def forward(self, x: torch.Tensor, mask: Tensor | None = None) -> torch.Tensor:
-        """`mask` covers the leading axes, and keeps padding out of the statistics."""
+        """Returns `x` fake-quantized, and in training mode adds `x` to the statistics.
+
+        `mask` covers the leading axes of `x`, and its zeros keep padding out of the statistics.
+        Raises InvalidArgument if `x` is not floating-point, or lacks the range's channel count.
+        """
         if not x.is_floating_point():
             raise InvalidArgument(f"tensor {self.full_name}: {x.dtype} cannot be quantized")
         shape = self._shape_of_range_for(x)
@@ -104,7 +116,10 @@ class FakeQuantize(nn.Module):
         return _grid.straight_through(x, y, passes | ~is_set)
 
     def set_range(self, min: ArrayLike | torch.Tensor, max: ArrayLike | torch.Tensor) -> None:
-        """Takes the ends of a Range that the service gave for this recipe."""
+        """Sets the range to the ends of a `Range` that was chosen for this module's recipe.
+
+        Raises InvalidArgument if the range has another number of channels than `channels`.
+        """
         with ErrorLabel(self.full_name):
             new = self._make_room_for(_range_buffer.encode(min, max, self.range.dtype))
         if self.range.is_meta:

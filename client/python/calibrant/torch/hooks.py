@@ -34,24 +34,30 @@ def attach(
     eager: bool = True,
     **settings: Unpack[SettingsArguments],
 ) -> "Attachment":
-    """Observes the floating-point tensors of a model's modules, until the `with` block ends.
+    """Hooks a model's modules, and observes their floating-point tensors in each forward pass.
 
-    A tensor is named by its module's path, whatever wraps the model. A module's further tensors are
-    `path:1` by position or `path:logits` by key, and its further calls in one forward pass are
-    `path#1`, `path#2`. What cannot be observed fails no pass, and one warning at the end names it.
+    The hooks last until the end of the `with` block, or until `detach`. A tensor is named by its
+    module's path, whatever wraps the model. If a module has several tensors, each after the first
+    is named by position as `path:1`, or by key as `path:logits`. If a module is called again in one
+    forward pass, the later calls are named `path#1`, `path#2` and so on. A tensor that cannot be
+    observed does not fail the pass, and one warning at the end names all such tensors.
 
     Args:
-        include: Patterns of paths such as "layer1.*", module types, or a test of the path and the
-            module. Default the innermost modules, or for the KV cache a decoder's attention.
-        capture: With "kv_cache", what a Hugging Face model writes to its cache, as `path.k` and
-            `path.v`.
-        every: Observe the first forward pass, and then one in so many.
-        local: True summarizes every tensor in this process, and False sends its values. By default
+        include: The modules to observe: patterns of paths such as "layer1.*", module types, or a
+            function that tests a path and its module. The default is the innermost modules, or for
+            the KV cache a decoder's attention modules.
+        capture: Whether to observe each module's "output" or its "input". "kv_cache" observes what
+            a Hugging Face model writes to its cache, as `path.k` and `path.v`.
+        every: Observe the first forward pass, and then one in every so many.
+        local: True summarizes every batch in this process, and False sends its values. By default
             the client's `summarize` decides.
         pool_calls: Give all calls of a module one name, as a recurrent cell needs.
-        eager: Have compiled code run uncompiled meanwhile. Otherwise each hook breaks the graph,
-            and code that was compiled earlier ignores the hooks.
-        **settings: For each name, as in `Scope.declare`.
+        eager: Run compiled code uncompiled while the hooks are attached. With False each hook
+            breaks the graph, and code that was compiled earlier ignores the hooks.
+        **settings: The settings of each tensor, as in `Scope.declare`.
+
+    Raises:
+        InvalidArgument: An argument is wrong, or `include` matches no module.
     """
     if capture not in ("output", "input", "kv_cache"):
         raise InvalidArgument(f"capture {capture!r} is none of output, input, kv_cache")
@@ -90,7 +96,7 @@ class Attachment:
 
     @property
     def step(self) -> int | None:
-        """The step of the passes that follow. By default each is the next."""
+        """The step that the following passes belong to. By default each pass is a new step."""
         return self._schedule.step
 
     @step.setter
@@ -106,13 +112,19 @@ class Attachment:
     ) -> contextlib.AbstractContextManager[None]:
         """Counts only the positions where `mask` is non-zero, in the passes that follow.
 
-        It covers each tensor whose shape on `axes` is the mask's: by default the leading axes, or
-        for the KV cache batch and time. It also covers tokens flattened to `[batch * time, width]`.
-        Others count whole, and `detach` warns of them. As a context manager it ends with its block.
+        The mask applies to each tensor whose shape on `axes` equals the mask's shape, and to tokens
+        flattened to `[batch * time, width]`. Any other tensor counts whole, and `detach` warns of
+        it. In a `with` statement, the mask ends with the block. `mask(None)` ends all masks.
 
-        With `include`, as in `attach`, it is for those modules and all that they call, and other
-        modules keep their masks. What cross-attention computes from the encoder's output takes the
-        mask of the module named `encoder`. `mask(None)` ends all masks.
+        Args:
+            axes: The tensor axes that the mask covers. The default is the leading axes, or for the
+                KV cache the batch and time axes.
+            include: Apply the mask only to these modules, chosen as in `attach`, and to all that
+                they call. Other modules keep their masks. What cross-attention computes from the
+                encoder's output takes the mask of the module named `encoder`.
+
+        Raises:
+            InvalidArgument: `include` matches no module.
         """
         if axes is None and self._capture == "kv_cache":
             axes = _kv_cache.MASK_AXES
@@ -129,18 +141,22 @@ class Attachment:
 
     @property
     def omissions(self) -> dict[str, list[str]]:
-        """What `detach` would warn of now: each reason, with all the names that it holds for."""
+        """What `detach` would warn of now. It maps each reason to the names that it applies to."""
         return self._omissions.by_reason()
 
     def flush(self) -> None:
-        """Makes all that was observed durable, and raises for any batch that was refused."""
+        """Waits until all observed batches are durable, and raises as `Scope.flush` does.
+
+        With `on_full="drop"`, a lost server raises nothing.
+        """
         self._tracker.declare_idle()
         self._sink.flush()
 
     def detach(self) -> None:
-        """Removes the hooks and flushes. Gives one warning of all the `omissions`.
+        """Removes the hooks, flushes, and gives one warning that lists all the `omissions`.
 
-        A client that drops leaves to a later flush what is not durable within a second.
+        It raises as `Scope.flush` does. A client with `on_full="drop"` waits at most a second, and
+        leaves the remaining batches queued for a later flush.
         """
         if self._unhook():
             try:

@@ -34,18 +34,27 @@ def load(
     snapshot: str | None = None,
     rename: Mapping[str, str] | None = None,
 ) -> list[str]:
-    """Sets the range of every quantizer in the model, and returns their paths.
+    """Sets the range of every quantizer in the model, and returns the quantizers' paths.
 
-    PyTorch's own FakeQuantize takes the tensor that is named by its path, or for
-    `conv.activation_post_process` the output of all the calls of `conv`, and stops observing. Ours
-    takes its `name`. Raises NotFound for a quantizer without a tensor, NoData if that has no data,
-    and Conflict if its grid, its channel count or its role is another. The model is then unchanged.
+    A `cb.torch.FakeQuantize` takes the range of the tensor that its `name` gives. PyTorch's own
+    FakeQuantize takes the range of the tensor named by its path, and stops observing. One at a path
+    such as `conv.activation_post_process` can also take the output of all the calls of `conv`. If
+    the call raises, the model is unchanged.
 
     Args:
-        scope: A scope, or for PyTorch's quantizers the bytes or the file of a "pytorch" export.
-        recipe: Default each name's own, or for our quantizer its own. For PyTorch's quantizers it
-            is taken in the "pytorch" convention.
-        rename: From names in the scope to paths in the model.
+        scope: The scope that has the statistics. For PyTorch's quantizers it may instead be a
+            "pytorch" export, as bytes or as the path of a file.
+        recipe: The default is the quantizer's recipe for a `cb.torch.FakeQuantize`, and otherwise
+            the tensor's. For PyTorch's quantizers a recipe is taken in the "pytorch" convention.
+        snapshot: Use the statistics in this snapshot instead of the current ones.
+        rename: For PyTorch's quantizers: maps names in the scope to paths in the model.
+
+    Raises:
+        InvalidArgument: The model has no quantizer, or `scope` is an export that cannot be used.
+        NotFound: A quantizer has no tensor, or one of PyTorch's has a tensor without data.
+        NoData: The tensor of a `cb.torch.FakeQuantize` has no data.
+        Conflict: A quantizer's levels or channel count differ from the range's, or the range is not
+            of the output that the quantizer sees.
     """
     found = [(path, module) for path, module, _ in places(model) if _is_quantizer(module)]
     if not found:

@@ -29,15 +29,23 @@ def sync(
     snapshot: str | None = None,
     group: "dist.ProcessGroup | None" = None,
 ) -> None:
-    """Merges what each rank's FakeQuantize modules have seen, and sets all their ranges.
+    """Sends what the model's FakeQuantize modules have seen, and sets their ranges on all ranks.
 
-    Every rank must call it. All then hold the ranges of one snapshot, which has the data of all,
-    and an error on one rank is raised on all. A quantizer whose name has no data is left as it was.
+    Every rank must call it. All ranks then hold the ranges of one snapshot, which has the data of
+    them all. A quantizer whose tensor has no data is left as it was. An error on one rank is raised
+    on every rank.
 
     Args:
-        step: The step of the data since the last call. With several ranks, a window needs it.
-        snapshot: Keep the snapshot under this tag, to `restore` with a checkpoint.
-        group: Default all ranks, or this process alone if torch.distributed is not running.
+        step: The step that the data since the last call belongs to. It is required if there are
+            several ranks and a quantizer has a window.
+        snapshot: Keep the snapshot under this tag, so that it can be restored with a checkpoint.
+        group: The process group. The default is all ranks, or this process alone if
+            torch.distributed is not initialized.
+
+    Raises:
+        InvalidArgument: The model has no `cb.torch.FakeQuantize`, or `step` is required.
+        Conflict: The tag is taken, or a tensor on the server has other settings than its quantizer.
+        Unavailable: The server has been lost for the client's timeout.
     """
     quantizers = [module for module in model.modules() if isinstance(module, FakeQuantize)]
     scopes = {quantizer.scope.path: quantizer.scope for quantizer in quantizers}

@@ -44,19 +44,26 @@ def watch(
 ) -> "Watch":
     """Sends a summary of each layer's output at every training step, for `scope.incidents()`.
 
-    It is `attach` with defaults for training. Tensors are summarized on their own device, the
-    window is the last 16 steps, and evaluation passes are left out. Whatever becomes of the server,
-    the run is neither held up nor failed: batches are then dropped, with a warning.
+    Use the result in a `with` block around the training loop. It works as `attach` does, with
+    defaults for training: each batch is summarized on its own device, the window is the last 16
+    steps, and evaluation passes are left out. A server that is slow or lost never holds up or fails
+    the run. Batches are dropped instead, with a warning.
 
     Args:
-        optimizer: Each of its steps ends a step. Without it, set `step`, or else each forward pass
-            is one.
-        gradients: Also observe each parameter's gradient, as `path.weight:grad`. It is this rank's
-            own, from before ranks average theirs.
-        weights: Also observe each parameter, as `path.weight`, when a step begins.
-        include: As in `attach`, like the rest. It chooses the parameters too.
-        every: Observe only the steps that are multiples of this.
-        eager: As in `attach`: all the process's compiled code runs uncompiled meanwhile.
+        optimizer: Each `optimizer.step()` ends a step. Without an optimizer, set the result's
+            `step` yourself, or else each forward pass counts as a step.
+        gradients: Also observe each parameter's gradient, under a name such as `fc1.weight:grad`.
+            The gradient is this rank's own, from before the ranks average their gradients.
+        weights: Also observe each parameter when a step begins, under a name such as `fc1.weight`.
+        include: The modules to observe, as in `attach`. It also limits which parameters are
+            observed.
+        every: Observe only the steps that are multiples of this number.
+        pool_calls: Give all calls of a module one name, as a recurrent cell needs.
+        eager: Run all of the process's compiled code uncompiled while watching, as in `attach`.
+        **settings: The settings of each tensor, as in `Scope.declare`.
+
+    Raises:
+        InvalidArgument: An argument is wrong, or `include` matches no module.
     """
     optimizer = getattr(optimizer, "optimizer", optimizer)  # Accelerate and Lightning wrap theirs.
     if not isinstance(optimizer, torch.optim.Optimizer | None):

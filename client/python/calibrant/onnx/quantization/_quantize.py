@@ -43,22 +43,30 @@ def quantize(
     snapshot: str | None = None,
     progress: bool = True,
 ) -> Report:
-    """Writes an int8 model in the QDQ form, from what `calibrate` found, and without running it.
+    """Writes an int8 copy of the model, from the statistics that `calibrate` stored in the scope.
 
-    The file appears whole or not at all. If the model keeps its weights in files of their own, the
-    new one has them in `path` + ".data".
+    The copy has the QDQ form, with pairs of QuantizeLinear and DequantizeLinear nodes. The model
+    does not run unless `check` is given. The file appears whole or not at all. If the model keeps
+    its weights in separate files, the copy keeps them in `path` + ".data".
 
     Args:
-        recipe: How to choose the activations' ranges. They are uint8, or if it is symmetric, int8.
-        op_types: The operators to quantize. Default all that ONNX Runtime can, or in a model with
-            attention only the inputs of convolutions and matrix products.
-        check: Batches that calibration has not seen. The report then has the model's divergence on
-            them and each layer's share, which the scope stores as its `damage`. Each batch runs
-            once for each layer.
-        keep: Layers to leave in floating point, with the nodes that read them: patterns of the
-            names of nodes or tensors, or with `check` a number of the worst.
-        snapshot: Use these statistics, and not the current ones.
-        progress: Say on standard error how far `check` has come.
+        recipe: How to choose the activations' ranges. Activations become int8 if the recipe is
+            symmetric, and otherwise uint8.
+        op_types: The operators to quantize. The default is all that ONNX Runtime can quantize, or
+            in a model with attention only the inputs of convolutions and matrix products.
+        check: Batches that calibration has not seen. The report then gives the KL divergence of the
+            copy's predictions from the model's, and each layer's share of it. The scope stores each
+            layer's part as the `damage` in its description. Each batch runs once for each layer.
+        keep: The layers to leave in floating point, along with the nodes that read them: patterns
+            of the names of nodes or tensors, or with `check` how many of the most damaging.
+        snapshot: Use the statistics in this snapshot instead of the current ones.
+        progress: Print the progress of `check` on standard error.
+
+    Raises:
+        InvalidArgument: An argument is wrong, the model is already quantized, nothing is left to
+            quantize, or the scope was calibrated with another model.
+        NoData: The scope lacks the statistics of a tensor, or `check` has no batches.
+        Unavailable: The server has been lost for the client's timeout.
     """
     worst, patterns = keep_as(keep)
     if worst and check is None:

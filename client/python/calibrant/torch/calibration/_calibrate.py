@@ -39,11 +39,13 @@ _CONVOLUTIONS = nn.Conv1d | nn.Conv2d | nn.Conv3d
 
 @dataclass(frozen=True)
 class Calibrated:
+    """What one call of `calibrate` did."""
+
     batch_count: int
     pass_count: int
     """How many times the batches went through the model."""
     merged: bool
-    """False if the scope already had all that this key brings."""
+    """False if the scope already had everything under this key, so that nothing was added."""
 
 
 def calibrate(
@@ -59,27 +61,38 @@ def calibrate(
     sensitivity: bool = True,
     progress: bool = True,
 ) -> Calibrated:
-    """Runs the model on `batches`, and adds what `compress` needs to the scope, durably.
+    """Runs the model on `batches`, and stores in the scope the statistics that `compress` needs.
 
-    Any number of workers may do so, at any time, each with its own batches. A layer's input is
-    named by the layer's path, and its weight is `path:weight`. The model is left as it was.
+    Any number of workers may calibrate into one scope, at any time, each with its own batches. The
+    statistics are durable when the call returns, and the model is left as it was. A layer's input
+    is named by the layer's path, and its weight is named `path:weight`.
+
+    The statistics include each linear layer's *second moments*, the matrix XᵀX of its inputs X.
 
     Args:
-        batches: Dicts of model inputs, tuples of its arguments, or tensors. Tokens that an
-            `attention_mask` hides do not count.
-        schemes: Collect only for these schemes of `compress`, "kv_cache" or "imatrix". Default all.
-        key: Names this worker's batches, which then count once however often it is run. Each
-            worker needs a key of its own, and a retry needs the same batches in the same order.
-        exact: Sum the second moments as integers, so that any split of the batches among workers
-            gives the same bits. It takes a first pass to find the extremes, and then waits for all
-            ranks if torch.distributed is initialized.
-        diagonal: Keep only the blocks of 256 channels on the second moments' diagonal.
-        memory: The bytes that second moments may take on each device. Past it, the layers take
-            turns in several passes. Default half of a GPU's free memory, or a quarter of the
-            host's.
-        sensitivity: Run backward on the start of the first batch, from which `report` and
-            `compress` estimate each layer's damage.
-        progress: Say on standard error what it needs, and how far it has come.
+        batches: Each batch is a dict of the model's inputs, a tuple of its arguments, or a tensor.
+            Tokens that an `attention_mask` hides do not count.
+        schemes: Collect only what these schemes need: schemes of `compress`, "kv_cache" or
+            "imatrix". The default is all of them.
+        key: Identifies this worker's batches, which then count once however often the worker runs.
+            Each worker needs its own key, and a retry must give identical batches in the same
+            order.
+        exact: Sum the second moments as integers, so that the result does not depend on how the
+            batches are split among workers. This takes an extra pass to find the extremes, and then
+            waits for all ranks if torch.distributed is initialized.
+        diagonal: Keep only the blocks of 256 channels on the diagonal of the second moments.
+        memory: The bytes that second moments may take on each device. If they need more, the layers
+            take turns in several passes. The default is half of a GPU's free memory, or a quarter
+            of the host's.
+        sensitivity: Run a backward pass on the start of the first batch. From it, `compress` and
+            the command `calibrant report` estimate how much quantizing each layer would hurt.
+        progress: Print the memory needed and the progress on standard error.
+
+    Raises:
+        InvalidArgument: An argument is wrong, the model has no linear layer or convolution, or
+            several passes are needed and `batches` can be read only once.
+        NoData: `batches` is empty.
+        Unavailable: The server has been lost for the client's timeout.
     """
     needs = needs_of(schemes)
     checked_tag(key, "key")

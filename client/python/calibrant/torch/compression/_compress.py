@@ -45,30 +45,40 @@ def compress(
     distributed: bool = True,
     progress: bool = True,
 ) -> Report:
-    """Writes a compressed-tensors checkpoint of a Transformers model, from what `calibrate` found.
+    """Quantizes a Transformers model, and writes it as a compressed-tensors checkpoint.
 
-    The model is left as it is, and without `check` it does not run. The folder appears whole or not
-    at all. Statistics that are missing or another model's raise before any work.
+    It uses the statistics that `calibrate` stored in the scope, and verifies them before it does
+    any work. The model is left as it is, and does not run unless `check` is given. The folder
+    appears whole or not at all.
 
     Args:
         scheme: "w4a16", "w8a16", "w8a8_dynamic" (or "w8a8"), "w8a8_static", "fp8_static" (or
             "fp8"), "fp8_dynamic", "fp8_block", "nvfp4", "mxfp4" or "mxfp8".
-        path: A new or an empty folder.
-        group_size: For "w4a16": how many weights share a scale. Default 128.
-        kv_cache: Also quantize the keys and the values, to FP8.
-        methods: "rtn", or any of "smoothquant", "awq", "search", "gptq" and "refine". Default the
-            best that was measured for the scheme.
-        experts: The scheme of fused experts. Default the nearest that Transformers can load.
-        check: Batches that calibration has not seen. The report then has the checkpoint's
-            divergence on them and each layer's share, which the scope stores as its `damage`.
-        keep: Layers to leave as they are: patterns of their paths, or a number of the worst. Layers
-            that share an input go together, and count as one.
-        snapshot: Use these statistics, and not the current ones.
-        tokenizer: To save beside the model. Default that of the place where the model came from.
-        shard_bytes: The size at which a file of tensors ends.
-        distributed: If torch.distributed is initialized, all ranks make this call and share the
-            layers, and the first writes. With False, this process works alone.
-        progress: Say on standard error how far it has come.
+        path: The folder to write, which must be new or empty.
+        group_size: For "w4a16": how many weights share a scale. The default is 128.
+        kv_cache: Also quantize attention's cached keys and values, to FP8.
+        methods: "rtn", which only rounds to the nearest level, or any of "smoothquant", "awq",
+            "search", "gptq" and "refine". The default is the best that was measured for the scheme.
+        experts: The scheme for the fused experts of a mixture-of-experts model. The default is the
+            nearest to `scheme` that Transformers can load.
+        check: Batches that calibration has not seen. The report then gives the KL divergence of the
+            checkpoint's predictions from the model's, and each layer's share of it. The scope
+            stores each layer's part as the `damage` in its description.
+        keep: The layers to leave unquantized: patterns of their paths, or how many of the most
+            damaging. Layers that share an input are kept together, and count as one.
+        snapshot: Use the statistics in this snapshot instead of the current ones.
+        tokenizer: The tokenizer to save beside the model. By default it is loaded from the place
+            that the model came from.
+        shard_bytes: The size at which one file of tensors ends and the next begins.
+        distributed: If torch.distributed is initialized, all ranks must make this call. They share
+            the layers, and the first rank writes. With False, this process works alone.
+        progress: Print the progress on standard error.
+
+    Raises:
+        InvalidArgument: An argument is wrong, the model does not suit the scheme, the folder is
+            taken, or the scope was calibrated with another model.
+        NoData: The scope lacks statistics that the scheme needs, or `check` has no batches.
+        Unavailable: The server has been lost for the client's timeout.
     """
     chosen = adjusted(scheme_named(scheme), group_size, methods)
     for_experts = scheme_of_experts(chosen, experts)
