@@ -8,7 +8,7 @@ It has three uses:
   and when the run went wrong.
 - Profile a table. `Scope.observe_table` takes a DataFrame, and `Scope.list` describes its columns.
 
-All three rest on two calls, `observe` and `get`:
+The two basic calls are `observe`, which adds values, and `get`, which reads their statistics:
 
     import calibrant as cb
 

@@ -38,7 +38,7 @@ class PermissionDenied(Error):
 
 
 class ResourceExhausted(Error):
-    """The call would pass one of the server's limits."""
+    """The call would exceed one of the server's limits."""
 
 
 class AddressFault(Unavailable):

@@ -106,7 +106,7 @@ class Recipe(Record):
 
     @property
     def has_range(self) -> bool:
-        """Whether the recipe needs a range. Of block recipes only NVFP4 does, for a global scale."""
+        """Whether the recipe needs a range. The only block recipe that does is NVFP4."""
         return self.format == "nvfp4" or not self.has_blocks
 
     @property

@@ -191,7 +191,8 @@ class SecondMoments(Record):
     is_exact: bool = False
     """Whether the sums are independent, bit for bit, of how the rows were split among workers."""
     lost_exactness: bool = False
-    """Whether exactness was lost because workers summed with `exact=True` under different bounds.
+    """Whether some workers sent exact sums, but the total is not exact. That happens if their
+    bounds differed, if others did not use `exact=True`, or if there are 2^23 rows or more.
     """
 
 

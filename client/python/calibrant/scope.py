@@ -64,7 +64,7 @@ class Scope:
         InvalidArgument: An argument is wrong.
         Unavailable: The server has been lost for the client's timeout.
         PermissionDenied: The server does not accept the client for this call.
-        ResourceExhausted: The call would pass one of the server's limits.
+        ResourceExhausted: The call would exceed one of the server's limits.
     """
 
     def __init__(self, connection: Connection, path: str) -> None:
@@ -283,7 +283,7 @@ class Scope:
         return Gradients(like(x, inputs), low, high, protos.range_of(reply.range))
 
     def merge(self, collector: Collector, key: str | None = None, step: int | None = None) -> bool:
-        """Adds all of a collector's summaries to the scope, or none of them if the call fails.
+        """Adds a collector's summaries to the scope. Either all of them count, or none does.
 
         The summaries are durable when the call returns. The collector is left unchanged.
 

@@ -1,1 +1,1 @@
-"""What every other part uses: arrays of any framework, names, and ways to show things."""
+"""What the rest of the package builds on: arrays of any framework, names, and display."""

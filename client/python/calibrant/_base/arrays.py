@@ -1,4 +1,4 @@
-"""Any framework's tensor as a NumPy array, and back. It imports no framework."""
+"""Converts any framework's tensor to a NumPy array, and back. It imports no framework."""
 
 import functools
 import sys
@@ -130,7 +130,11 @@ def like(original: Tensor, array: Array) -> Tensor:
 
 @dataclass(frozen=True, slots=True)
 class NativeView:
-    """A tensor as the native module takes it."""
+    """An array in the form that the native module takes.
+
+    `elements` views the values as unsigned integers of equal width, and `dtype` is the number that
+    their real type has on the wire.
+    """
 
     elements: Array
     dtype: int
@@ -145,7 +149,7 @@ class NativeView:
         return cls.of(np.frombuffer(data, np.uint8))
 
     def is_small(self) -> bool:
-        """Whether it is sent sooner than it is summarized, whatever its settings."""
+        """Whether sending the values is quicker than summarizing them, under any settings."""
         return self.elements.nbytes < _native.LEAST_SUMMARIZED_BYTES
 
     def read(self, offset: int, size: int, prefix: bytes = b"") -> bytes:

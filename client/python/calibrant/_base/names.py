@@ -44,7 +44,11 @@ def some_of(names: Sequence[str], limit: int = 10) -> str:
 
 
 class ErrorLabel:
-    """A block whose errors begin with "tensor NAME: ", and whose bad arguments are ours too."""
+    """A context manager that starts the message of each SDK error with "tensor NAME: ".
+
+    `kind` replaces the word "tensor". A TypeError, ValueError or OverflowError in the block is
+    taken for a bad argument, and is raised as an InvalidArgument with the label.
+    """
 
     def __init__(self, name: str, kind: str = "tensor") -> None:
         self._name, self._kind = name, kind

@@ -11,6 +11,8 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Progress:
+    """Prints lines about a long call on standard error, or nothing if `is_shown` is false."""
+
     def __init__(self, scope: str, is_shown: bool) -> None:
         self._scope, self._is_shown = scope, is_shown
 

@@ -40,7 +40,10 @@ def _same(a: object, b: object) -> bool:
 
 
 class Record:
-    """Its repr leaves out fields at their defaults. It is equal by value, NaN included."""
+    """A base for dataclasses that hold arrays, which gives them equality and a short repr.
+
+    Records are compared by value, and NaN equals NaN. The repr leaves out fields at their defaults.
+    """
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 

@@ -1,1 +1,1 @@
-"""The work behind those public calls that need more than one request or one kernel."""
+"""The work behind the public calls that are too long to write out in Scope or Collector."""

@@ -1,4 +1,4 @@
-"""The Export call."""
+"""The Export call, which streams a scope's ranges as another tool's file."""
 
 from collections.abc import Mapping
 
@@ -21,7 +21,7 @@ def export(
     levels: str | None = None,
     tensorrt_version: str | None = None,
 ) -> tuple[bytes, list[str]]:
-    """The file, and the names that it leaves out. It gives the server's warnings."""
+    """Returns the file and the names that it leaves out, and passes on the server's warnings."""
     request = ExportRequest(
         scope=scope,
         format=protos.export_format(format),

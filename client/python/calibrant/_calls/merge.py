@@ -1,4 +1,4 @@
-"""The Merge call."""
+"""The Merge call, which sends a collector's summaries or tiles of second moments."""
 
 import hashlib
 import operator

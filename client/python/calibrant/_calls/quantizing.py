@@ -1,4 +1,4 @@
-"""Running the quantizing kernels on any framework's tensor, where that tensor lies."""
+"""Runs the quantizing kernels on any framework's tensor, on its GPU where that is possible."""
 
 import sys
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ from calibrant.results import Range
 
 
 class Job(NamedTuple):
+    """How to quantize one batch, and what to return besides its values."""
+
     recipe: Recipe
     axis: int | None = None
     codes: bool = False

@@ -1,4 +1,4 @@
-"""The arguments of `get` and `list`, and a collector's own answers to them."""
+"""Checks the arguments of `get` and `list`, and answers both calls for a collector."""
 
 import dataclasses
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Deciding where a batch is summarized, and summarizing it if that is here."""
+"""Decides whether the client or the server summarizes a batch, and makes the client's summaries."""
 
 from collections.abc import Callable
 
@@ -44,7 +44,10 @@ def summarized(
 
 
 class SummaryRoute:
-    """The way of one name's summaries, for hooks that send it at every step under one header."""
+    """Makes the summary batches of one tensor, for hooks that observe it at every step.
+
+    It encodes the tensor's header once, so that each batch adds only its step and its summary.
+    """
 
     def __init__(self, header: BatchHeader, form: SummaryForm) -> None:
         self.description = header.description
@@ -52,7 +55,10 @@ class SummaryRoute:
         self._opening = header.opening(None, form.settings)
 
     def summarized(self, chosen: Selection, step: int) -> OutgoingBatch | None:
-        """Like the function of this name, for a selection without an axis of its own."""
+        """Returns a batch with the summary of `chosen`, or None if the values must be sent.
+
+        `chosen` must not have a channel axis of its own.
+        """
         name, form = self._name, self._form
         summary = _summary(name, chosen, form, cuda.is_on_gpu(chosen.tensor), "client")
         return summary and _batch(name, at_step(self._opening, step), chosen, form, summary)
@@ -97,7 +103,10 @@ def _on_host(chosen: Selection, form: SummaryForm, where: Summarize) -> Callable
 def form_for(
     stream: BatchStream, known: KnownSettings, header: BatchHeader, axis: int | None
 ) -> SummaryForm:
-    """What the server will gather the batch under. Unavailable says why it needs the values."""
+    """Returns the settings that the server would summarize the batch under.
+
+    Raises Unavailable, with the reason, if the values must be sent instead of a summary.
+    """
     takes_summaries, declared = stream.takes_summaries, header.settings
     if takes_summaries is False:
         raise Unavailable("the server is an older release, which takes no summaries")

@@ -1,4 +1,4 @@
-"""A table on its way to the server, as one batch for each column."""
+"""Turns tables into one batch for each column."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from calibrant.errors import Unavailable
 
 
 class TableBatches:
-    """Gathers the columns of some tables. It sends nothing until they have all been read."""
+    """Gathers the columns of one or more tables, and queues nothing until `send`."""
 
     def __init__(self, connection: Connection, scope: str, step: int | None) -> None:
         self._connection, self._scope, self._step = connection, scope, step
@@ -53,7 +53,10 @@ class TableBatches:
 
 
 class _Column:
-    """It keeps only the summary of its parts, unless it lacks a form to summarize them under."""
+    """The parts of one column that have been read so far.
+
+    Given a SummaryForm it keeps only the summary of the parts. Without one it keeps their values.
+    """
 
     def __init__(self, header: BatchHeader, form: SummaryForm | None) -> None:
         self.header = header

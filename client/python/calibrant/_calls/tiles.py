@@ -1,4 +1,7 @@
-"""Second moments on the wire, where they are the tiles of a symmetric matrix."""
+"""Sends and reads second moments, the symmetric matrix XᵀX of a layer's inputs X.
+
+The matrix travels as *tiles*, which are blocks of up to SIDE rows and SIDE columns.
+"""
 
 import itertools
 from collections.abc import Iterable, Iterator

@@ -26,7 +26,7 @@ T = TypeVar("T")
 # How long `flush_briefly` waits, from the server's last progress.
 _BRIEF_SECONDS = 1
 
-# How long a call or `close` waits for the batches of a bystander, likewise.
+# How long a call or `close` waits for a bystander's batches, from the server's last progress.
 _BYSTANDER_SECONDS = 5
 
 # A server that has stored no batch for so long is worth a warning.
@@ -34,9 +34,11 @@ _STALL_SECONDS = 30
 
 
 class Connection:
-    """Connects when it is first used. A copy from a pickle is a new one. Thread-safe.
+    """The state that all the scopes of one client share, and their way to call a server.
 
-    Each call first waits until the batches before it are durable.
+    It connects when it is first used, and an unpickled copy is a new connection. Each call that
+    asks the server for a reply first waits until the batches queued before it are durable.
+    Thread-safe.
     """
 
     def __init__(self, options: Options) -> None:
@@ -76,11 +78,12 @@ class Connection:
         return self.ledger.dropped_count + (self._bystander.dropped_count if self._bystander else 0)
 
     def bystander(self) -> "Connection":
-        """A second connection, whose batches never hold up or fail a call, here or there.
+        """Returns the second connection that `watch` uses, whose batches never fail a call.
 
-        It drops what does not fit its queue, sends a few batches at a time, and makes summaries
-        before any server has answered. This one's calls still see its batches, as long as a server
-        takes them, and closing this one closes it too.
+        The bystander drops what does not fit its queue, sends a few batches at a time, and makes
+        summaries before any server has answered. Calls on the main connection wait a few seconds at
+        most for the bystander's batches, so they see them if a server is taking them. Closing the
+        main connection closes the bystander too.
         """
         with self._lock:
             if self._closed:
@@ -110,11 +113,11 @@ class Connection:
             self.flush()
 
     def call(self, method: str, request: Message, reply: type[Reply]) -> Reply:
-        """For a call that may safely be made twice."""
+        """Makes a call that is safe to repeat, and retries it while the server is unavailable."""
         return self.retry(lambda transport: transport.call(method, request, reply))
 
     def call_once(self, method: str, request: Message, reply: type[Reply]) -> Reply:
-        """For a call whose second try could fail because the first had worked."""
+        """Makes a call without retrying it, since a second try could fail if the first worked."""
         self.retry(Transport.ping)
         transport = self.stream.transport
         replica = transport.replica

@@ -1,4 +1,7 @@
-"""The settings that names have on the server, as far as a client has learnt them."""
+"""A client's cache of the settings that tensors have on the server.
+
+A client needs a tensor's settings to summarize a batch as the server would.
+"""
 
 import threading
 import time
@@ -21,7 +24,10 @@ _PAUSE_SECONDS = 1
 
 
 class SummaryForm(NamedTuple):
-    """Settings, and an accumulator that stays empty and only lends them to the native module."""
+    """The settings that a summary is made under, in both their Python and their native form.
+
+    The accumulator stays empty. It only carries the settings into the native module.
+    """
 
     settings: Settings
     accumulator: _native.Accumulator
@@ -32,10 +38,10 @@ class SummaryForm(NamedTuple):
 
 
 class KnownSettings:
-    """Asks the server for each name's settings once, and again after a refusal. Thread-safe.
+    """Asks the server for each tensor's settings once, and again after a batch is refused.
 
-    Unless it `may_wait`, it asks on a thread of its own, and callers do without the answer until
-    that has come.
+    If `may_wait` is false, it asks on a thread of its own, and callers go on without the settings
+    until the answer has come. Thread-safe.
     """
 
     def __init__(self, may_wait: bool) -> None:
@@ -58,7 +64,7 @@ class KnownSettings:
             self._note(name, form, self._generation)
 
     def forget(self, name: str | None = None) -> None:
-        """For a name, or by default all, whose settings may have changed."""
+        """Drops the cached settings of one tensor, or by default of all, as they may be stale."""
         with self._lock:
             self._generation += 1
             if name is None:
@@ -85,7 +91,7 @@ class KnownSettings:
             raise Unavailable(f"the server did not give its settings: {error}") from None
 
     def axis_of(self, stream: BatchStream, name: str) -> int | None:
-        """Raises Unavailable."""
+        """Returns the tensor's channel axis. Raises Unavailable if the server has not told it."""
         try:
             form = self.get(name) or self.ask(stream, name)
         except Unavailable:

@@ -9,13 +9,17 @@ _REFUSALS_SHOWN = 10
 
 # A watched run is late in all its tensors at once, and is told only of the first.
 _RERUN_ADVICE = (
-    ", as other tensors' may be; number steps across epochs, and before a run repeats some, "
-    "restore or delete its scope"
+    ". Other tensors may be losing batches too. Number steps across epochs. Before a run repeats "
+    "any steps, restore or delete its scope"
 )
 
 
 class BatchLedger:
-    """Takes notes on any thread, and reports them on a caller's. Thread-safe."""
+    """Records the batches that were refused, late or dropped after `observe` had returned.
+
+    Any thread may add a note. The notes become warnings and errors later, on a caller's thread.
+    Thread-safe.
+    """
 
     def __init__(self, is_bystander: bool = False) -> None:
         self.dropped_count = 0
@@ -58,7 +62,7 @@ class BatchLedger:
             warn(message)
 
     def take_refusals(self) -> Error | None:
-        """Those since the last call, as one error of the first one's type."""
+        """Returns the refusals since the last call, as one error of the first refusal's type."""
         with self._lock:
             shown, count = self._refusals, self._refusal_count
             self._refusals, self._refusal_count = [], 0

@@ -1,4 +1,4 @@
-"""Turning the queue into the messages of one stream."""
+"""Turning the resend queue into the request messages of one gRPC stream."""
 
 import time
 from collections.abc import Iterator
@@ -20,7 +20,11 @@ _LINGER_SECONDS = 0.05
 
 
 class RequestStream:
-    """The unfinished batches of the queue, and those that join it. gRPC's thread iterates them."""
+    """Produces the request messages of one gRPC stream from the resend queue.
+
+    It sends the queue's unfinished batches, and then each batch that joins the queue. gRPC's own
+    thread iterates over `messages`.
+    """
 
     def __init__(self, queue: ResendQueue, transport: Transport, *, lingers: bool) -> None:
         """If it `lingers`, it lets batches gather for a moment after each message."""

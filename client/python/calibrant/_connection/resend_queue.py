@@ -17,6 +17,8 @@ from calibrant.v1.stream_pb2 import Refusal
 
 @dataclass
 class Answer:
+    """The server's reply to a batch that `Scope.quantize` sent."""
+
     stats: Stats
     arrays: list[Array]  # The values, any outliers' indices and values, and then any codes.
     global_scale: float | None = None
@@ -24,6 +26,8 @@ class Answer:
 
 @dataclass(slots=True, eq=False)
 class Entry:
+    """One batch in the resend queue, with its sequence number and what is known of its outcome."""
+
     batch: OutgoingBatch | None  # None once its caller has had an error, and its memory back.
     buffered_bytes: int  # Zero for a batch that is read from its caller's memory.
     wants_answer: bool
@@ -42,8 +46,9 @@ class Entry:
 class ResendQueue:
     """Numbers batches without gaps, and keeps each until the server says that it is durable.
 
-    It is all that callers share with the threads that send. Callers wait on `progress`, and those
-    threads on `work`. The two have one lock, which every method and field needs.
+    The queue is the only state that callers share with the sending threads. Callers wait on the
+    condition `progress`, and the sending threads wait on `work`. The two conditions share one lock,
+    which must be held to use any method or field.
     """
 
     def __init__(

@@ -1,7 +1,8 @@
-"""The table of retries in docs/grpc.md, which every kind of call follows.
+"""When and where a failed call is tried again. It implements the table in docs/grpc.md.
 
-An Unavailable is tried again, and any other error is raised at once. An AddressFault is the kind of
-Unavailable that gets only a second.
+A call that fails with Unavailable is tried again until the client's timeout, and any other error is
+raised at once. An AddressFault is an Unavailable that waiting is unlikely to cure, so a call gives
+up after a second if every address has one.
 """
 
 import logging
@@ -34,6 +35,8 @@ _jitter = random.SystemRandom()
 
 
 class Failure(NamedTuple):
+    """One failed try of a call, at one replica."""
+
     replica: int
     error: Unavailable
     is_answer: bool  # Whether the error came from a server, and not from the lack of one.
@@ -49,7 +52,10 @@ def fail_over(transport: Transport, replica: int, error: Unavailable) -> Failure
 
 
 class Outage:
-    """The failures since the last progress. Add one before anything else. Not thread-safe."""
+    """The failures since a server last made progress, which decide when to retry or give up.
+
+    Call `add` before any other method. Not thread-safe.
+    """
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport

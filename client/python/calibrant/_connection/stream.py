@@ -21,8 +21,9 @@ _GOODBYE_SECONDS = 1
 
 
 class BatchStream:
-    """Puts batches into a ResendQueue, and runs a Writer on a thread while there are any.
+    """Queues a client's batches, and lets callers wait until they are durable.
 
+    The batches go into a ResendQueue, and a Writer runs on a thread for as long as there is work.
     Thread-safe.
     """
 
@@ -88,7 +89,10 @@ class BatchStream:
             self._await(lambda: last.settled, wait)
 
     def drain_quietly(self) -> None:
-        """Likewise, but through any outage and without a word, for a thread of the SDK's own."""
+        """Waits until all batches so far are durable, with no timeout and no log message.
+
+        It is meant for the SDK's own threads.
+        """
         queue = self._queue
         with queue.progress:
             last = self._flush_last()

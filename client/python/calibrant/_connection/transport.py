@@ -1,4 +1,4 @@
-"""The channels to the servers. The only module that knows gRPC."""
+"""The gRPC channels to a client's servers. No other module calls gRPC."""
 
 import contextlib
 import os
@@ -89,9 +89,10 @@ def _open(address: str, tls: Tls | None) -> grpc.Channel:
 
 
 class Transport:
-    """Thread-safe. A call is tried once, and fails at once while there is no connection.
+    """Holds a channel to each replica, and makes calls on the current one. Thread-safe.
 
-    It begins with any of the replicas, and stays with it until it is told to move on.
+    It starts at a random replica, and stays there until `move_on`. It tries each call once, and a
+    call fails at once while there is no connection.
     """
 
     def __init__(self, options: Options) -> None:
@@ -142,7 +143,10 @@ class Transport:
         return answer
 
     def stream(self, method: str, requests: Iterable[bytes], reply: type[Reply]) -> Replies[Reply]:
-        """Any other call: on the wire they are all alike. Another thread reads `requests`."""
+        """Starts a call that streams its requests, its replies or both.
+
+        A thread of gRPC's reads `requests`.
+        """
         start = self._channel.stream_stream(
             _path(method), response_deserializer=self._parser(reply)
         )

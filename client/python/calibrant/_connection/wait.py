@@ -34,7 +34,10 @@ def cause_of_stall(queue: ResendQueue, transport: Transport) -> Unavailable:
 
 @dataclass(frozen=True)
 class FlushWait:
-    """One caller's patience. Clients that share a Wait spend it together."""
+    """One caller's wait for queued batches, which decides when to log and when to give up.
+
+    The timeout counts from `began`, so clients that share one FlushWait share one timeout.
+    """
 
     is_closing: bool = False
     is_interrupted: bool = False  # The user has pressed Ctrl-C.

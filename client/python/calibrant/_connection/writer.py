@@ -1,4 +1,4 @@
-"""The connection's loop: resuming a writer, and reading what the server says of its batches."""
+"""The sending loop, which opens streams and reads what the server says of each batch."""
 
 import secrets
 from collections.abc import Iterator
@@ -21,7 +21,12 @@ _CODE_TENSORS: Final = ("elements", "scales", "zero_points")
 
 
 class Writer:
-    """The SDK's side of the exactly-once protocol in docs/grpc.md. For one thread at a time."""
+    """The SDK's side of the exactly-once protocol in docs/grpc.md.
+
+    The server knows a writer by a random identity, and remembers how many of its batches are
+    durable. Before each stream, the writer asks for that position and resends the batches after it.
+    Only one thread at a time may use a Writer.
+    """
 
     def __init__(
         self, queue: ResendQueue, transport: Transport, options: Options, ledger: BatchLedger

@@ -1,1 +1,1 @@
-"""What the helpers for PyTorch and ONNX share."""
+"""The code that `calibrant.torch` and `calibrant.onnx` share."""

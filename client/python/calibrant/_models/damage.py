@@ -1,4 +1,7 @@
-"""What `check=` and `keep=` mean, for every kind of model."""
+"""The handling of `check=` and `keep=` that `torch.compress` and `onnx.quantize` share.
+
+*Damage* is the KL divergence of a quantized model's predictions from the unquantized model's.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -10,14 +13,16 @@ from calibrant.scope import Scope
 
 
 class Measurement(NamedTuple):
+    """The damage that was measured on the batches of `check`, and each layer's share of it."""
+
     divergence: float
     """The mean KL divergence of a prediction."""
     shares: dict[str, float]
-    """Of the divergence, by the names of layers. They add up to 1."""
+    """Each layer's share of the divergence, by name. The shares add up to 1, or are all 0."""
 
     @classmethod
     def of(cls, total: float, count: int, blame: Mapping[str, float]) -> Self:
-        """`total` is that of `count` predictions, and `blame` is in any unit."""
+        """Takes the `total` divergence of `count` predictions, and layers' `blame` in any unit."""
         if count == 0:
             raise NoData("check has no batch with a prediction that counts")
         if math.isnan(total):
@@ -28,7 +33,7 @@ class Measurement(NamedTuple):
 
 
 def keep_as(keep: int | str | Iterable[str]) -> tuple[int, list[str]]:
-    """A number of the worst layers, and patterns."""
+    """Splits `keep=` into how many of the worst layers to keep, and the patterns to keep."""
     if not isinstance(keep, int):
         return 0, [keep] if isinstance(keep, str) else list(keep)
     if keep < 0:
@@ -37,7 +42,7 @@ def keep_as(keep: int | str | Iterable[str]) -> tuple[int, list[str]]:
 
 
 def store_damage(scope: Scope, divergence: float, shares: Mapping[str, float]) -> None:
-    """It replaces all that an earlier check has stored."""
+    """Records each layer's damage in the scope, in place of what an earlier check recorded."""
     try:
         earlier = (each.name for each in scope.list() if each.description.damage)
         cleared = {name.removeprefix(join(scope.path, "")): 0.0 for name in earlier}

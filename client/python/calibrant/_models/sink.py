@@ -1,4 +1,4 @@
-"""Where the framework helpers put what they capture."""
+"""Where PyTorch's hooks and ONNX calibration send the batches that they capture."""
 
 from typing import Unpack
 
@@ -16,9 +16,9 @@ from calibrant.settings import Settings, SettingsArguments
 
 
 class CaptureSink:
-    """Observes tensors in a scope, all under one set of settings.
+    """Observes a model's captured batches in a scope, with one set of settings for all tensors.
 
-    `local` overrides the client's `summarize`: True is "client", and False is "server".
+    `local` overrides the client's `summarize`: True stands for "client", and False for "server".
     """
 
     def __init__(self, scope: Scope, local: bool | None, settings: SettingsArguments) -> None:
@@ -67,7 +67,7 @@ class CaptureSink:
                 raise
 
     def finish(self) -> None:
-        """Flushes where the program has not asked to wait, so a client that drops hardly does."""
+        """Flushes at the end of a capture. A client that drops waits a second at most."""
         if self._drops:
             self._connection.flush_briefly()
         else:
@@ -78,7 +78,11 @@ class CaptureSink:
 
 
 class BystanderSink(CaptureSink):
-    """Sends summaries at numbered steps, at the least cost to its caller, whom it never fails."""
+    """The sink of `watch`, which must cost a training run little and never fail it.
+
+    It sends summaries over the client's second connection, `Connection.bystander`, and turns that
+    connection's errors into warnings.
+    """
 
     def __init__(self, scope: Scope, settings: SettingsArguments) -> None:
         super().__init__(Scope(scope._connection.bystander(), scope.path), True, settings)

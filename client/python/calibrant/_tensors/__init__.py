@@ -1,1 +1,1 @@
-"""The user's tensors and tables, as the kernels take them and give them back."""
+"""Converts the user's batches and tables for the kernels, and converts packed codes back."""

@@ -27,7 +27,11 @@ class _NoNumbers(Exception):
 
 
 class Columns:
-    """Iterating reads the table once. It gives each column's name with one part after another."""
+    """The numeric columns of a table, as pairs of a column's name and an array.
+
+    Iterating reads the table once. A column may come in several parts, each with the column's name.
+    `passed_over` then has the columns that were skipped.
+    """
 
     def __init__(self, table: Table, chosen: Iterable[str] | None = None) -> None:
         if isinstance(chosen, str):
@@ -96,7 +100,9 @@ class Columns:
 
     def _choose(self, names: Sequence[str], index: Collection[object] = ()) -> list[int]:
         if missing := sorted((self._chosen or set()) - {*names}):
-            raise InvalidArgument(f"the table has no column {missing[0]!r}, but {some_of(names)}")
+            raise InvalidArgument(
+                f"the table has no column {missing[0]!r}; its columns are {some_of(names)}"
+            )
         places: dict[str, int] = {}
         for place, name in enumerate(names):
             if self._chosen is not None and name not in self._chosen:

@@ -1,4 +1,4 @@
-"""CUDA tensors, through DLPack and without a copy. It imports no framework."""
+"""Lends CUDA tensors to the kernels through DLPack. It imports no framework."""
 
 import contextlib
 import sys
@@ -18,6 +18,8 @@ _has_warned = False
 
 
 class _Shard(NamedTuple):
+    """The part of a CUDA tensor that lies on one GPU, as a DLPack capsule."""
+
     capsule: object
     stream: int  # On which its values are ready.
     origin: tuple[int, ...] = ()

@@ -14,12 +14,14 @@ from calibrant.errors import InvalidArgument
 
 
 class SelectionArguments(TypedDict, total=False):
+    """The keyword arguments that choose a batch's channel axis and the values that count."""
+
     axis: int | None
-    """This batch's channel axis. Default the name's."""
+    """This batch's channel axis. The default is the axis in the tensor's settings."""
     mask: Tensor | None
-    """Non-zero keeps. Its shape must equal the tensor's on `mask_axes`."""
+    """Values count where the mask is non-zero. Its shape must equal the batch's on `mask_axes`."""
     mask_axes: Sequence[int] | None
-    """The tensor axis of each axis of the mask. Default the leading ones."""
+    """The batch's axis for each axis of the mask. The default is the leading axes."""
     lengths: Tensor | None
     """Each row's valid length, for a right-padded [batch, time, ...]."""
     last_valid: bool
@@ -28,7 +30,10 @@ class SelectionArguments(TypedDict, total=False):
 
 @dataclass(slots=True)
 class Selection:
-    """A tensor and the arguments that go with it. Nothing leaves a GPU until it is asked for."""
+    """A batch, with the channel axis, mask and lengths that were given for it.
+
+    Neither the batch nor its mask is copied from a GPU until a method needs it on the host.
+    """
 
     tensor: Tensor
     axis: int | None

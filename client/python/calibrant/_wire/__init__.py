@@ -1,1 +1,1 @@
-"""The messages of the gRPC protocol, from and to the SDK's own types."""
+"""Converts the SDK's own types to and from the messages of the gRPC protocol."""

@@ -1,4 +1,8 @@
-"""One batch on its way out, as the bytes of its messages."""
+"""Outgoing batches, encoded as the bytes of their messages.
+
+A batch travels as a *head*, which is its `Batch` message, followed by *chunks* of data if the data
+is too large for the head.
+"""
 
 import contextlib
 import operator
@@ -46,9 +50,10 @@ def numbered(head: bytes, sequence: int) -> bytes:
 
 
 class SpentChunks:
-    """Frees old chunks one by one as new ones are made, so that malloc reuses their memory.
+    """Holds the chunks of finished batches, and frees one each time that a new chunk is made.
 
-    Freed together, they would go back to the kernel and be faulted in again. Thread-safe.
+    malloc then reuses their memory. If they were freed together, the memory would go back to the
+    kernel and have to be faulted in again. Thread-safe.
     """
 
     def __init__(self, max_bytes: float) -> None:
@@ -66,7 +71,7 @@ class SpentChunks:
 
 
 class BatchHeader(NamedTuple):
-    """Where a batch goes, and what it declares there."""
+    """The tensor and step that a batch is for, and the settings and description it declares."""
 
     name: str
     step: int | None
@@ -74,7 +79,7 @@ class BatchHeader(NamedTuple):
     description: Description | None = None
 
     def opening(self, axis: int | None, made_under: Settings) -> bytes:
-        """A Batch with a summary, but for that summary's shape and bytes."""
+        """Encodes a Batch message for a summary, leaving out the summary's shape and bytes."""
         batch = self.message(axis)
         batch.summary.settings.CopyFrom(settings_message(made_under))
         batch.summary.settings.ClearField("recipe")
@@ -91,7 +96,10 @@ class BatchHeader(NamedTuple):
 
 
 class OutgoingBatch:
-    """Until `copy` is called, the chunks of a large tensor are read from the caller's memory."""
+    """A batch that is ready to be queued, as an encoded head and the source of its chunks.
+
+    Until `copy` is called, the chunks are read from the caller's memory.
+    """
 
     def __init__(self, name: str, size: int) -> None:
         self.name = name
@@ -115,11 +123,16 @@ class OutgoingBatch:
         spent.keep(self._copies)
 
     def chunks(self, max_tensor_bytes: int) -> Iterable[bytes]:
-        """For a server that quantizes no more than so many bytes, or that does not say, with 0."""
+        """Returns the messages that follow the head.
+
+        `max_tensor_bytes` is the most that the server quantizes, or 0 if the server does not say.
+        """
         return self._copies or chunks_of(self._views, StreamRequest.CHUNK_FIELD_NUMBER)
 
 
 class ValuesBatch(OutgoingBatch):
+    """A batch that carries the values themselves, for the server to summarize or quantize."""
+
     def __init__(
         self, header: BatchHeader, selection: Selection, quantize: QuantizeOptions | None = None
     ) -> None:
@@ -153,7 +166,11 @@ class ValuesBatch(OutgoingBatch):
 
 
 class SummaryBatch(OutgoingBatch):
-    """`summary` gives the encoded bytes, and may first wait for a GPU. So `size` is an estimate."""
+    """A batch that carries only a summary of the values.
+
+    The function `summary` returns the encoded summary, and may first have to wait for a GPU. It is
+    not called until the batch is sent, so `size` is only an estimate.
+    """
 
     def __init__(
         self,

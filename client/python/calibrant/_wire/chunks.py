@@ -1,6 +1,7 @@
-"""Tensors and summaries out of and into a stream's messages.
+"""Splits tensors and summaries into a stream's messages, and puts tensors together again.
 
-Chunks are framed here and not by protobuf, which would copy each three times more.
+Small data travels inside its *head*, the message that describes it. Larger data follows the head in
+*chunks*. This module frames the chunks itself, because protobuf would copy each three more times.
 """
 
 from collections import deque
@@ -75,7 +76,7 @@ def empty_last_chunk(field: int) -> bytes:
 
 
 class Assembler:
-    """Takes the heads of a first message in order, and then the chunks."""
+    """Rebuilds the arrays of a reply from their heads and the chunks that follow, in order."""
 
     def __init__(self, heads: Iterable[tensor_pb2.Tensor]) -> None:
         self.arrays: list[Array] = []

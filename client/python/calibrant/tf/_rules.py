@@ -12,7 +12,10 @@ from calibrant.recipe import Recipe, checked_recipe
 def tensorflow_recipe(recipe: Recipe | None) -> Recipe:
     chosen = checked_recipe(recipe) or Recipe()
     if (chosen.format, chosen.convention) != ("int", "tensorflow"):
-        raise InvalidArgument(f"TensorFlow's op has no grid for {chosen}")
+        raise InvalidArgument(
+            f"TensorFlow's op has no grid for {chosen}; use a recipe with "
+            'format="int" and convention="tensorflow"'
+        )
     return chosen
 
 

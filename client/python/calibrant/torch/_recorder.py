@@ -40,7 +40,7 @@ class Recorder:
         self._schedule = schedule
         self._sink, self._paths, self._masks, self._omissions = sink, paths, masks, omissions
         self._addresses: dict[str, Address] = {}  # Where each name's first tensor lay.
-        self._lock = threading.Lock()  # For adding to the next two.
+        self._lock = threading.Lock()  # For adding to `_orders` and `_descriptions`.
         self._orders: dict[str, int] = {}
         self._descriptions: dict[tuple[str, torch.dtype], Description] = {}
 

@@ -120,7 +120,8 @@ def _for_ours(
         recipe = recipe or quantizer.recipe
         if _describe(recipe) != _describe(quantizer.recipe):
             raise Conflict(
-                f"it has {_describe(quantizer.recipe)}, and the recipe {_describe(recipe)}"
+                f"it has {_describe(quantizer.recipe)}, and the recipe {_describe(recipe)}; leave "
+                "out recipe=, or give one with the quantizer's levels"
             )
         stats = scope.get(quantizer.name, recipe, snapshot=snapshot)
         if stats.range is None:
@@ -175,7 +176,10 @@ class _Export:
             )
             return cls(data, {apart.get(name, name): path for name, path in (rename or {}).items()})
         if recipe or snapshot:
-            raise InvalidArgument("an export has its recipe and its snapshot already")
+            raise InvalidArgument(
+                "recipe= and snapshot= cannot change the ranges in an export; leave them out, or "
+                "load from a scope"
+            )
         if isinstance(source, bytes):
             return cls(source, rename or {})
         with ErrorLabel(os.fspath(source), "file"):
@@ -245,7 +249,10 @@ def _check_grid(quantizer: Any, recipe: Recipe) -> None:
             kind = "symmetric" if symmetric else "affine"
             return f"{levels} {kind} levels per {'channel' if per_channel else 'tensor'}"
 
-        raise Conflict(f"it has {describe(*has)}, and the recipe {describe(*wants)}")
+        raise Conflict(
+            f"it has {describe(*has)}, and the recipe {describe(*wants)}; use a recipe with the "
+            "quantizer's levels"
+        )
 
 
 def _extremes_for_fused(quantizer: Any, scale: torch.Tensor) -> dict[str, torch.Tensor]:

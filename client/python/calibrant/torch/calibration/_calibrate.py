@@ -176,7 +176,8 @@ class _Worker:
             counts.append(self._take_pass(source, products, summarizes=index == 0))
             if counts[-1] != counts[0]:
                 raise InvalidArgument(
-                    f"one pass had {counts[0]:,} batches, and the next {counts[-1]:,}"
+                    f"one pass had {counts[0]:,} batches, and the next {counts[-1]:,}; "
+                    "give batches that are the same each time they are read, such as a list"
                 )
             self._send(products)
 

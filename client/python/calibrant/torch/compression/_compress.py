@@ -176,7 +176,10 @@ class _Writer:
         estimates = {path: each.estimated_damage for path, each in self._solved.outcomes.items()}
         figures = measured.shares if measured else estimates
         if not any(figures.values()):
-            raise NoData(f"scope {self._scope.path} cannot tell the worst layers; give check= too")
+            raise NoData(
+                f"scope {self._scope.path} cannot tell the worst layers for keep=, since no layer "
+                "has an estimated or measured damage; give check= too"
+            )
         groups = [group for group in self._solved.quantized_groups() if not group.are_experts]
         return sorted(groups, key=lambda g: -sum(figures.get(x.path) or 0 for x in g.layers))
 
