@@ -34,18 +34,27 @@ def load(
     snapshot: str | None = None,
     rename: Mapping[str, str] | None = None,
 ) -> list[str]:
-    """Sets the range of every quantizer in the model, and returns their paths.
+    """Sets the range of every quantizer in the model, and returns the quantizers' paths.
 
-    PyTorch's own FakeQuantize takes the tensor that is named by its path, or for
-    `conv.activation_post_process` the output of all the calls of `conv`, and stops observing. Ours
-    takes its `name`. Raises NotFound for a quantizer without a tensor, NoData if that has no data,
-    and Conflict if its grid, its channel count or its role is another. The model is then unchanged.
+    A `cb.torch.FakeQuantize` takes the range of the tensor that its `name` gives. PyTorch's own
+    FakeQuantize takes the range of the tensor named by its path, and stops observing. One at a path
+    such as `conv.activation_post_process` can also take the output of all the calls of `conv`. If
+    the call raises, the model is unchanged.
 
     Args:
-        scope: A scope, or for PyTorch's quantizers the bytes or the file of a "pytorch" export.
-        recipe: Default each name's own, or for our quantizer its own. For PyTorch's quantizers it
-            is taken in the "pytorch" convention.
-        rename: From names in the scope to paths in the model.
+        scope: The scope that has the statistics. For PyTorch's quantizers it may instead be a
+            "pytorch" export, as bytes or as the path of a file.
+        recipe: The default is the quantizer's recipe for a `cb.torch.FakeQuantize`, and otherwise
+            the tensor's. For PyTorch's quantizers a recipe is taken in the "pytorch" convention.
+        snapshot: Use the statistics in this snapshot instead of the current ones.
+        rename: For PyTorch's quantizers: maps names in the scope to paths in the model.
+
+    Raises:
+        InvalidArgument: The model has no quantizer, or `scope` is an export that cannot be used.
+        NotFound: A quantizer has no tensor, or one of PyTorch's has a tensor without data.
+        NoData: The tensor of a `cb.torch.FakeQuantize` has no data.
+        Conflict: A quantizer's levels or channel count differ from the range's, or the range is not
+            of the output that the quantizer sees.
     """
     found = [(path, module) for path, module, _ in places(model) if _is_quantizer(module)]
     if not found:
@@ -111,7 +120,8 @@ def _for_ours(
         recipe = recipe or quantizer.recipe
         if _describe(recipe) != _describe(quantizer.recipe):
             raise Conflict(
-                f"it has {_describe(quantizer.recipe)}, and the recipe {_describe(recipe)}"
+                f"it has {_describe(quantizer.recipe)}, and the recipe {_describe(recipe)}; leave "
+                "out recipe=, or give one with the quantizer's levels"
             )
         stats = scope.get(quantizer.name, recipe, snapshot=snapshot)
         if stats.range is None:
@@ -166,7 +176,10 @@ class _Export:
             )
             return cls(data, {apart.get(name, name): path for name, path in (rename or {}).items()})
         if recipe or snapshot:
-            raise InvalidArgument("an export has its recipe and its snapshot already")
+            raise InvalidArgument(
+                "recipe= and snapshot= cannot change the ranges in an export; leave them out, or "
+                "load from a scope"
+            )
         if isinstance(source, bytes):
             return cls(source, rename or {})
         with ErrorLabel(os.fspath(source), "file"):
@@ -236,7 +249,10 @@ def _check_grid(quantizer: Any, recipe: Recipe) -> None:
             kind = "symmetric" if symmetric else "affine"
             return f"{levels} {kind} levels per {'channel' if per_channel else 'tensor'}"
 
-        raise Conflict(f"it has {describe(*has)}, and the recipe {describe(*wants)}")
+        raise Conflict(
+            f"it has {describe(*has)}, and the recipe {describe(*wants)}; use a recipe with the "
+            "quantizer's levels"
+        )
 
 
 def _extremes_for_fused(quantizer: Any, scale: torch.Tensor) -> dict[str, torch.Tensor]:
