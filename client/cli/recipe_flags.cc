@@ -37,41 +37,59 @@ Recipe ParseTrial(const std::string& text) {
 }  // namespace
 
 void AddRecipeFlags(CLI::App& command, Recipe& recipe) {
-  CLI::App& group =
-      *command.add_option_group("Recipe", "With none of these, the name's own recipe applies");
+  CLI::App& group = *command.add_option_group(
+      "Recipe",
+      "How to quantize. If none of these flags is given, the tensor's own recipe applies");
   AddEnumFlag<Method>(group, "--method", recipe.method,
-                      "How the range is found (sigma; minmax for floats and blocks)");
+                      "How the range is found. Default: sigma, but minmax for float formats,\n"
+                      "blocks and compressed-tensors");
   group.add_option("--percentile", recipe.percentile,
-                   "For percentile: the percent of values to hold (99.99)");
-  group.add_option("-k,--k", recipe.k, "For sigma: standard deviations on each side (3)");
+                   "The percentage of the values that the range holds. Implies --method\n"
+                   "percentile. Default: 99.99");
+  group.add_option("-k,--k", recipe.k,
+                   "With --method sigma: how many standard deviations the range reaches on\n"
+                   "each side of the mean. Default: 3");
   group
-      .add_option("--min", recipe.min, "For fixed: a number, or one a channel with commas between")
+      .add_option("--min", recipe.min,
+                  "The lower end of a fixed range: one number, or one for each channel\n"
+                  "with commas between. Implies --method fixed")
       ->delimiter(',')
       ->allow_extra_args(false);
-  group.add_option("--max", recipe.max, "Likewise")->delimiter(',')->allow_extra_args(false);
-  group.add_option("--bits", recipe.bits, "2 to 16 (8)");
-  group.add_flag("--narrow-range", recipe.narrow_range, "Leave the lowest level unused");
+  group
+      .add_option("--max", recipe.max,
+                  "The upper end of a fixed range: one number, or one for each channel\n"
+                  "with commas between. Implies --method fixed")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  group.add_option("--bits", recipe.bits,
+                   "With --format int: the bits for each value, from 2 to 16. Default: 8");
+  group.add_flag("--narrow-range", recipe.narrow_range, "Leave the lowest integer level unused");
   group.add_flag("--symmetric", recipe.symmetric, "Centre the range on zero");
-  group.add_flag("--per-channel", recipe.per_channel, "One range for each channel");
-  group.add_option("--decimals", recipe.decimals, "Round the range to this many decimals");
-  AddEnumFlag<Format>(group, "--format", recipe.format, "The number format (int)");
+  group.add_flag("--per-channel", recipe.per_channel,
+                 "Find a range for each channel. The tensor needs a channel axis");
+  group.add_option("--decimals", recipe.decimals,
+                   "Round the range's ends to this many decimals. Default: no rounding");
+  AddEnumFlag<Format>(group, "--format", recipe.format,
+                      "The number format to quantize to. Default: int");
   AddEnumFlag<Convention>(group, "--convention", recipe.convention,
-                          "Whose arithmetic to match (tensorflow; torchao for MX; "
-                          "compressed-tensors for other blocks)");
+                          "The library whose arithmetic to match. Default: tensorflow, but\n"
+                          "torchao for MX formats and compressed-tensors for other blocks");
   AddEnumFlag<ScaleRule>(group, "--scale-rule", recipe.scale_rule,
-                         "For MX: which power of two scales a block (floor)");
+                         "With an MX format: how to choose the power of two that scales a block.\n"
+                         "Default: floor");
   group.add_option("--group-size", recipe.group_size,
-                   "A scale for every so many values along the last axis");
+                   "Quantize in blocks, with one scale for each group of this many values\n"
+                   "along the last axis");
   group
       .add_option_function<std::pair<int, int>>(
           "--block",
-          [&](const std::pair<int, int>& sizes) {
-            recipe.block = {sizes.first, sizes.second};
-          },
-          "A scale for each such tile of the last two axes")
+          [&](const std::pair<int, int>& sizes) { recipe.block = {sizes.first, sizes.second}; },
+          "Quantize in blocks, with one scale for each tile of this size in the\n"
+          "last two axes")
       ->delimiter(',')
       ->type_name("ROWS,COLUMNS");
-  group.add_flag("--per-token", recipe.per_token, "A scale for each row along the last axis");
+  group.add_flag("--per-token", recipe.per_token,
+                 "Quantize in blocks, with one scale for each row along the last axis");
 }
 
 absl::StatusOr<std::optional<Recipe>> GivenRecipe(const CLI::App& command, Recipe recipe) {
@@ -99,8 +117,9 @@ void AddTrialFlag(CLI::App& command, std::vector<Recipe>& trials) {
   command
       .add_option_function<std::vector<std::string>>(
           "--trial", add,
-          "Measure a recipe's error on each batch: a format with its other flags, such as "
-          "'int --bits 4 --group-size 128', or 'usual' for eight common ones; may be repeated")
+          "Measure a recipe's error on each batch. RECIPE is a format with its\n"
+          "other flags, such as 'int --bits 4 --group-size 128', or 'usual' for\n"
+          "eight common recipes. May be repeated. Default: no trials")
       ->type_name("RECIPE")
       ->allow_extra_args(false);
 }

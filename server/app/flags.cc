@@ -48,7 +48,8 @@ void AddDuration(CLI::App& app, const char* flag, std::chrono::milliseconds& val
     absl::Duration duration;
     if (!absl::ParseDuration(text, &duration) || duration < absl::Seconds(1) ||
         duration > absl::Hours(1'000'000))
-      throw CLI::ValidationError(flag, "it takes a second or more, such as 90s, 15m or 720h");
+      throw CLI::ValidationError(
+          flag, "it takes a duration of a second or more, such as 90s, 15m or 720h");
     value = absl::ToChronoMilliseconds(duration);
   };
   app.add_option_function<std::string>(flag, set, help)->type_name("DURATION");
@@ -56,66 +57,108 @@ void AddDuration(CLI::App& app, const char* flag, std::chrono::milliseconds& val
 
 void DefineAccess(CLI::App& app, Server::Options& options) {
   CredentialFiles& files = options.credentials;
-  app.add_option("--tls-cert", files.tls_cert, "The certificate chain for gRPC and HTTP, in PEM");
-  app.add_option("--tls-key", files.tls_key, "Its key");
+  app.add_option("--tls-cert", files.tls_cert,
+                 "Serve gRPC and HTTP over TLS, with the certificate chain in this PEM\n"
+                 "file. Default: no TLS");
+  app.add_option("--tls-key", files.tls_key, "The PEM file with the private key for --tls-cert");
   app.add_option("--tls-client-ca", files.tls_client_ca,
-                 "Admit only clients with a certificate from these authorities");
-  app.add_option("--tokens", files.tokens, "A JSON file of bearer tokens and their rights");
-  app.add_flag(
-      "--insecure", options.insecure,
-      "Allow addresses beyond loopback without TLS, or without tokens or client certificates");
+                 "Admit only clients whose certificate is signed by an authority in this\n"
+                 "PEM file. Default: clients need no certificate");
+  app.add_option("--tokens", files.tokens,
+                 "Require a bearer token from this JSON file, which lists each token's\n"
+                 "rights. Default: clients need no token");
+  app.add_flag("--insecure", options.insecure,
+               "Allow listening beyond loopback without TLS, or with neither tokens\n"
+               "nor client certificates. Anyone who can reach the server may then be\n"
+               "able to read and change all data. Default: off");
 }
 
 void DefineLimits(CLI::App& app, Server::Options& options) {
   Limits& limits = options.limits;
   AddSize(app, "--max-memory-bytes", options.memory.bytes,
-          "For everything that grows; give the server 1.5 times as much", 16 << 20);
+          "The memory budget for statistics, queues and requests. Allow the\n"
+          "process 1.5 times as much. Default: 8GiB",
+          16 << 20);
   AddSize(app, "--max-tensor-bytes", options.max_tensor_bytes,
-          "The largest tensor to quantize, such as 512MiB", 1);
+          "The largest array that the server holds whole, such as a batch to\n"
+          "quantize, a mask or a merge. It is capped at half of\n"
+          "--max-memory-bytes. Default: 4GiB",
+          1);
   AddSize(app, "--min-free-bytes", limits.min_free_bytes,
-          "Take no writes while a SQLite store's disk has less", 0);
-  AddCount(app, "--max-names", limits.max_names, "In all scopes together");
-  AddCount(app, "--max-channels", limits.max_channels, "Of one name", kMaxChannels);
-  AddCount(app, "--max-window-steps", limits.max_window_steps, "The longest last:N",
-           WindowSpec::kMaxSteps);
-  AddCount(app, "--max-snapshots", limits.max_snapshots, "In all scopes together");
+          "Accept no batches while the disk of a SQLite store has less free space\n"
+          "than this. Default: 128MiB",
+          0);
+  AddCount(app, "--max-names", limits.max_names,
+           "The most tensors in the store, not counting snapshots.\n"
+           "Default: 1000000");
+  AddCount(app, "--max-channels", limits.max_channels,
+           "The most channels in one tensor. It can only be lowered.\n"
+           "Default: 1048576",
+           kMaxChannels);
+  AddCount(app, "--max-window-steps", limits.max_window_steps,
+           "The largest N in a last:N window, up to 4096. Default: 1024", WindowSpec::kMaxSteps);
+  AddCount(app, "--max-snapshots", limits.max_snapshots,
+           "The most snapshots, in all scopes together. Default: 10000");
   AddCount(app, "--max-sources", limits.max_sources,
-           "Sets of labels; the least recently seen are forgotten");
+           "The most sources to remember. A source is one set of a client's\n"
+           "labels, such as job, host and rank. Past the limit, the least recently\n"
+           "seen are forgotten. Default: 10000");
   AddCount(app, "--max-writers", limits.max_writers,
-           "Likewise of writers, of which an SDK client has one");
+           "The most writers to remember. A writer is the record by which an SDK\n"
+           "client's batches count only once. Past the limit, the least recently\n"
+           "seen are forgotten. Default: 1000000");
   AddCount(app, "--max-refusals", limits.max_refusals,
-           "Refused batches that one writer has not acknowledged");
-  AddCount(app, "--max-streams", options.max_streams, "Open streaming calls");
+           "The most refused batches that one writer may leave unacknowledged\n"
+           "before its stream is ended. Default: 1000000");
+  AddCount(app, "--max-streams", options.max_streams,
+           "The most streaming calls that may be open at once. Each SDK client\n"
+           "keeps one open. Default: 4096");
   AddDuration(app, "--stall-timeout", options.stall_timeout,
-              "Cancel a client that holds memory and does nothing for this long (60s)");
+              "Cancel a call whose client holds server memory and makes no progress\n"
+              "for this long. Default: 60s");
   AddDuration(app, "--expire-idle-scopes", options.expire_idle_scopes,
-              "Delete a top-level scope that has had no write for this long (never)");
+              "Delete a top-level scope, with its snapshots, once it has had no write\n"
+              "for this long, such as 720h. Default: never");
 }
 
 void DefineFlags(CLI::App& app, ServerFlags& flags) {
   app.option_defaults()->always_capture_default()->take_last();
-  app.footer("Each flag is also a variable: --max-tensor-bytes is CALIBRANT_MAX_TENSOR_BYTES.");
+  app.footer(
+      "Each flag can also be set by an environment variable. For example, the variable for\n"
+      "--max-tensor-bytes is CALIBRANT_MAX_TENSOR_BYTES. A flag overrides its variable.");
   app.set_version_flag("--version", CALIBRANT_VERSION);
-  app.add_option("--listen", flags.server.listen, "HOST:PORT for gRPC; port 0 picks a free one");
+  app.add_option("--listen", flags.server.listen,
+                 "The HOST:PORT on which to serve gRPC. Port 0 picks a free port.\n"
+                 "Default: 127.0.0.1:7807");
   app.add_option("--http", flags.server.http,
-                 "HOST:PORT for the dashboard, /metrics, /healthz and /readyz");
+                 "The HOST:PORT on which to serve the dashboard, /metrics, /healthz and\n"
+                 "/readyz. Default: 127.0.0.1:7808");
   app.add_option("--store", flags.store,
-                 "A SQLite file, created if it is missing, or a postgresql:// URL");
+                 "Where to keep the state: a SQLite file, which is created if it is\n"
+                 "missing, or a postgresql:// URL. Default: calibrant.db");
   AddDuration(app, "--store-timeout", flags.store_timeout,
-              "Give up on a store that is silent for this long (15s)");
-  app.add_option("--device", flags.device, "auto, cpu, cuda or cuda:N");
+              "The longest to wait for an answer from the store, or for a turn to\n"
+              "write to it. Default: 15s");
+  app.add_option("--device", flags.device,
+                 "Where to summarize and quantize: cpu, cuda, cuda:N for GPU number N,\n"
+                 "or auto, which uses GPU 0 where it is faster. Default: auto");
   app.add_option("--threads", flags.server.threads,
-                 "Threads that summarize and quantize; 0 is one a core")
+                 "How many threads summarize and quantize. Default: 0, which means one\n"
+                 "for each core")
       ->check(CLI::Range(0, 1024));
-  app.add_option("--log-level", flags.log_level, "The least level to log")
+  app.add_option("--log-level", flags.log_level,
+                 "Log only messages of this level and above. Default: info")
       ->check(CLI::IsMember({"debug", "info", "warn", "error"}));
   DefineAccess(app, flags.server);
   DefineLimits(app, flags.server);
   app.add_option("--tensor-metrics", flags.server.tensor_metrics,
-                 "The names that get Prometheus series of their own, such as 'resnet/*'")
+                 "Give Prometheus series of their own to the tensors whose names match\n"
+                 "this shell pattern, such as 'resnet/*'. Default: none")
       ->type_name("PATTERN");
-  AddCount(app, "--max-scope-series", flags.server.series_caps.scopes, "Scopes in /metrics");
-  AddCount(app, "--max-tensor-series", flags.server.series_caps.tensors, "Names in /metrics");
+  AddCount(app, "--max-scope-series", flags.server.series_caps.scopes,
+           "The most scopes that get series in /metrics. Default: 1000");
+  AddCount(app, "--max-tensor-series", flags.server.series_caps.tensors,
+           "The most tensors that get series in /metrics. Default: 1000");
 }
 
 }  // namespace
