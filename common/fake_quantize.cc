@@ -130,7 +130,8 @@ absl::StatusOr<FakeQuantized> FakeQuantizeInto(const CudaTensor& tensor, const R
                                                const FakeQuantizeOptions& options) {
   const DefaultArithmetic arithmetic;
   ASSIGN_OR_RETURN(Quantization quantization, QuantizationFor(tensor.view, recipe, options));
-  if (!tensor.view.IsRowMajor()) return InvalidArgument("on a GPU it must be row-major");
+  if (!tensor.view.IsRowMajor())
+    return InvalidArgument("on a GPU it must be row-major; pass a contiguous copy");
   if (options.codes) return Unavailable("codes are packed on the host");
   if (ElementCount(tensor.view.shape) == 0) return FakeQuantized();
   ASSIGN_OR_RETURN(cuda::Gpu * gpu, cuda::Gpu::Holding(tensor.view.data));

@@ -21,7 +21,8 @@ absl::Status AsUnavailable(const absl::Status& status) {
 
 absl::Status CheckAligned(const TensorView& view) {
   if (reinterpret_cast<uintptr_t>(view.data) % SizeOf(view.dtype) == 0) return absl::OkStatus();
-  return InvalidArgument("its address is no multiple of the size of {}", NameOf(view.dtype));
+  return InvalidArgument("its address is not a multiple of the size of {}; pass an aligned copy",
+                         NameOf(view.dtype));
 }
 
 absl::Status CheckTrialsFit(const CudaBatchView& batch, const Settings& settings) {

@@ -33,7 +33,9 @@ absl::Status Settings::Validate() const {
   for (const Recipe& trial : trials) {
     absl::Status status = trial.Validate();
     status.Update(CheckServes(trial));
-    if (trial.min.size() > 1) status.Update(InvalidArgument("it may have one fixed range at most"));
+    if (trial.min.size() > 1)
+      status.Update(InvalidArgument(
+          "a trial cannot have a fixed range for each channel; give one min and one max"));
     RETURN_IF_ERROR(Annotate(status, fmt::format("trial {}", &trial - trials.data() + 1)));
   }
   if (!recipe) return absl::OkStatus();
@@ -63,8 +65,10 @@ absl::Status Settings::CheckChannels(int64_t count) {
 
 absl::Status Settings::CheckBatchAxis(std::optional<int> batch_axis) const {
   if (axis || !batch_axis) return absl::OkStatus();
-  return InvalidArgument("the batch has axis {}, but the name was created without one",
-                         *batch_axis);
+  return InvalidArgument(
+      "the batch has axis {}, but the tensor was created without one; leave the axis out, or "
+      "delete the tensor and declare it with an axis",
+      *batch_axis);
 }
 
 absl::Status Settings::CheckTracksLike(Settings wanted) const {

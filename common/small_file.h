@@ -16,7 +16,7 @@ inline absl::StatusOr<std::string> ReadSmallFile(const std::string& path) {
   const std::ifstream file(path, std::ios::binary);
   if (!file) return absl::ErrnoToStatus(errno, "cannot open it");
   std::ostringstream text;
-  if (!(text << file.rdbuf())) return InvalidArgument("it is empty, or no file");
+  if (!(text << file.rdbuf())) return InvalidArgument("it is empty, or is not a file");
   return text.str();
 }
 

@@ -41,7 +41,7 @@ absl::Status BatchStream::Observe(OutgoingBatch batch) {
 }
 
 absl::StatusOr<Quantized> BatchStream::Quantize(OutgoingBatch batch, TensorSink output) {
-  if (!output) return InvalidArgument("it has no output to write to");
+  if (!output) return InvalidArgument("the TensorSink for its quantized values is empty");
   const auto entry = std::make_shared<ResendQueue::Entry>(std::move(batch));
   entry->wants_answer = true;
   entry->output = std::move(output);

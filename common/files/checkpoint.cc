@@ -68,12 +68,17 @@ absl::StatusOr<Shards> ShardsIn(const std::string& path) {
   const auto index = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object())
-    return InvalidArgument("it begins like JSON, but is no checkpoint's index with a weight_map");
+    return InvalidArgument(
+        "it begins like JSON, but has no weight_map, so it is not the index of a sharded "
+        "checkpoint");
   Shards shards;
   for (const auto& item : map->items()) {
     const std::string name = item.value().is_string() ? item.value().get<std::string>() : "";
     if (name.empty() || name.find('/') != std::string::npos)
-      return InvalidArgument("it puts {} in no file of its folder", TensorLabel(item.key()));
+      return InvalidArgument(
+          "it puts {} in no file of its folder; each value in its weight_map must be a file name, "
+          "without a directory",
+          TensorLabel(item.key()));
     shards[name].push_back(item.key());
   }
   return shards;

@@ -58,7 +58,8 @@ absl::StatusOr<FileTensor> ReadTensor(const Json& entry, const Bytes& data) {
 absl::StatusOr<Entry> ReadEntry(const std::string& key, const Json& entry, const Bytes& data) {
   ASSIGN_OR_RETURN(const auto offsets, SizesAt(entry, "data_offsets"));
   if (offsets.size() != 2 || offsets[0] > offsets[1])
-    return InvalidArgument("its data_offsets {} are no range", ToString(offsets));
+    return InvalidArgument("its data_offsets {} are not a valid start and end; the file is damaged",
+                           ToString(offsets));
   if (offsets[1] > data.size) {
     return DataLoss("the file is cut short: its data ends at byte {} of {}", offsets[1], data.size);
   }

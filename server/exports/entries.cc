@@ -49,7 +49,9 @@ FileEntry EntryFor(const ScopeMember& member, const std::optional<std::string>& 
 
 void ObjectToLoneCall(ExportFormat format, FileEntry& entry) {
   if (format == ExportFormat::kCompressedTensors) {
-    entry.fault = InvalidArgument("no parameter is for one call alone; name it as the first call");
+    entry.fault = InvalidArgument(
+        "compressed-tensors has one scale for all calls of a module, and none for a later call "
+        "alone; name it as the first call");
   } else if (format == ExportFormat::kPyTorch) {
     entry.doubt = fmt::format(
         "the export keeps calls such as {} apart; for one range over a module's calls, declare the "

@@ -61,9 +61,11 @@ class Exporter {
       ASSIGN_OR_RETURN(const Reading input,
                        Annotate(queries_.Read(name, plan_.snapshot, {}, pace_), TensorLabel(name)));
       RETURN_IF_ERROR(Hold(std::ssize(input.digest.channels) * int64_t{sizeof(float)}));
-      const absl::Status status = input.record.settings.axis
-                                      ? imatrix.Add(entry.key, input.digest)
-                                      : InvalidArgument("it has no channel axis");
+      const absl::Status status =
+          input.record.settings.axis
+              ? imatrix.Add(entry.key, input.digest)
+              : InvalidArgument(
+                    "it has no channel axis, which format imatrix needs; collect it with one");
       if (absl::IsAlreadyExists(status))
         return InvalidArgument("{}: {}", TensorLabel(name), MessageOf(status));
       if (!status.ok()) RETURN_IF_ERROR(LeaveOut(entry, status));

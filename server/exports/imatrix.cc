@@ -96,7 +96,10 @@ class GgufBytes {
 
 absl::Status Imatrix::Add(std::string_view path, const Digest& input) {
   const std::optional<GgufPlace> place = PlaceOf(path);
-  if (!place) return InvalidArgument("llama.cpp's name for the layer is not known");
+  if (!place)
+    return InvalidArgument(
+        "llama.cpp's name for the layer is not known; rename it to a path as in Llama, such as "
+        "model.layers.3.self_attn.q_proj");
   if (input.total.count == 0 && !place->expert) return NoData("it has no data");
   Sums sums;
   for (const WeightedMoments& channel : input.channels)

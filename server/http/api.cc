@@ -93,7 +93,8 @@ absl::StatusOr<Json> RowsOf(const ApiCall& call, const ScopeView& view,
   const auto is_baseline = [&](const auto& row) { return row->baseline_id == (*chosen)->id; };
   if (column == SortColumn::kDrift && !std::ranges::all_of(view.rows(), is_baseline)) {
     return InvalidArgument(
-        "over {} names can be sorted by drift only against their newest snapshot",
+        "a scope of over {} tensors can be sorted by drift only against its newest snapshot; "
+        "choose that snapshot, or a smaller scope",
         kMaxNamesToCompare);
   }
   ASSIGN_OR_RETURN(const ScopeView::Rows rows, Compared(call, page_of(view), **chosen));

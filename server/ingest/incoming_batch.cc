@@ -30,7 +30,8 @@ absl::Status ReadHeader(const v1::Batch& batch, BatchHeader& header) {
   header.snapshot = quantize.snapshot();
   header.observe = quantize.has_update() ? quantize.update() : header.snapshot.empty();
   if (header.observe && !header.snapshot.empty())
-    return InvalidArgument("a snapshot cannot be updated");
+    return InvalidArgument(
+        "a snapshot cannot be updated; to quantize by its range, turn update off");
   ASSIGN_OR_RETURN(header.recipe, RecipeIn(quantize));
   return absl::OkStatus();
 }

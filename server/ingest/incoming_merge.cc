@@ -27,7 +27,9 @@ absl::StatusOr<MergePart> PartOf(const std::string& name, const v1::NamedSummary
   ASSIGN_OR_RETURN(part.settings, FromProto(named.settings()));
   absl::StatusOr<Summary> summary = DecodeClientSummary(named.data(), max_bytes);
   if (absl::IsResourceExhausted(summary.status()))
-    return ResourceExhausted("with it the merge would hold more than --max-tensor-bytes");
+    return ResourceExhausted(
+        "with this summary the merge would hold more than --max-tensor-bytes; merge fewer tensors "
+        "at a time, or raise that limit");
   ASSIGN_OR_RETURN(part.summary, std::move(summary));
   return part;
 }

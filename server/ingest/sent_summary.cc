@@ -79,7 +79,9 @@ absl::StatusOr<Summary> SentSummary::Finish(const BatchHeader& header,
                                             const BatchPlan& plan) const {
   absl::StatusOr<Summary> summary = DecodeClientSummary(bytes_, max_bytes_);
   if (absl::IsResourceExhausted(summary.status()))
-    return ResourceExhausted("its summary would hold more than --max-tensor-bytes");
+    return ResourceExhausted(
+        "its summary would hold more than --max-tensor-bytes; raise that limit, or track it with "
+        "fewer histograms");
   RETURN_IF_ERROR(summary.status());
   Summary form = Summary::Empty(plan.layout.channels, plan.settings.histogram);
   if (!summary->HasValues()) return form;

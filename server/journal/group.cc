@@ -55,7 +55,9 @@ absl::StatusOr<int64_t> CommitAndCatchUp(Store& store, const EditGroup& group, C
       has_caught_up = has_caught_up || *moved;
     }
     if (!has_caught_up)
-      return Aborted("the store already has one of its merges, or a writer further on");
+      return Aborted(
+          "another commit has already stored one of this commit's merges, or later batches of one "
+          "of its writers");
   }
 }
 

@@ -62,7 +62,9 @@ absl::StatusOr<Pace::Memory> Pace::Reserve(int64_t bytes) {
 absl::Status Pace::JoinLane() {
   if (std::exchange(is_in_lane_, true) || ++lane_->call_count_ <= kMaxSlowCalls)
     return absl::OkStatus();
-  return Unavailable("the server is busy with {} searches, exports and large reads", kMaxSlowCalls);
+  return Unavailable(
+      "the server is busy with {} searches, exports and large reads; try again later",
+      kMaxSlowCalls);
 }
 
 absl::Status Pace::Await(Quota::Lease& lease, int64_t amount) {

@@ -117,8 +117,9 @@ absl::StatusOr<Stats> DescribeTogether(std::span<Reading> readings,
     }
     const Digest& part = each.digest;
     if (!all.digest.channels.empty() && part.channels.size() != all.digest.channels.size()) {
-      return InvalidArgument("{}: it has {} channels and not {}", label, part.channels.size(),
-                             all.digest.channels.size());
+      return InvalidArgument(
+          "{}: it has {} channels, but the tensors that share its per_channel range have {}", label,
+          part.channels.size(), all.digest.channels.size());
     }
     all.digest.Add(part, 1, {.histograms = with_histograms});
     all.digest.extremes_bound_values &= part.extremes_bound_values;

@@ -28,7 +28,9 @@ absl::StatusOr<int> PageSize(int requested) {
 absl::StatusOr<int64_t> NumberIn(const std::string& page_token) {
   int64_t number = 0;
   if (page_token.empty() || (absl::SimpleAtoi(page_token, &number) && number >= 0)) return number;
-  return InvalidArgument("page_token is not one that this call gave");
+  return InvalidArgument(
+      "page_token is not one that this call gave; pass the previous page's next_page_token, or "
+      "none for the first page");
 }
 
 // Fills a page with what `describe` gives for each name of a scope, and returns

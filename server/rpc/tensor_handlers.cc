@@ -22,8 +22,9 @@ absl::StatusOr<BatchHeader> HeaderOf(const TensorCall<v1::GradientRequest>& call
   const Tensor& x = call.tensors[0];
   const Tensor& upstream = call.tensors[1];
   if (upstream.shape != x.shape || upstream.dtype != x.dtype) {
-    return InvalidArgument("upstream is {} of {}, and the input {} of {}", ToString(upstream.shape),
-                           NameOf(upstream.dtype), ToString(x.shape), NameOf(x.dtype));
+    return InvalidArgument("upstream is {} of {}, but must match the input, which is {} of {}",
+                           ToString(upstream.shape), NameOf(upstream.dtype), ToString(x.shape),
+                           NameOf(x.dtype));
   }
   BatchHeader header = {.name = request.name(),
                         .dtype = x.dtype,
@@ -103,7 +104,8 @@ absl::StatusOr<Tensors> Apply(const v1::Op& op, Tensors& in, int64_t max_bytes) 
     }
     case v1::Op::KIND_NOT_SET: break;
   }
-  return InvalidArgument("the request names none that this server knows");
+  return InvalidArgument(
+      "the request names no op that this server knows; set one, or upgrade the server");
 }
 
 int64_t DataBytes(const Tensor& head) { return ElementCount(head.shape) * SizeOf(head.dtype); }

@@ -17,7 +17,8 @@ absl::StatusOr<FileLock> FileLock::Acquire(const std::string& path) {
   FileLock lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0644));
   if (lock.descriptor_ < 0) return absl::ErrnoToStatus(errno, "cannot open it");
   if (flock(lock.descriptor_, LOCK_EX | LOCK_NB) == 0) return lock;
-  if (errno == EWOULDBLOCK) return Unavailable("another server is using it");
+  if (errno == EWOULDBLOCK)
+    return Unavailable("another server is using it; stop that server, or pass another --store");
   return absl::ErrnoToStatus(errno, "cannot lock it");
 }
 

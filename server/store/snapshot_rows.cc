@@ -72,7 +72,7 @@ absl::Status RemoveSnapshot(Store& store, std::string_view prefix, std::string_v
       RETURN_IF_ERROR(RequestSweep(db, kind, KeyRange::Under(prefix)));
     return absl::OkStatus();
   }));
-  return existed ? absl::OkStatus() : NotFound("there is none");
+  return existed ? absl::OkStatus() : NotFound("the scope has no snapshot with that tag");
 }
 
 absl::StatusOr<int64_t> FindSnapshot(Store& store, std::string_view key, std::string_view tag) {

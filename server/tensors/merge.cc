@@ -23,10 +23,12 @@ Settings Completed(Settings wanted, const Settings& existing) {
 absl::Status CheckTiles(const MergePart& part, const Settings& settings, int64_t channel_count) {
   if (part.tiles.empty()) return absl::OkStatus();
   if (settings.window != WindowSpec()) {
-    return InvalidArgument("it has window={}, and second moments are of everything seen",
-                           settings.window.ToString());
+    return InvalidArgument(
+        "it has window={}, but second moments cover all steps; declare the tensor with window=all",
+        settings.window.ToString());
   }
-  if (!settings.axis) return InvalidArgument("second moments need a name with a channel axis");
+  if (!settings.axis)
+    return InvalidArgument("second moments need a channel axis; declare the tensor with one");
   if (channel_count == 0 && part.summary.HasValues())
     channel_count = std::ssize(part.summary.channels);
   if (channel_count == 0)
