@@ -1,4 +1,5 @@
-// What a tensor is, in its model. Exports read this, and need not guess from the tensor's name.
+// What a tensor is in its model. Exports read the description, so they need not guess from the
+// tensor's name.
 #pragma once
 
 #include <cstdint>
@@ -23,13 +24,13 @@ struct EnumNames<Role> {
       {Role::kColumn, "column"}};
 };
 
-// How many of `counts` are faults: the infinities, and the NaN unless they are the missing values
-// of a column.
+// Returns how many of the values in `counts` are faults. Infinities always are. NaN are too, except
+// in a table's column, where they stand for missing values.
 inline int64_t NonFiniteCount(const Counts& counts, std::optional<Role> role) {
   return counts.inf_count + (role == Role::kColumn ? 0 : counts.nan_count);
 }
 
-// A field that is absent or empty is not known.
+// Every field is optional: one that is absent or empty is not known.
 struct Description {
   std::optional<Role> role;      // What the tensor is to its module.
   std::optional<DType> dtype;    // Its element type in the model.
@@ -37,24 +38,26 @@ struct Description {
   std::string port;              // Which of the module's inputs or outputs, unless it is the first.
   std::optional<int64_t> order;  // Its place in the order of execution, from 0.
   std::string graph_name;        // Its name in the ONNX graph that has computed it.
-  std::string same_as;           // The name that has the same values, and their second moments.
-  std::string scaled_by;         // The module whose weights can scale each of its channels.
+  // The name of a tensor that has the same values, and holds their second moments.
+  std::string same_as;
+  std::string scaled_by;  // The module whose weights can scale each of its channels.
 
   // Damage is the KL divergence of the model's predictions from those of the float model.
-  std::optional<double> sensitivity;  // The damage for each unit of mean squared error.
-  std::optional<double> damage;       // What quantizing its module was measured to do.
+  std::optional<double> sensitivity;  // The damage per unit of mean squared error.
+  std::optional<double> damage;       // The measured damage of quantizing the tensor's module.
 
-  std::optional<bool> training;  // Whether its model is learning.
+  std::optional<bool> training;  // Whether the model is being trained.
 
   absl::Status Validate() const;
 
-  // A conflict if `newer` has another role, since a name would then pool two different tensors.
+  // Returns a conflict if `newer` has another role, since the values of two different parts of the
+  // model would then be pooled under one name.
   absl::Status CheckAgrees(const Description& newer) const;
 
-  // Takes the fields that `newer` knows.
+  // Copies the fields that are known in `newer`.
   void Update(const Description& newer);
 
-  // Of its texts.
+  // Returns the total length of the string fields.
   int64_t Bytes() const;
 
   // A short text such as "input of fc1, float16". Empty if nothing is known.

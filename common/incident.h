@@ -21,18 +21,20 @@ struct EnumNames<IncidentKind> {
       {IncidentKind::kDivergentSource, "divergent_source"}};
 };
 
+// An incident is the first symptom of a fault in a run. Later symptoms that follow from it, in any
+// tensor, are counted with it.
 struct Incident {
   IncidentKind kind = IncidentKind::kNonFinite;
-  std::string name;  // Of the tensor that showed it first, in full.
+  std::string name;  // The full name of the tensor that showed it first.
   int64_t step = 0;
-  Labels labels;
+  Labels labels;  // The labels of the source that sent the batch.
   Time time;
   std::string finding;         // Words that follow the name, such as "went constant".
-  int64_t source_count = 1;    // That showed the same in that tensor at that step.
-  int64_t affected_count = 0;  // Other tensors, whose symptoms follow from it.
-  int64_t last_step = 0;       // Of all those symptoms, so far.
+  int64_t source_count = 1;    // How many sources showed it in that tensor at that step.
+  int64_t affected_count = 0;  // How many other tensors have symptoms that follow from it.
+  int64_t last_step = 0;       // The last step so far with a symptom that belongs to the incident.
 
-  // As one sentence.
+  // Describes the incident in one sentence.
   std::string ToString() const;
 
   bool operator==(const Incident&) const = default;

@@ -1,4 +1,4 @@
-// Snapshots, and what comparing with one gives.
+// Snapshots, and the result of comparing a tensor with one.
 #pragma once
 
 #include <chrono>
@@ -18,9 +18,9 @@ struct Snapshot {
 
 struct Comparison {
   std::string name;
-  // The Kolmogorov-Smirnov distance, from 0 to 1, between the snapshot and the
-  // data since, or the current window where the name has one. None if either
-  // side has no histogram or no data.
+  // The Kolmogorov-Smirnov distance, from 0 to 1, between the tensor's values in the snapshot and
+  // its values since. For a tensor with a window, the current window stands for the values since.
+  // Absent if either side has no histogram or no data.
   std::optional<double> drift;
   // Whether the histograms were too coarse, so that `drift` is an estimate from the means and the
   // standard deviations.

@@ -1,4 +1,4 @@
-// The passes over a tensor's values, on some processor.
+// A back end runs the passes over a tensor's values on one processor: the CPU or a GPU.
 #pragma once
 
 #include <memory>
@@ -25,31 +25,32 @@ struct Filter {
 // What is to be done with a batch that arrives in parts.
 struct BatchSpec {
   int64_t bytes = 0;
-  int64_t channels = 1;                    // Of its summary.
+  int64_t channels = 1;                    // How many channels its summary has.
   std::optional<HistogramMode> histogram;  // None if it is not summarized.
   bool quantize = false;
 };
 
-// The passes over one batch, which let a GPU keep its work from one part to the next. Used by one
-// thread at a time. It must not outlive its back end.
+// The passes over one batch that arrives in parts. Having one object for the batch lets a GPU keep
+// its work from one part to the next. Used by one thread at a time. It must not outlive its back
+// end.
 class BatchPass {
  public:
   virtual ~BatchPass() = default;
 
-  // Adds a part to the batch's summary. The part's memory is free again on return.
+  // Adds a part to the batch's summary. The caller may reuse the part's memory on return.
   virtual absl::Status Summarize(const Slice& part, const Filter& filter) = 0;
 
   // Called once, after the last part.
   virtual absl::StatusOr<Summary> TakeSummary() = 0;
 
-  // Quantizes the whole batch in place, after its summary, if it has one, was taken. It may be cut
-  // into other parts than before, and have another layout.
+  // Quantizes the whole batch in place. If the batch is summarized, TakeSummary must come first.
+  // The parts and their layout may differ from those that Summarize was given.
   virtual absl::Status FakeQuantize(std::span<const Slice> parts, std::span<const Grid> grids) = 0;
 };
 
-// Every back end gives the reference's counts, extremes, histograms and output
-// bits (but for NaN's payload), and its sums to rounding. Thread-safe. After an
-// error the outputs are unspecified.
+// Every back end gives exactly the counts, extremes, histograms and output bits of the scalar
+// reference back end, except for the payload of a NaN. Sums agree up to rounding. Thread-safe.
+// After an error the outputs are unspecified.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -60,14 +61,15 @@ class Backend {
   // What runs the kernels: an instruction set, or a GPU's model.
   virtual std::string description() const = 0;
 
-  // By default a batch's passes are those below, on each part.
+  // Begins the passes over one batch. By default they call Summarize and FakeQuantize on each part.
   virtual std::unique_ptr<BatchPass> Begin(const BatchSpec& spec);
 
   // Adds `slice` to `summary`, which has the layout's channel count.
   virtual absl::Status Summarize(const Slice& slice, const Filter& filter, Summary& summary) = 0;
 
-  // Quantizes floating-point values with a grid for each of the layout's
-  // channels, all of one rule. `out` has the slice's type and count, and may be its data.
+  // Quantizes floating-point values. `grids` has a grid for each channel of the slice's layout, and
+  // all of them have one rounding rule. `out` has the slice's type and count, and may be the
+  // slice's own data.
   virtual absl::Status FakeQuantize(const Slice& slice, std::span<const Grid> grids, void* out) = 0;
 
   // The gradient of FakeQuantize. `upstream` and `out` have the slice's type and
@@ -76,7 +78,7 @@ class Backend {
                                 std::span<const Grid> grids, void* out,
                                 std::span<RangeGradient> ranges) = 0;
 
-  // The job's arrays are in host memory.
+  // Quantizes by a block recipe. The job's arrays are in host memory.
   virtual absl::Status QuantizeBlocks(const BlockJob& job) = 0;
 };
 

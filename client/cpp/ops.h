@@ -19,10 +19,11 @@ namespace v1 {
 class Op;
 }
 
-// A tensor, or the name of a kept batch.
+// An operand is either the values themselves, or the name of a tensor with keep_last, which stands
+// for that tensor's newest batch.
 using Operand = std::variant<TensorView, std::string>;
 
-// From Client::ops(). Results may be empty.
+// Client::ops() returns an Ops. A result with no elements is not an error.
 class Ops {
  public:
   absl::StatusOr<Tensor> Repeat(const Operand& x, int64_t repeats,

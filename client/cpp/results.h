@@ -1,4 +1,4 @@
-// What the SDK's calls return, beside Stats.
+// The results of the SDK's calls. Stats is in common/stats.h.
 #pragma once
 
 #include <optional>
@@ -14,21 +14,22 @@ namespace calibrant {
 struct Quantized {
   Tensor values;               // In the input's type and shape, row-major.
   Stats stats;                 // `stats.range` is the range used.
-  SparseTensor outliers;       // The inputs that were clipped, when asked for.
-  std::optional<Codes> codes;  // When asked for.
+  SparseTensor outliers;       // The inputs that were clipped, if QuantizeOptions::outliers is set.
+  std::optional<Codes> codes;  // The packed codes and scales, if QuantizeOptions::codes is set.
 };
 
 struct Gradients {
-  Tensor inputs;           // In the input's type and shape.
-  std::vector<float> min;  // Of the range's ends: one each, or one for each channel.
+  Tensor inputs;  // The gradient of the input, in its type and shape.
+  // The gradients of the range's ends. Each has one entry, or one for each channel.
+  std::vector<float> min;
   std::vector<float> max;
-  Range range;
+  Range range;  // The range that was used.
 };
 
 struct Exported {
-  std::string data;
-  std::vector<std::string> skipped_names;
-  std::vector<std::string> warnings;  // Why the file may not do what was meant.
+  std::string data;                        // The contents of the file.
+  std::vector<std::string> skipped_names;  // The tensors that ExportOptions::skip_missing left out.
+  std::vector<std::string> warnings;       // Reasons why the file may not work as intended.
 };
 
 }  // namespace calibrant

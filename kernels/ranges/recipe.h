@@ -1,4 +1,5 @@
-// How a summary becomes a range, and the range that results.
+// A recipe says how to quantize a tensor, and a range is the interval that quantizing covers. A
+// grid is the set of levels in a range to which values are rounded.
 #pragma once
 
 #include <cstdint>
@@ -11,16 +12,16 @@
 
 namespace calibrant {
 
-// The numbers of these four are those of the wire.
+// The numbers of Method, Format, Convention and ScaleRule are those of the enums in the protos.
 enum class Method {
-  kDefault,     // kSigma for the integers of the first three conventions, and else kMinMax.
+  kDefault,     // kSigma for kInt under kTensorFlow, kPyTorch or kOnnx, and otherwise kMinMax.
   kSigma,       // The mean, plus and minus k standard deviations.
   kMinMax,      // The window's extremes.
-  kPercentile,  // The range that holds so many percent of the values.
+  kPercentile,  // The range that holds `percentile` percent of the values.
   kMse,         // The grid, or each block's scale, with the least squared error.
   kEntropy,     // The threshold with the least Kullback-Leibler divergence.
   kSmoothL1,    // The grid with the least smooth L1 loss.
-  kFixed,       // As given.
+  kFixed,       // The recipe's own `min` and `max`.
 };
 enum class Format {
   kInt = 1,
@@ -35,11 +36,11 @@ enum class Format {
 };
 enum class Convention { kTensorFlow = 1, kPyTorch, kOnnx, kCompressedTensors, kTorchao, kModelOpt };
 
-// Which power of two scales an MX block.
+// Which power of two scales a block of an MX format. A block's peak is its greatest magnitude.
 enum class ScaleRule {
-  kFloor = 1,  // The peak's own, as the OCP specification says. It may clip the peak.
-  kEven,       // That of the peak once it is rounded to the element's precision.
-  kRceil,      // The least that clips nothing.
+  kFloor = 1,  // By the peak's exponent, as the OCP specification says. It may clip the peak.
+  kEven,       // By the peak's exponent after the peak is rounded to the element's precision.
+  kRceil,      // The least power of two that clips nothing.
 };
 
 template <>
@@ -88,9 +89,9 @@ struct BlockShape {
   bool operator==(const BlockShape&) const = default;
 };
 
-// A block recipe gives every few values a scale of their own, which comes from the batch itself. It
-// has an MX format or NVFP4, or one of `group_size`, `block` and `per_token`. Any other recipe has
-// one grid for the tensor, or one for each channel.
+// A block recipe gives each block of a few values a scale of its own, which comes from the batch
+// itself. A recipe is a block recipe if it has an MX format or NVFP4, or sets one of `group_size`,
+// `block` and `per_token`. Any other recipe has one grid for the tensor, or one for each channel.
 struct Recipe {
   Method method = Method::kDefault;
   double k = 3;               // For kSigma.
@@ -101,23 +102,25 @@ struct Recipe {
   int bits = 8;               // For kInt: 2 to 16, or to 8 for compressed-tensors and in blocks.
   bool narrow_range = false;  // Leave the lowest level unused.
   bool symmetric = false;
-  // Whose arithmetic to match. TensorFlow has no blocks, so for them it stands for the default.
+  // The library whose arithmetic to match. TensorFlow has no block formats, so in a block recipe
+  // kTensorFlow stands for the default that ChosenConvention gives.
   Convention convention = Convention::kTensorFlow;
   bool per_channel = false;
   std::optional<int> decimals;  // Round the range's ends to 0 to 15 decimals.
 
   std::optional<ScaleRule> scale_rule;  // For MX. Default kFloor.
-  std::optional<int> group_size;        // A scale for every so many values along the last axis.
-  std::optional<BlockShape> block;      // A scale for each tile.
-  bool per_token = false;               // A scale for each row along the last axis.
+  std::optional<int> group_size;    // One scale for each run of this many values on the last axis.
+  std::optional<BlockShape> block;  // A scale for each tile.
+  bool per_token = false;           // A scale for each row along the last axis.
 
-  // Never kDefault.
+  // Returns `method`, or the method that kDefault stands for in this recipe.
   Method ChosenMethod() const;
 
-  // By default MX has kTorchao, and other blocks have kCompressedTensors.
+  // Returns `convention`, unless a block recipe has left it at kTensorFlow. The result is then
+  // kTorchao for an MX format, and kCompressedTensors for other blocks.
   Convention ChosenConvention() const;
 
-  // Equal for recipes that differ only in how they are spelled.
+  // Returns a form in which two recipes are equal if they differ only in how they are spelled.
   Recipe Canonical() const;
 
   bool IsMx() const { return format >= Format::kMxFp4 && format <= Format::kMxFp8E5M2; }
@@ -128,7 +131,7 @@ struct Recipe {
     return IsMx() ? 32 : format == Format::kNvfp4 ? 16 : group_size;
   }
 
-  // NVFP4's range gives its global scale. The other block recipes have none.
+  // Among block recipes only NVFP4 has a range, from which it takes its global scale.
   bool HasRange() const { return !HasBlocks() || format == Format::kNvfp4; }
   bool NeedsStatistics() const { return HasRange() && method != Method::kFixed; }
 
@@ -141,19 +144,20 @@ struct Recipe {
 
   absl::Status Validate() const;
 
-  // Checks that it can serve a tensor of so many channels, or 0 if unknown.
+  // Checks that the recipe fits a tensor of `channel_count` channels, which is 0 if not yet known.
   absl::Status CheckChannels(int64_t channel_count) const;
 
   // A short description, such as "sigma k=3, 8 bits, symmetric".
   std::string ToString() const;
 
-  // The same with the format first and without method minmax, such as "nvfp4, torchao, mse".
+  // A short description that puts the format first and leaves out the method if it is minmax, such
+  // as "nvfp4, torchao, mse".
   std::string ToLabel() const;
 
   bool operator==(const Recipe&) const = default;
 };
 
-// Each array has one entry, or one for each channel.
+// The range that a recipe gives. Each array has one entry, or one for each channel.
 struct Range {
   std::vector<float> min;
   std::vector<float> max;

@@ -1,4 +1,4 @@
-// A weighted sum of summaries: what a window shows to its readers.
+// A digest is a weighted sum of the summaries of several steps. Reading a window gives one.
 #pragma once
 
 #include <cmath>
@@ -10,11 +10,11 @@
 
 namespace calibrant {
 
-// The statistics of a tensor or of one channel. The counts are unweighted, and
-// the rest means nothing while `count` is 0.
+// The statistics of a tensor or of one channel. The counts are unweighted. The other fields mean
+// nothing while `count` is 0.
 struct WeightedMoments : Counts {
-  double weight = 0;       // Of all values.
-  double step_weight = 0;  // Of the steps that had a value.
+  double weight = 0;       // The total weight of the values.
+  double step_weight = 0;  // The total weight of the steps that had a value.
   double mean = 0;
   double variance = 0;
   double min = 0;
@@ -29,7 +29,7 @@ struct Digest {
   // How the extremes of several steps combine.
   enum class Extremes {
     kOverall,   // The least and the greatest.
-    kAveraged,  // The weighted mean of each step's, widened to hold zero.
+    kAveraged,  // The weighted mean of each step's extremes, widened to hold zero.
   };
 
   struct Options {
@@ -39,16 +39,18 @@ struct Digest {
 
   WeightedMoments total;
   std::vector<WeightedMoments> channels;      // Empty until something is added.
-  std::vector<WeightedHistogram> histograms;  // As in Summary.
-  std::vector<TrialSums> trials;              // As in Summary, and weighted.
+  std::vector<WeightedHistogram> histograms;  // None, one, or one for each channel.
+  std::vector<TrialSums> trials;              // None, or the weighted sums of each trial.
 
-  bool extremes_bound_values = true;  // Averaged ones do not. Not encoded.
+  // False for averaged extremes, which some values may lie beyond. This field is not encoded.
+  bool extremes_bound_values = true;
 
-  // Adds one step. All that is added must have the same form.
+  // Adds one step's summary, or another digest. All that is added must have the same numbers of
+  // channels and of histograms.
   void Add(const Summary& step, double weight, Options options);
   void Add(const Digest& other, double weight, Options options);
 
-  // All histograms as one.
+  // Returns the sum of all the histograms.
   WeightedHistogram TotalHistogram() const;
 
   bool operator==(const Digest&) const = default;

@@ -14,7 +14,7 @@ struct Counts {
   int64_t inf_count = 0;
   int64_t excluded_count = 0;
 
-  // Of all kinds.
+  // Returns the number of values of all four kinds.
   int64_t total() const { return count + nan_count + inf_count + excluded_count; }
 
   void Tally(ValueKind kind) {
@@ -34,8 +34,8 @@ struct Counts {
   bool operator==(const Counts&) const = default;
 };
 
-// What a kernel gathers over some values. `shift` is one of them, so the sums
-// cancel by no more than their count, however far the data is from 0.
+// The sums that a kernel gathers over some values. `shift` is one of the values. Subtracting it
+// bounds the cancellation in the variance by the number of values, however far the data is from 0.
 struct ShiftedSums {
   float shift;
   float min;
@@ -53,7 +53,7 @@ struct ShiftedSums {
   }
 };
 
-// Counts and extremes merge exactly; mean and m2 to rounding.
+// Counts and extremes merge exactly. `mean` and `m2` merge up to rounding.
 struct Moments : Counts {
   float min = std::numeric_limits<float>::infinity();
   float max = -std::numeric_limits<float>::infinity();

@@ -1,4 +1,4 @@
-// All that is kept of a tensor's values.
+// A summary is all that is kept of a tensor's values: moments, histograms and the sums of trials.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 namespace calibrant {
 
-// A client's summary holds fewer values than this: more than any process sees.
+// A client's summary must hold fewer values than this, which is more than any process sees.
 inline constexpr int64_t kMaxSummaryValues = int64_t{1} << 53;
 
 // Counts, extremes and histograms are bit-identical however the values were
@@ -24,10 +24,10 @@ struct Summary {
 
   static Summary Empty(int64_t channel_count, HistogramMode mode);
 
-  // An empty summary of the same form.
+  // Returns an empty summary with the same numbers of channels and of histograms.
   Summary EmptyLike() const;
 
-  // With one channel, its histogram is the tensor's.
+  // A summary with one channel and one histogram counts as HistogramMode::kTensor.
   HistogramMode histogram_mode() const {
     if (histograms.empty()) return HistogramMode::kNone;
     return histograms.size() == 1 ? HistogramMode::kTensor : HistogramMode::kChannel;
@@ -39,22 +39,22 @@ struct Summary {
     return &histograms[histograms.size() == 1 ? 0 : channel];
   }
 
-  // `other` must have the same form.
+  // `other` must have the same numbers of channels and of histograms.
   void Merge(const Summary& other);
 
-  // All channels as one.
+  // Returns the moments of all channels together.
   Moments Total() const;
 
-  // Whether any value has come, counted or not.
+  // Whether any value was added, even one that is NaN, infinite or excluded.
   bool HasValues() const { return static_cast<Counts>(Total()) != Counts(); }
 
-  // Whether some tensor could have given it. For summaries from outside.
+  // Whether some values could have given this summary. Use it to check a summary from a client.
   bool IsConsistent() const;
 
   bool operator==(const Summary&) const = default;
 };
 
-// Roughly what a Summary or a Digest takes in memory.
+// Returns roughly how many bytes of memory a Summary or a Digest takes.
 template <typename T>
 int64_t BytesOf(const T& summary) {
   auto bytes = static_cast<int64_t>(summary.channels.size() * sizeof(summary.channels[0]));

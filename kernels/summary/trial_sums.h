@@ -8,15 +8,15 @@
 
 namespace calibrant {
 
-// A trial is a recipe that is tried on each batch while it is observed. Its sums are over the
-// values that the statistics count, but for those that it has made NaN or infinite.
+// A trial is a recipe that is tried on each batch while the batch is observed. Its sums are over
+// the values that the statistics count, except for values that quantizing made NaN or infinite.
 struct TrialSums {
   double count = 0;
   double signal = 0;  // Of x^2.
   double noise = 0;   // Of (quantized - x)^2.
   double bits = 0;    // What the values would take, with their share of the scales.
 
-  // For a value that the statistics count. It leaves `bits` to the caller.
+  // Adds a value `x` that the statistics count. The caller must add to `bits` itself.
   CALIBRANT_HOST_DEVICE void Add(float x, float quantized) {
     if (!(fabsf(quantized) < INFINITY)) return;
     const double error = double{quantized} - x;
@@ -35,7 +35,7 @@ struct TrialSums {
   bool operator==(const TrialSums&) const = default;
 };
 
-// Each has an entry for every trial of one tensor, or is empty if no trial was measured.
+// Each vector has an entry for every trial of one tensor, or is empty if no trial was measured.
 inline void MergeTrials(std::vector<TrialSums>& into, const std::vector<TrialSums>& from,
                         double weight = 1) {
   if (into.size() < from.size()) into.resize(from.size());

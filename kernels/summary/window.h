@@ -14,9 +14,10 @@ namespace calibrant {
 // The most values that a window counts. Two such counts can be added without overflow.
 inline constexpr int64_t kMaxWindowValues = (int64_t{1} << 62) - 1;
 
-// Keeps its newest steps open to more data. Under last(n) an older step is forgotten, and under
-// decay it joins a weighted tail. Adding a summary takes time for the size of that summary, and not
-// of the window. Not thread-safe.
+// A window keeps a summary for each of its newest steps, which are open: they can take more data.
+// When a step closes, a last:N window forgets it, and a decay window adds it to a weighted tail.
+// The time to add a summary follows the size of that summary, and not of the window. Not
+// thread-safe.
 class Window {
  public:
   using Steps = std::map<int64_t, Summary>;
@@ -24,7 +25,8 @@ class Window {
   // The closed steps under decay, weighted as seen from the oldest open step.
   struct Tail {
     Digest digest;
-    // A factor on all its histograms' counts, so that a step need not touch each to age it.
+    // A factor on every count in the tail's histograms, so that aging the tail need not touch each
+    // count.
     double histogram_scale = 1;
   };
 
@@ -34,7 +36,8 @@ class Window {
   const Steps& steps() const { return open_; }
   const Tail& tail() const { return tail_; }
 
-  // `step` is not negative and not late. All summaries have the same form.
+  // `step` must not be negative, or older than the open steps (see WindowSpec::IsLate). All
+  // summaries must have the same numbers of channels and of histograms.
   void Add(int64_t step, const Summary& summary);
 
   // Leaves the window, bit for bit, as if `summary` had been merged into that of the latest Add.
@@ -45,7 +48,7 @@ class Window {
   // Adds the histogram that Read would give at `index` to `sum`.
   void AddHistogram(int64_t index, WeightedHistogram& sum) const;
 
-  // Roughly, in memory.
+  // Returns roughly how many bytes of memory the window takes.
   int64_t Bytes() const;
 
  private:

@@ -1,4 +1,4 @@
-// Which steps a name's statistics cover.
+// Which steps a tensor's statistics cover.
 #pragma once
 
 #include <cstdint>
@@ -35,7 +35,8 @@ struct WindowSpec {
   // The open step that takes the data of `step`. A window over everything has only step 0.
   int64_t SlotOf(int64_t step) const { return kind == Kind::kAll ? 0 : step; }
 
-  // Whether `step` is older than all the `open` ones, with no room for another.
+  // Whether `step` is too late for the window: it is older than all the `open` steps, and there is
+  // no room to open another.
   template <typename T>
   bool IsLate(int64_t step, const std::map<int64_t, T>& open) const {
     return open.size() >= OpenSteps() && SlotOf(step) < open.begin()->first;

@@ -11,14 +11,15 @@
 
 namespace calibrant {
 
-// It only owns the parts, each of which uses only those before it. Destroying it commits what is
-// left. Its one thread is the journal's; Upkeep does the work that can wait.
+// Core only owns the parts, each of which uses only the parts declared before it. Destroying it
+// commits the changes that are still pending. Its only thread is the journal's; Upkeep does the
+// background work.
 struct Core {
   struct Options {
     Limits limits;
     MemoryBudget memory;
-    int slow_cores = 1;        // For searches, exports and large reads.
-    Journal::Options journal;  // Its limits and its memory are taken from the above.
+    int slow_cores = 1;        // How many cores searches, exports and large reads may use.
+    Journal::Options journal;  // Open sets its `limits` and `max_bytes` from the fields above.
   };
 
   static absl::StatusOr<std::unique_ptr<Core>> Open(std::unique_ptr<Store> store, Options options) {

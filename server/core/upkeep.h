@@ -10,8 +10,9 @@
 
 namespace calibrant {
 
-// Folds deltas, sweeps what has been deleted, and forgets what has had its time, until it is
-// destroyed. Each chore is many short writes, none of which changes an answer but an expiry.
+// Runs the background chores until it is destroyed: folding deltas into new bases, sweeping the
+// rows of deleted tensors, and forgetting what has expired. Each chore is many short writes. Only
+// an expiry changes the answer to a request.
 class Upkeep {
  public:
   struct Options {
@@ -24,7 +25,8 @@ class Upkeep {
  private:
   using Chore = std::function<absl::Status(const std::stop_token&)>;
 
-  // A failure is logged once, until the chore works again. An outage is the server's to log.
+  // Runs `chore` once in each `period`. A failure is logged once, until the chore works again. An
+  // outage of the store is not logged here, because Server logs it.
   void Repeat(const char* what, std::chrono::milliseconds period, Chore chore);
 
   std::vector<std::jthread> threads_;

@@ -21,18 +21,20 @@ struct TensorSymptoms {
   int64_t Bytes() const;
 
   std::string name;
-  std::string run;  // As RunOf gives it.
+  std::string run;  // The run that the tensor belongs to, from RunOf.
   std::optional<Role> role;
   std::optional<int64_t> order;
-  std::optional<int64_t> stride;  // As its monitor gives it.
+  std::optional<int64_t> stride;  // The steps between its batches, from Monitor::Stride.
   std::vector<Symptom> all;
 };
 
-// The prefix of the scope that a tensor lies in. The slashes of its module's path make no scopes.
-// Symptoms follow from each other only inside one run.
+// Returns a tensor's run, which is the prefix of the scope that the tensor lies in. Slashes inside
+// its module's path do not count as scopes. One symptom can follow from another only inside one
+// run.
 std::string_view RunOf(std::string_view name, const Description& description);
 
-// An incident, and the first few of the tensors that followed, in the order in which they did.
+// An incident, and the first few tensors whose symptoms followed from it, in the order in which
+// they followed.
 struct Diagnosis {
   struct Follower {
     std::string name;
@@ -48,10 +50,10 @@ struct Diagnosis {
   std::vector<Follower> followers;
 };
 
-// A run with more keeps its first and its last, in equal parts.
+// A run with more incidents keeps its earliest and its latest, in equal numbers.
 inline constexpr size_t kMaxIncidentsInRun = 256;
 
-// The earliest first.
+// Joins the tensors' symptoms into incidents, and returns the earliest incident first.
 std::vector<Diagnosis> Diagnose(std::span<const TensorSymptoms* const> tensors);
 
 }  // namespace calibrant

@@ -1,4 +1,4 @@
-// Follows one tensor's steps, source by source.
+// A monitor follows one tensor's steps, source by source. A source is one set of a client's labels.
 #pragma once
 
 #include <cstdint>
@@ -12,21 +12,23 @@
 
 namespace calibrant {
 
-// One batch, as little of it as a monitor needs.
+// The little that a monitor needs to know of one batch.
 struct BatchReport {
   const Labels& labels;
   Time time;
   int64_t step = 0;
-  bool is_numbered = false;  // Its client gave the step, which thus means the same to all sources.
+  // Whether the client gave the step, which then means the same to all sources.
+  bool is_numbered = false;
   Moments values;
   std::optional<BatchProfile> profile;
 };
 
-// Its state follows from its reports and their order alone. So every replica that reads a tensor's
-// edits finds the same symptoms, and a snapshot or a restore takes them along. Not thread-safe.
+// A monitor's state depends only on its BatchReports and their order. So every replica that reads a
+// tensor's edits finds the same symptoms, and a snapshot or a restore carries the symptoms along.
+// Not thread-safe.
 class Monitor {
  public:
-  // Past either, the least recently seen are forgotten.
+  // Past either limit, the least recently seen sources are forgotten.
   static constexpr size_t kMaxSources = 16'384;
   static constexpr size_t kMaxLabelBytes = 1 << 20;  // Of all sources.
 
@@ -34,9 +36,11 @@ class Monitor {
     Tracks tracks;
     SymptomLog symptoms;
     StepHistory history;  // Of numbered steps.
+    // A review compares the sources with each other.
     int64_t reports_until_review = 0;
 
-    // When the run last went back to an earlier step. Symptoms from before explain none since.
+    // When the run last went back to an earlier step. A symptom from before that time is never the
+    // cause of one after it.
     Time attempt;
     Time last_seen;
   };
@@ -46,10 +50,11 @@ class Monitor {
 
   void Add(const BatchReport& report, const Description& description);
 
-  // With those that the next review would find.
+  // Returns the logged symptoms, and those that comparing the sources now would add.
   std::vector<Symptom> Symptoms(const Description& description) const;
 
-  // The steps from one report to a source's next, lately. None unless the steps are numbered.
+  // Returns how many steps lie between the two newest steps in the history, or 1 if it has only
+  // one. Returns none unless the clients number their steps.
   std::optional<int64_t> Stride() const;
 
   bool has_numbered_steps() const { return !state_.history.points().empty(); }

@@ -8,7 +8,8 @@
 
 namespace calibrant {
 
-// The rows of steps in which one source is unlike most. It takes three sources to tell which.
+// Returns a symptom for each series of consecutive steps in which one source is unlike most of the
+// others. It takes at least three sources to tell which one differs.
 std::vector<Symptom> FindDivergentSources(const Tracks& tracks);
 
 }  // namespace calibrant

@@ -10,10 +10,10 @@
 
 namespace calibrant {
 
-// No level further back than this is looked at.
+// A batch is judged against at most this many of its source's newest SourceLevels.
 inline constexpr size_t kPastLevels = 32;
 
-// `past` holds the source's levels before the batch's step.
+// `past` holds the source's SourceLevels from before the batch's step.
 std::optional<Finding> JudgeByOwnPast(const Counts& counts, const Spread& values,
                                       std::span<const SourceLevel> past,
                                       const Description& description);

@@ -10,7 +10,7 @@
 
 namespace calibrant {
 
-// Of finite values. Every figure is finite itself, and 0 while there are none.
+// The statistics of some finite values. Every field is finite, and is 0 while there are no values.
 struct Spread {
   static Spread Of(const Moments& values);
 
@@ -33,10 +33,11 @@ struct Spread {
 struct BatchProfile {
   static constexpr std::array<double, 5> kShares = {0.01, 0.25, 0.5, 0.75, 0.99};
 
-  // None unless the summary has finite values, and one histogram of them all.
+  // Returns none unless the summary has finite values, and a single histogram of them all.
   static std::optional<BatchProfile> Of(const Summary& summary, const Moments& total);
 
-  // Makes each figure the mean of the two, in which `other` has the weight `share`.
+  // Makes each figure the weighted mean of this profile's and `other`'s. `other` has the weight
+  // `share`, from 0 to 1.
   void Blend(const BatchProfile& other, double share);
 
   bool operator==(const BatchProfile&) const = default;

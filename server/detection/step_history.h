@@ -12,7 +12,7 @@ namespace calibrant {
 
 // The values of all sources, in the steps from `step` to `last_step`.
 struct StepPoint {
-  // The extremes and the counts stay exact, so a spike survives any number of these.
+  // The extremes and the counts stay exact, so a spike survives any number of merges.
   void Merge(const StepPoint& other);
 
   bool operator==(const StepPoint&) const = default;
@@ -21,12 +21,12 @@ struct StepPoint {
   int64_t last_step = 0;
   Spread values;
   double non_finite_count = 0;
-  BatchProfile profile;      // The mean of its batches', weighted by their values,
-  float profiled_count = 0;  // of which there are so many.
+  BatchProfile profile;  // The mean of its batches' profiles, weighted by their numbers of values.
+  float profiled_count = 0;  // How many values `profile` stands for.
 };
 
-// The newest steps, and those near a landmark, have a point each. The others share points, in
-// rows whose length is a power of two.
+// The newest steps, and the steps near the start of a symptom, have a point each. Older steps share
+// points, each of which covers a number of steps that is a power of two.
 class StepHistory {
  public:
   static constexpr size_t kNewestPoints = 128;
@@ -36,7 +36,7 @@ class StepHistory {
   StepHistory() = default;
   explicit StepHistory(std::vector<StepPoint> points) : points_(std::move(points)) {}
 
-  // `point` is of one step.
+  // `point` must cover a single step.
   void Add(const StepPoint& point, const SymptomLog& symptoms);
 
   // Oldest first.

@@ -10,16 +10,17 @@
 
 namespace calibrant {
 
-// What was seen, and what its value means. The numbers are stored.
+// What was seen. Each comment says what Finding::value then holds. The store holds these numbers,
+// so they must not change.
 enum class Evidence {
-  kNonFinite = 1,  // How many values.
-  kSize,           // The root mean square, over its usual.
-  kPeak,           // The greatest magnitude, over its usual.
-  kConstant,       // The one value.
-  kFaded,          // The standard deviation, over its usual.
-  kOtherSpread,    // The standard deviation, over that of the other sources. It may be 0.
-  kOtherMean,      // The mean's distance from theirs, in their standard deviations.
-  kGrowth,         // The root mean square, over what it was a while ago.
+  kNonFinite = 1,  // The number of NaN and infinite values.
+  kSize,           // The root mean square, divided by its usual value.
+  kPeak,           // The greatest magnitude, divided by its usual value.
+  kConstant,       // The constant that all the values equal.
+  kFaded,          // The standard deviation, divided by its usual value.
+  kOtherSpread,    // The standard deviation, divided by that of the other sources. It may be 0.
+  kOtherMean,  // The mean's distance from the other sources' mean, in their standard deviations.
+  kGrowth,     // The root mean square, divided by what it was a while ago.
   kLast = kGrowth
 };
 
@@ -33,10 +34,11 @@ struct Finding {
 
   Evidence sign = Evidence::kNonFinite;
   double value = 0;
-  bool is_doubtful = false;  // A healthy run may show it, so it counts only by what follows.
+  bool is_doubtful = false;  // A healthy run may show it too, so it counts only if more follows.
 };
 
-// Findings of one kind in a row of steps. All but `last_step` is of the first.
+// A symptom is the findings of one kind in consecutive steps. Every field but `last_step` describes
+// the first finding.
 struct Symptom {
   Finding finding;
   int64_t step = 0;
@@ -44,7 +46,7 @@ struct Symptom {
   Labels labels;
   int64_t source_count = 1;
   Time time;
-  Time attempt;  // As its source's track had it.
+  Time attempt;  // The Track::attempt of its source at that time.
 };
 
 // The steps that are kept in full, because a symptom began near them.
@@ -68,12 +70,12 @@ class SymptomLog {
   SymptomLog() = default;
   explicit SymptomLog(std::vector<Symptom> symptoms) : symptoms_(std::move(symptoms)) {}
 
-  // Joins it with those that it overlaps, of which the earliest stays the first. A full log
-  // forgets a doubtful symptom, or else joins two that are alike and near, so that what has
-  // followed from the second is not taken for a cause.
+  // Adds a symptom, and joins it with the symptoms that it overlaps; the earliest of them stays the
+  // first. A full log forgets a doubtful symptom, or else joins two that are alike and near.
+  // Joining keeps what followed from the second symptom from being taken for a cause.
   void Add(Symptom symptom);
 
-  // Where the first few and the last few began.
+  // Returns the steps at which the first few and the last few symptoms began.
   Landmarks landmarks() const;
 
   const std::vector<Symptom>& all() const { return symptoms_; }

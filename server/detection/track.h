@@ -11,16 +11,17 @@
 
 namespace calibrant {
 
-// Fewer values may well be equal by chance.
+// It takes this many values to show a collapse, since fewer may well be equal by chance.
 inline constexpr float kLeastValuesToCollapse = 8;
 
 // One source's values at one step.
 struct SourceLevel {
   int64_t step = 0;
-  Time time;  // Of its first batch.
+  Time time;  // When the step's first batch arrived.
   Spread values;
-  std::optional<IncidentKind> flaw;  // What was found, against the source's own past.
-  bool is_masked = false;  // It has infinities, as the source has had from its first steps.
+  std::optional<IncidentKind> flaw;  // What was found by comparing it with the source's own past.
+  // Whether it has infinities, and the source has had them from its first steps.
+  bool is_masked = false;
 
   // Whether other levels may be judged against it.
   bool IsUsual() const { return !flaw && values.peak() > 0; }
@@ -28,12 +29,14 @@ struct SourceLevel {
   bool operator==(const SourceLevel&) const = default;
 };
 
+// One source's recent steps.
 struct Track {
   std::vector<SourceLevel> levels;  // In the order of their steps.
-  int64_t step = 0;                 // Of its last batch.
-  Time time;                        // Likewise.
+  int64_t step = 0;                 // The step of the source's last batch.
+  Time time;                        // When the source's last batch arrived.
   int64_t unbroken_from = 0;  // Levels before this step are kept only for being near a symptom.
-  Time attempt;               // The monitor's, when the source began or last went back.
+  // Monitor::State::attempt, as of when the source began or last went back to an earlier step.
+  Time attempt;
 
   bool operator==(const Track&) const = default;
 };

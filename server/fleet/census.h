@@ -11,19 +11,22 @@
 
 namespace calibrant {
 
-// A row is assessed anew if its tensor, or the newest snapshot that holds it, has changed. Tensors
-// that do not fit in `max_bytes` are left out. Use one of its two methods, once.
+// A row is one tensor's TensorHealth. It is assessed anew if its tensor, or the newest snapshot
+// that holds the tensor, has changed. Tensors that do not fit in `max_bytes` are left out. Call
+// either OfAll or OfChanges, and only once.
 class Census {
  public:
   using Views = std::map<std::string, std::shared_ptr<const ScopeView>, std::less<>>;  // By prefix.
 
-  // `next` has its snapshots, and is told how much its rows take. All arguments must outlive this.
+  // `next` must already have its snapshots, and the census records in it how much memory the rows
+  // take. All arguments must outlive the census.
   Census(const Loader& loader, const Survey& last, Survey& next, int64_t max_bytes,
          const std::function<bool()>& pause, Pace& pace);
 
   absl::StatusOr<Views> OfAll();
 
-  // For when tensors have only been edited since the commit `since`.
+  // Use this if tensors have only been edited, and not deleted or restored, since the commit
+  // `since`.
   absl::StatusOr<Views> OfChanges(int64_t since);
 
  private:

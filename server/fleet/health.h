@@ -1,4 +1,4 @@
-// How one name is doing.
+// How one tensor is doing.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@
 
 namespace calibrant {
 
-// The gravest first.
+// The kinds are in order of gravity, the gravest first.
 enum class ProblemKind { kNonFinite, kDrift, kClipping, kLate, kNoData, kQuietSource, kDamaged };
 
 template <>
@@ -29,13 +29,14 @@ struct EnumNames<ProblemKind> {
 struct Problem {
   ProblemKind kind;
   std::string top_prefix;
-  std::string name;  // Empty for a source's.
+  std::string name;  // Empty if the problem is a source's and not a tensor's.
   std::optional<double> value;
   std::string snapshot;
   std::optional<Origin> origin;
 };
 
-// By the name's own recipe, over all channels.
+// One tensor's row in the dashboard. The figures are over all channels, and by the tensor's own
+// recipe.
 struct TensorHealth {
   TensorVersion stored;
   int64_t baseline_id = 0;  // The snapshot that `drift` is against, or 0.
@@ -60,15 +61,16 @@ struct TensorHealth {
   bool drift_from_moments = false;
   std::optional<double> damage;
   std::optional<double> estimated_damage;
-  std::optional<int64_t> token_count;  // Of an input whose last axis has its channels.
+  std::optional<int64_t> token_count;  // Only for an input whose channel axis is -1.
   bool is_training = false;
-  bool has_steps = false;  // That its clients have numbered.
+  bool has_steps = false;  // Whether its clients have numbered their steps.
   std::vector<Problem> problems;
   std::shared_ptr<const TensorSymptoms> symptoms;  // Null without symptoms.
 };
 
-// Reads the store itself, and so takes no tensor's lock and evicts little. None if the tensor has
-// gone. `baseline` may be null.
+// Assesses one tensor. It reads the store directly, so it takes no tensor's lock and evicts little
+// from the cache. Returns none if the tensor no longer exists. `baseline` is the snapshot to
+// measure drift against, and may be null.
 absl::StatusOr<std::optional<TensorHealth>> Assess(const Loader& loader,
                                                    const TensorVersion& tensor,
                                                    const SnapshotRecord* baseline, Pace& pace);

@@ -1,4 +1,4 @@
-// A scope's names and sources at one moment, ready for any page of them.
+// A scope's tensors at one moment, ready to be sorted and paged.
 #pragma once
 
 #include <array>
@@ -27,19 +27,20 @@ struct EnumNames<SortColumn> {
       {SortColumn::kTokens, "token_count"}};
 };
 
-// Of a list of problems, or of incidents.
+// The most entries in a list of problems, or of incidents.
 inline constexpr size_t kMaxProblems = 50;
 
-// Keeps the gravest, in order.
+// Keeps the gravest problems, with the gravest first.
 void KeepGravest(std::vector<Problem>& problems);
 
 using Incidents = std::vector<std::shared_ptr<const Diagnosis>>;
 
-// Keeps each run's first and its latest, and puts first the run that has had one last. A run's own
-// stay in their order.
+// Keeps each run's first incident and its latest ones. The run with the most recent incident comes
+// first, and the incidents of one run stay in their order.
 void KeepLatest(Incidents& incidents);
 
-// It never changes, so a page costs the same however many names there are. Thread-safe.
+// A view never changes, so the cost of a page does not depend on the number of tensors.
+// Thread-safe.
 class ScopeView {
  public:
   using Rows = std::vector<std::shared_ptr<const TensorHealth>>;
@@ -64,17 +65,18 @@ class ScopeView {
   const std::vector<Problem>& problems() const { return problems_; }
   const Incidents& incidents() const { return incidents_; }  // All, and the earliest first.
 
-  // Null if it has no such name.
+  // Returns null if the scope has no such tensor.
   std::shared_ptr<const TensorHealth> Find(std::string_view key) const;
 
   // Rows without a value in the column come last either way.
   std::vector<const TensorHealth*> Page(SortColumn column, bool descending, size_t offset,
                                         size_t limit) const;
 
-  // Otherwise each column is sorted for its first page.
+  // Sorts by every column now. Without this call, a column is sorted when its first page is asked
+  // for.
   void SortAll() const;
 
-  // A scope inside this one. The last few are remembered.
+  // Returns the view of a scope inside this one. The last few such views are cached.
   std::shared_ptr<const ScopeView> Within(const std::string& prefix) const;
 
  private:

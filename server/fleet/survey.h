@@ -1,4 +1,4 @@
-// The whole store at about one moment.
+// A survey is the health of every tensor and source in the store, at about one moment.
 #pragma once
 
 #include <cstdint>
@@ -23,9 +23,9 @@ struct SurveyedScope {
   int64_t problem_count() const;
   std::vector<Problem> Problems() const;
 
-  std::string prefix;  // Empty for the names that have no scope.
+  std::string prefix;  // Empty for the tensors that have no scope.
   std::shared_ptr<const ScopeView> view;
-  std::vector<Source> sources;  // Those with trouble first.
+  std::vector<Source> sources;  // Sources with NaN or infinities come first, then quiet ones.
   std::optional<double> values_per_second;
 };
 
@@ -42,22 +42,24 @@ struct Overview {
 };
 
 struct Survey {
-  // Null if it has no names. It has the sources of its top-level scope if those may be read.
+  // Returns null if the scope has no tensors. The result has the sources of its top-level scope, if
+  // `rights` may read them.
   std::shared_ptr<const SurveyedScope> Find(const std::string& prefix, const Rights& rights) const;
 
   // Null if it has no such tensor.
   std::shared_ptr<const TensorHealth> FindRow(std::string_view key) const;
 
-  // The top-level scopes that may be read, and the parts of others that may.
+  // Returns the top-level scopes that `rights` may read, and the readable parts of the others.
   std::shared_ptr<const Overview> OverviewFor(const Rights& rights) const;
 
-  std::optional<Time> time;  // When it began. None for the empty one before the first.
+  std::optional<Time> time;  // When the survey began. None until a first survey has finished.
   std::map<std::string, std::shared_ptr<const SurveyedScope>, std::less<>> scopes;  // By prefix.
   std::shared_ptr<const Overview> overview = std::make_shared<Overview>();
   std::vector<SnapshotRecord> snapshots;          // Newest first.
   std::vector<const TensorHealth*> with_metrics;  // The rows that match --tensor-metrics.
 
-  // Roughly what its rows take, and whether its share of memory was too small for all there is.
+  // Roughly how much memory the rows take, and whether tensors or sources were left out because the
+  // survey's share of memory was too small.
   int64_t row_bytes = 0;
   bool leaves_out_tensors = false;
   bool leaves_out_sources = false;

@@ -8,8 +8,9 @@
 
 namespace calibrant {
 
-// A survey begins each second at most. While `activity` keeps changing it gets a twentieth of a
-// core, and otherwise half. It ends when the thread is destroyed.
+// Starts a thread that begins a survey at most once a second. While the value of `activity` keeps
+// changing, surveys get a twentieth of a core, and otherwise half a core. Destroying the thread
+// stops it.
 std::jthread KeepSurveying(Surveyor& surveyor, SlowLane& lane, std::function<double()> activity);
 
 }  // namespace calibrant

@@ -15,9 +15,9 @@
 
 namespace calibrant {
 
-// A survey asks the store which tensors have changed since the last, and assesses only those. After
-// a delete or a restore it lists them all. It reads the store, so each replica sees the whole
-// fleet.
+// Each survey asks the store which tensors have changed since the previous survey, and assesses
+// only the changed tensors. After a delete or a restore it lists all the tensors. Surveys read the
+// store, so each replica sees the whole fleet.
 class Surveyor {
  public:
   struct Options {
@@ -26,7 +26,7 @@ class Surveyor {
     int64_t max_sources = kNoLimit;
   };
 
-  // Called after each piece of work, to rest in. False abandons the survey.
+  // Called after each piece of work, and may sleep. Returning false abandons the survey.
   using Pause = std::function<bool()>;
 
   Surveyor(const Loader& loader, Options options) : loader_(loader), options_(std::move(options)) {}

@@ -20,18 +20,20 @@ struct AnswerForm {
   // Whether the values must be in one piece to be quantized, which takes a copy.
   bool NeedsWhole(const Recipe& recipe) const { return outliers || codes || recipe.HasBlocks(); }
 
-  // About the most memory that the answer takes beside the values. It does not need the range.
+  // Returns about the most memory that the answer takes in addition to the values. It may be called
+  // before the range is known.
   int64_t WorkingBytes(const Quantization& quantization) const;
 };
 
-// Of one outlier and its index.
+// Returns the size of one outlier together with its index.
 int64_t OutlierBytes(DType dtype, const Shape& shape);
 
-// The batch is not to blame for a device's error, or for work that was cut short. So it is not
-// refused: its stream ends, and its writer keeps it to send again.
+// Marks an error as the server's fault. A device's error, or work that was cut short, is no reason
+// to refuse a batch. Instead the stream ends, and the client sends the batch again.
 absl::Status AsDeviceFault(const absl::Status& status);
 
-// Quantizes `held`, and moves it into messages. The first has `head`, and the others its chunks.
+// Quantizes `held`, and moves it into messages. The first message has `head`, and the others have
+// the chunks of the values.
 absl::StatusOr<std::deque<v1::StreamResponse>> AnswerWith(const RequestContext& context,
                                                           BatchPass& pass,
                                                           const Quantization& quantization,

@@ -12,7 +12,7 @@ namespace calibrant {
 // again, without a copy.
 class HeldTensor {
  public:
-  // Whole elements.
+  // `data` must hold whole elements.
   void Append(std::string data);
 
   absl::Status Quantize(BatchPass& pass, DType dtype, ChannelLayout layout,
@@ -20,10 +20,10 @@ class HeldTensor {
 
   std::vector<std::byte> Joined() const;
 
-  // Takes as many bytes as it has.
+  // Replaces the values with the start of `joined`, and keeps their size.
   void Overwrite(std::span<const std::byte> joined);
 
-  // None is empty or larger than kChunkBytes.
+  // No piece is empty, or larger than kChunkBytes.
   std::vector<std::string>& pieces() { return pieces_; }
 
  private:

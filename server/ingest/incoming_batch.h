@@ -15,28 +15,29 @@
 
 namespace calibrant {
 
-// Summarizes chunks as they come, and holds them only to quantize, try or keep the
-// tensor. A batch may also bring its summary ready-made. After its first fault it takes the
-// remaining chunks and ignores them.
+// Summarizes each chunk as it arrives. It holds on to the values only if they are to be quantized,
+// measured for trials, or kept for keep_last. A batch may instead bring a summary that the client
+// made. After the first fault, the remaining chunks are accepted and ignored.
 class IncomingBatch {
  public:
-  // Its range will hold all that any server had committed by `sees_writes_before`.
+  // The batch's range will reflect all that any server had committed by `sees_writes_before`.
   IncomingBatch(const RequestContext& context, v1::Batch batch,
                 std::shared_ptr<const Labels> labels, Freshness sees_writes_before);
 
-  // Only while the batch is not complete.
+  // Call this only while the batch is not complete.
   void AddChunk(v1::Chunk chunk);
 
   bool complete() const { return !mask_open_ && !tensor_open_ && !summary_open_; }
   const std::string& name() const { return header_.name; }
 
-  // Why it will be refused, if that is known yet. The error names the tensor.
+  // Returns why the batch will be refused, or OK if no reason is known yet. The error names the
+  // tensor.
   absl::Status fault() const;
 
-  // About the most memory that it will take, by its header.
+  // Estimates from the header the most memory that the batch will take.
   int64_t BytesToHold() const;
 
-  // The part of that which lasts until its commit.
+  // Returns the part of BytesToHold that stays in use until the batch's commit.
   int64_t SummaryBytes() const;
 
   // Hands the complete batch to the editor, to be applied or refused.
@@ -64,7 +65,7 @@ class IncomingBatch {
   BatchHeader header_;
   AnswerForm form_;
   bool mask_open_;    // Whether more of the mask is to come.
-  bool tensor_open_;  // Likewise of the values.
+  bool tensor_open_;  // Whether more of the values are to come.
   bool summary_open_;
   absl::Status fault_;
 
@@ -73,7 +74,7 @@ class IncomingBatch {
   std::optional<ChunkCounter> mask_;
   Selection::Options selection_options_;  // Until the mask is whole.
   std::optional<Selection> selection_;
-  std::string first_values_;  // Likewise.
+  std::string first_values_;  // Held until the mask is whole.
   AdmittedBatch admission_;
   std::unique_ptr<BatchPass> pass_;  // Over its values.
   Summary summary_;                  // Once the batch is complete.

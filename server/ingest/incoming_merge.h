@@ -13,8 +13,8 @@ namespace calibrant {
 
 class IncomingMerge {
  public:
-  // It holds at most `max_bytes` of messages, and as much once they are decoded. It grows
-  // `memory` to match, and is Unavailable while that is not possible.
+  // The merge holds at most `max_bytes` of messages, and at most `max_bytes` once they are decoded.
+  // It grows `memory` to match, and returns Unavailable if the lease cannot grow.
   explicit IncomingMerge(int64_t max_bytes, Quota::Lease* memory = nullptr)
       : max_bytes_(max_bytes), memory_(memory) {}
 

@@ -11,8 +11,9 @@
 
 namespace calibrant {
 
-// Decodes a summary from a client, and checks that some tensor could have given it. No bytes give a
-// summary without channels. ResourceExhausted if it would take more than `max_bytes` of memory.
+// Decodes a summary from a client, and checks that some values could have given it. Empty `bytes`
+// give a summary without channels. Returns ResourceExhausted if the summary would take more than
+// `max_bytes` of memory.
 absl::StatusOr<Summary> DecodeClientSummary(std::string_view bytes, int64_t max_bytes);
 
 // Gathers the encoded bytes, and then trusts them no further than it can check them.
@@ -21,14 +22,14 @@ class SentSummary {
   // The summary may take `max_bytes` as it is sent, and as much again once it is decoded.
   static absl::StatusOr<SentSummary> Begin(v1::BatchSummary& sent, int64_t max_bytes);
 
-  // Of the tensor that was summarized.
+  // The shape of the batch that was summarized.
   const Shape& shape() const { return shape_; }
   int64_t encoded_bytes() const { return encoded_.total_bytes(); }
 
-  // Checks that the summary holds all that the name's settings would gather from the values.
+  // Checks that the summary holds all that the tensor's settings would gather from the values.
   absl::Status CheckServes(const BatchHeader& header, const Settings& settings) const;
 
-  // Takes the next bytes, those of the first message first.
+  // Takes the next bytes of the summary, beginning with the bytes in the batch's first message.
   absl::Status Add(const std::string& chunk, bool more);
 
   // The summary that the values would have given under `plan`.

@@ -14,26 +14,26 @@
 
 namespace calibrant {
 
-// Used by one thread at a time. It computes, and may read the store. It does not
-// wait for memory or for durability, but says when its caller should. An error ends the stream; a
-// refused batch is a reply.
+// A session is used by one thread at a time. It computes, and may read the store. It does not wait
+// for memory or for durability, but tells its caller when to wait. An error ends the stream. A
+// refused batch is not an error, and gets a reply.
 class Session {
  public:
   struct Options {
     bool quantize_all = false;
-    // Called from any thread when Poll or `blocked` has news, even after the session is gone.
-    // It must take no lock of a stream's.
+    // Called from any thread when Poll or `blocked` may have a new result, even after the session
+    // is gone. It must not take any stream's lock.
     std::function<void()> wake = [] {};
-    // Told of each batch's verdict.
+    // Called for each batch with OK, or with the reason why it was refused.
     std::function<void(const absl::Status&)> on_batch;
   };
 
   Session(const RequestContext& context, Options options)
       : context_(context), options_(std::move(options)) {}
 
-  // Stops early once it has made a chunk's worth of replies, so that a small
-  // request cannot pile up large answers, and also once it is blocked. Continue
-  // must then be called until there is no backlog, before the next request.
+  // Handle stops early once it has made a chunk's worth of replies, so that a small request cannot
+  // pile up large answers. It also stops once the session is blocked. The caller must then call
+  // Continue until there is no backlog, before the next request.
   absl::Status Handle(v1::StreamRequest request);
   absl::Status Continue();
   bool has_backlog() const { return next_batch_ < request_.batches_size(); }
@@ -44,7 +44,8 @@ class Session {
   // Whether it holds memory that only further requests can free.
   bool holds_memory() const { return memory_ != nullptr; }
 
-  // No more requests will come. An unfinished batch is dropped, with an error.
+  // Tells the session that no more requests will come. An unfinished batch is dropped, with an
+  // error.
   absl::Status End();
 
   // Acknowledges the commits that have finished.
@@ -54,7 +55,7 @@ class Session {
 
   std::vector<v1::StreamResponse> TakeReplies() { return std::exchange(replies_, {}); }
 
-  // The memory that those stand in, to be kept until they are sent.
+  // Returns the leases on the memory that the replies take. Keep them until the replies are sent.
   std::vector<std::unique_ptr<Quota::Lease>> TakeReplyMemory() {
     return std::exchange(reply_memory_, {});
   }

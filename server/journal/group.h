@@ -19,11 +19,12 @@ struct EditGroup {
   int64_t bytes = 0;                        // Roughly, in memory.
 };
 
-// Encodes and commits a group that takes no more changes, and brings its identities up to date.
-// Returns the commit's number. It takes no lock of a tensor's or of the journal's.
+// Encodes and commits a group that takes no more changes, and updates the StoredIdentity of each of
+// its tensors. Returns the commit's number. It takes neither a tensor's lock nor the journal's.
 //
 // Two replicas may create one tensor, or settle its channels, at the same time. If they agree, both
-// commits succeed. If they do not, the later one is Aborted, and its clients send all of it again.
+// commits succeed. If they do not, the later commit is Aborted, and the SDKs resend every batch in
+// it.
 absl::StatusOr<int64_t> CommitGroup(Store& store, const EditGroup& group,
                                     std::vector<CommitRows::WriterChange> writers, Time now);
 

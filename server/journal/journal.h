@@ -21,22 +21,23 @@
 
 namespace calibrant {
 
-// One thread commits a group while the next is open, so a batch's edit and its writer's position
-// are always stored together. If a commit fails, the open group fails too, since its changes were
-// made on top. Tensors and writers notice that by themselves, and read the store again.
+// One thread commits an EditGroup while the next group is open to changes. A batch's edit and its
+// writer's position join one group, so they are always stored together. If a commit fails, the open
+// group fails too, since its changes build on the failed ones. Each LiveTensor and Writer notices
+// the failure by itself, and reads the store again.
 //
-// Its lock is held only to append. Thread-safe.
+// The journal's lock is held only to append. Thread-safe.
 class Journal {
  public:
   struct Options {
-    // The longest that a change waits for others, when nobody waits for it.
+    // The longest that a group stays open to gather changes, unless CommitNow is called.
     std::chrono::milliseconds commit_delay{200};
     // How often the store is checked while no batch is committed.
     std::chrono::milliseconds check_period{1000};
     int64_t max_bytes = MemoryBudget().journal_bytes();
     Limits limits;
     std::function<Time()> clock = std::chrono::system_clock::now;
-    // Told of each commit, on the committing thread.
+    // Called on the committing thread with the outcome and the duration of each commit.
     std::function<void(const absl::Status&, std::chrono::duration<double>)> on_commit;
   };
 
@@ -45,16 +46,16 @@ class Journal {
     std::vector<RefusedBatch> refusals;
   };
 
-  // Holds the journal's lock. All that is added through one of these is committed together.
+  // Holds the journal's lock. All that is added through one Append is committed together.
   class Append {
    public:
     explicit Append(Journal& journal) : journal_(journal), lock_(journal.mu_) {}
 
-    // The commit that it joins.
+    // Returns the commit that will store what is added.
     const std::shared_ptr<PendingCommit>& commit() { return journal_.OpenGroup().commit; }
 
-    // Moves the writer, if there is one, past a batch that IsRepeat has found to be new. An error
-    // ends the stream, and must come before anything else is added.
+    // Moves the stream's writer, if it has one, past a batch that IsRepeat has found to be new.
+    // Call it before adding anything else, because an error ends the stream.
     absl::Status Advance(const StreamPosition& position, const absl::Status& verdict);
 
     void Add(std::shared_ptr<Delta> delta);
@@ -62,7 +63,8 @@ class Journal {
     void Hold(std::shared_ptr<void> object);
     void CountBytes(int64_t bytes);
 
-    // Whether so much awaits a commit that the caller should send no more until it is over.
+    // Whether so much awaits a commit that the caller should send nothing more until the commit is
+    // over.
     bool congested() const;
 
    private:
@@ -81,10 +83,11 @@ class Journal {
 
   const StoreHealth& health() const { return health_; }
 
-  // When a commit last met another server's change. Any tensor from before then may be stale too.
+  // Returns when a commit last conflicted with another server's change. Any tensor that was loaded
+  // before then may be stale too.
   std::chrono::steady_clock::time_point last_conflict() const { return last_conflict_; }
 
-  // The one object for this id. It is read from the store when it is first needed.
+  // Returns the one Writer for this id. Its state is read from the store when it is first needed.
   std::shared_ptr<Writer> OpenWriter(const std::string& id);
 
   // Whether the batch has been seen before. An error ends the stream.
@@ -94,8 +97,8 @@ class Journal {
   absl::StatusOr<AfterCommit<Resumed>> Resume(const std::string& writer_id, int64_t last_epoch,
                                               int64_t acknowledged, int max_refusals);
 
-  // For a batch that adds nothing, being a repeat or having no writer: the commit after which its
-  // stream may acknowledge it. An error ends the stream.
+  // Returns the commit after which a stream may acknowledge a batch that adds nothing to the
+  // journal, because it is a repeat or has no writer. An error ends the stream.
   absl::StatusOr<std::shared_ptr<PendingCommit>> CommitCovering(const StreamPosition& position);
 
   // Has the open group committed as soon as possible.
@@ -108,7 +111,7 @@ class Journal {
   std::vector<std::shared_ptr<StoredIdentity>> TakeDueFolds();
 
  private:
-  // These need `mu_`. Those that are given the lock release it meanwhile.
+  // These methods need `mu_`. A method that takes `lock` releases it while it works.
   EditGroup& OpenGroup();
   std::shared_ptr<PendingCommit> Latest();  // Of the newest change, or one that is over.
   absl::Status Load(Writer& writer, bool even_if_known, std::unique_lock<std::mutex>& lock);

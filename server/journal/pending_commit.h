@@ -16,8 +16,8 @@
 
 namespace calibrant {
 
-// A copy for another thread. Plain copies share a count that the system's Abseil
-// releases out of ThreadSanitizer's sight, and would be reported as races.
+// Returns a copy of `status` for another thread. Plain copies share a reference count, which the
+// system's Abseil releases out of ThreadSanitizer's sight, so they would be reported as races.
 inline absl::Status Unshared(const absl::Status& status) {
   return {status.code(), status.message()};
 }
@@ -25,7 +25,7 @@ inline absl::Status Unshared(const absl::Status& status) {
 // Shared by all the changes of one group. Thread-safe.
 class PendingCommit {
  public:
-  // The journal moves it on from one to the next, under its lock.
+  // The journal moves a commit from one phase to the next, under the journal's lock.
   enum class Phase {
     kOpen,     // It still takes changes.
     kWriting,  // It may reach the store at any moment.
@@ -36,10 +36,10 @@ class PendingCommit {
   Phase phase() const { return phase_; }
   bool is_over() const { return phase() >= Phase::kStored; }
 
-  // Once it is stored.
+  // The commit's number, which is valid once the commit is stored.
   int64_t number() const { return number_; }
 
-  // None until just after it is over.
+  // Returns none until just after the commit is over.
   std::optional<absl::Status> outcome() const {
     const std::lock_guard lock(mu_);
     return outcome_ ? std::optional(Unshared(*outcome_)) : std::nullopt;
@@ -78,10 +78,11 @@ class PendingCommit {
   std::vector<std::function<void()>> callbacks_ ABSL_GUARDED_BY(mu_);
 };
 
-// A result that holds only once a commit is durable. A call gives its thread back in between.
+// A result that is valid only once a commit is durable. Returning one lets a call give up its
+// thread while it waits for the commit.
 template <typename T>
 struct AfterCommit {
-  // The same, with `convert` applied to the result.
+  // Returns an AfterCommit for the same commit, whose result has passed through `convert`.
   template <typename Convert>
   auto Then(Convert convert) && {
     using Result = decltype(convert(std::declval<T>()));

@@ -12,7 +12,8 @@
 
 namespace calibrant {
 
-// The committer keeps it up to date, and any thread may ask without waiting for the store.
+// The journal's committing thread keeps this up to date. Any thread may read it without waiting for
+// the store.
 class StoreHealth {
  public:
   StoreHealth(Store& store, const Limits& limits) : store_(store), limits_(limits) {
@@ -22,17 +23,17 @@ class StoreHealth {
   // Why batches cannot be made durable just now, or OK.
   absl::Status status() const;
 
-  // An error while the disk is under its limit.
+  // Returns an error while the store's disk has less free space than --min-free-bytes.
   absl::Status CheckRoom() const;
 
-  // The rest is for the committer.
+  // Only the committing thread calls the methods below.
 
-  // A commit that has only writers can succeed on a disk too full for any batch, so it proves
-  // nothing by succeeding.
+  // A commit that holds only writers' positions can succeed on a disk that is too full for any
+  // batch. So a success counts as proof of health only if `had_tensors` is true.
   void BeginCommit();
   void EndCommit(const absl::Status& outcome, bool had_tensors);
 
-  // Tries a write, if the last has failed or the database could have gone away since.
+  // Tries a write if the last write failed, or if the database could have gone away since.
   void CheckWhileIdle();
 
  private:

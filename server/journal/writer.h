@@ -11,7 +11,9 @@
 
 namespace calibrant {
 
-// It stays in memory while a stream or a commit has it. The journal's lock guards it.
+// A writer is one client's sequence of batches, which it numbers from 1. Its epoch rises each time
+// that the client resumes, which supersedes the client's older streams. The object stays in memory
+// while a stream or a commit holds it. The journal's lock guards it.
 class Writer {
  public:
   explicit Writer(std::string id) : change_{.record = {std::move(id)}} {}
@@ -33,14 +35,15 @@ class Writer {
   // skipped a batch.
   absl::StatusOr<bool> IsRepeat(int64_t epoch, int64_t sequence) const;
 
-  // Raises the epoch. `last_epoch` is 0 if the client takes the writer for new.
+  // Raises the epoch. `last_epoch` is 0 if the client believes that the writer is new.
   absl::Status Resume(int64_t last_epoch, Time now);
 
-  // Moves past a batch that is no repeat. The client knows the fate of those up to `acknowledged`.
+  // Moves past a batch that is not a repeat. The client already knows the outcome of the batches up
+  // to `acknowledged`.
   absl::Status Advance(int64_t acknowledged, const absl::Status& verdict, const Limits& limits,
                        Time now);
 
-  // To be called after a change. Returns whether `commit` has had no other of this writer's.
+  // Call this after each change. Returns whether it is the writer's first change in `commit`.
   bool Join(const std::shared_ptr<PendingCommit>& commit);
 
   // What has changed since the last call.
@@ -63,7 +66,7 @@ struct StreamPosition {
   std::shared_ptr<Writer> writer;  // Null for a stream without one.
   int64_t epoch = 0;
   int64_t sequence = 0;
-  int64_t acknowledged = 0;  // The client knows the fate of the batches up to this one.
+  int64_t acknowledged = 0;  // The client knows the outcome of the batches up to this one.
 };
 
 }  // namespace calibrant

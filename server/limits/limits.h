@@ -9,14 +9,14 @@
 namespace calibrant {
 
 struct Limits {
-  int64_t max_names = 1'000'000;  // Beside those in snapshots.
+  int64_t max_names = 1'000'000;  // The most tensors in the store, not counting snapshots.
   int64_t max_channels = kMaxChannels;
   int max_window_steps = 1024;
   int64_t max_snapshots = 10'000;
-  int64_t max_refusals = 1'000'000;    // That one writer has not acknowledged.
-  int64_t min_free_bytes = 128 << 20;  // Of the disk under a SQLite store.
+  int64_t max_refusals = 1'000'000;  // The most refusals that one writer may leave unacknowledged.
+  int64_t min_free_bytes = 128 << 20;  // The least free space on a SQLite store's disk.
 
-  // Past these two, the least recently seen are forgotten.
+  // Past either of these limits, the least recently seen writers or sources are forgotten.
   int64_t max_writers = 1'000'000;
   int64_t max_sources = 10'000;
 
@@ -51,7 +51,8 @@ struct Limits {
         max_refusals);
   }
 
-  // An outage and not a refusal, so that clients keep their batches and send them again.
+  // A full disk is reported as an outage and not as a refusal, so that clients keep their batches
+  // and send them again.
   absl::Status CheckFree(int64_t bytes) const {
     if (bytes >= min_free_bytes) return absl::OkStatus();
     return Unavailable(

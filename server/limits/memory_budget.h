@@ -5,27 +5,28 @@
 
 namespace calibrant {
 
-// The shares are fixed, so that none can wait for another. They add up to the budget, and reads
-// come on top: most of what a read holds is in the cache too.
+// The shares are fixed, so that no use of memory can wait for another. All but read_bytes add up to
+// the budget. Reads come on top, because most of what a read holds also counts in the cache.
 struct MemoryBudget {
   int64_t bytes = int64_t{8} << 30;
 
-  // Whole tensors, merges and replies. Calls wait for it.
+  // For whole batches, merges and replies. A call waits while this share is full.
   int64_t held_bytes() const { return bytes / 2; }
 
-  // Tensors' statistics. The least recently used make room. One tensor's may fill it.
+  // For tensors' statistics. The least recently used are evicted. One tensor may fill the share.
   int64_t cache_bytes() const { return bytes / 4; }
 
-  // The dashboard's rows and sources. What does not fit is left out.
+  // For the dashboard's rows and sources. What does not fit is left out.
   int64_t survey_bytes() const { return bytes / 8; }
 
-  // Streams' messages, in equal parts.
+  // For the messages that streams have queued. Each stream gets an equal part.
   int64_t queue_bytes() const { return bytes / 16; }
 
-  // Edits that await a commit. Writers wait for that commit.
+  // For edits that await a commit. While this share is full, writers wait for the commit.
   int64_t journal_bytes() const { return bytes / 16; }
 
-  // Large reads and folds that are under way. They wait for it, and a larger one runs alone.
+  // For large reads and folds that are under way. They wait while this share is full, and one that
+  // is larger than the share runs alone.
   int64_t read_bytes() const { return bytes / 8; }
 };
 

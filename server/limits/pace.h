@@ -13,7 +13,8 @@
 
 namespace calibrant {
 
-// What all slow work shares: a few cores, at which it takes turns, and memory. Thread-safe.
+// The few cores and the memory that all slow work shares. Slow calls take turns at the cores.
+// Thread-safe.
 class SlowLane {
  public:
   SlowLane(int cores, int64_t bytes) : turns_(cores), memory_(bytes) {}
@@ -29,9 +30,9 @@ class SlowLane {
   std::atomic<int> call_count_ = 0;
 };
 
-// One call's way through work that may turn out to be long. A call runs freely for its first few
-// milliseconds, and after that only in turns of the slow lane. So a small read never waits for a
-// large one, and large ones share their cores evenly. For one thread at a time.
+// Paces one call whose work may turn out to be long. A call runs freely for its first few
+// milliseconds, and after that only when it has a turn in the SlowLane. So a small read never waits
+// for a large one, and large reads share their cores evenly. Used by one thread at a time.
 class Pace {
  public:
   using IsCancelled = std::function<bool()>;
@@ -55,14 +56,16 @@ class Pace {
   // the work must stop: its client has gone, or too many calls are waiting.
   absl::Status Check();
 
-  // The same without waiting, for work under a lock.
+  // Returns an error if the client has gone. Unlike Check it never waits, so it may run under a
+  // lock.
   absl::Status CheckClient() const;
 
-  // To be called before a wait for anything else, which a call with a turn could be waiting for.
+  // Call this before waiting for anything else. Otherwise the call could hold a turn while it waits
+  // for another call that needs one.
   void GiveUpTurn() { turn_.reset(); }
 
-  // Reserves memory for a read, for as long as the result lives. It is null if the read is too
-  // small to count. A call that already holds some takes more at once, since to wait could
+  // Reserves memory for a read, for as long as the result lives. The result is null if the read is
+  // too small to count. A call that already holds memory gets more at once, since waiting could
   // deadlock.
   using Memory = std::shared_ptr<Quota::Lease>;
   absl::StatusOr<Memory> Reserve(int64_t bytes);

@@ -8,7 +8,8 @@
 
 namespace calibrant {
 
-// Serves those who wait in the order that they came. Thread-safe, and must outlive its leases.
+// Waiting leases are granted in the order in which they asked. Thread-safe, and must outlive its
+// leases.
 class Quota {
  public:
   // Gives back what it holds, or leaves the queue, when it is destroyed.
@@ -19,19 +20,21 @@ class Quota {
     Lease& operator=(const Lease&) = delete;
     ~Lease() { Resize(0); }
 
-    // The first two are for a lease that holds nothing.
+    // Call TryReserve and Reserve only on a lease that holds nothing.
 
     // Takes the amount if it is free now.
     bool TryReserve(int64_t amount);
 
-    // Likewise, or else queues. `on_grant` is then called later, on the thread that makes room and
-    // under that thread's locks. More than the capacity counts as the capacity.
+    // Takes the amount and returns true if it is free now. Otherwise joins the queue, and
+    // `on_grant` is called later, on the thread that makes room and under that thread's locks. An
+    // amount over the capacity counts as the capacity.
     bool Reserve(int64_t amount, std::function<void()> on_grant);
 
     // Leaves the queue, and returns whether it was in it.
     bool StopWaiting();
 
-    // Holds at least this much from now on, if that is free. To wait while holding could deadlock.
+    // Grows the lease to at least `amount`, if that much is free. It never waits, because waiting
+    // while holding a lease could deadlock.
     bool TryGrow(int64_t amount);
 
     // Holds this much from now on, even past the capacity.

@@ -15,8 +15,9 @@ class StallWatch {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // Calls `on_stall` if it runs for the watch's timeout. That may destroy any timer, and is never
-  // called after this one's destructor has returned. Start and Stop take no lock.
+  // Calls `on_stall` once the timer has run for the watch's timeout. `on_stall` may destroy any
+  // timer, and is never called after this timer's destructor has returned. Start and Stop take no
+  // lock.
   class Timer {
    public:
     Timer(StallWatch& watch, std::function<void()> on_stall);
@@ -24,7 +25,7 @@ class StallWatch {
     Timer& operator=(const Timer&) = delete;
     ~Timer();
 
-    // Does nothing if it is running.
+    // Does nothing if the timer is already running.
     void Start();
     void Stop() { deadline_ = kNever; }
     bool expired() const { return expired_; }

@@ -13,13 +13,13 @@
 
 namespace calibrant {
 
-// Each sees every change made before the call, and all that other servers have committed. A
-// tensor's lock is held only to take a reading; searches run on that, at the caller's pace. An
-// empty `snapshot` means the current state. Thread-safe.
+// Each query sees every change that was made before the call, and all that other servers have
+// committed. A tensor's lock is held only to take a Reading; range searches then run on the
+// reading, at the caller's Pace. An empty `snapshot` means the current state. Thread-safe.
 class Queries {
  public:
   struct GetOptions {
-    std::optional<Recipe> recipe;  // Default the tensor's.
+    std::optional<Recipe> recipe;  // Default the tensor's own recipe.
     bool histogram = false;        // Whether to return the bins.
     std::string snapshot;
     bool trace = false;
@@ -29,7 +29,7 @@ class Queries {
   Queries(Store& store, Journal& journal, TensorCache& cache)
       : store_(store), journal_(journal), cache_(cache) {}
 
-  // The errors of these two do not name the tensor. The first loads no summary.
+  // The errors of ReadRecord and Read do not name the tensor. ReadRecord loads no summary.
   absl::StatusOr<TensorRecord> ReadRecord(const std::string& name, const std::string& snapshot,
                                           Pace& pace);
   absl::StatusOr<Reading> Read(const std::string& name, const std::string& snapshot,
@@ -38,18 +38,18 @@ class Queries {
   absl::StatusOr<Stats> Get(const std::string& name, const GetOptions& options, Pace& pace);
   absl::StatusOr<Comparison> Compare(const std::string& name, const std::string& tag, Pace& pace);
 
-  // The batch that the tensor keeps.
+  // Returns the newest batch of a tensor that has keep_last.
   absl::StatusOr<Tensor> Value(const std::string& name, const std::string& snapshot = "");
 
-  // A page of its second moments, from the tile of number `first` on.
+  // Returns a page of the tensor's second moments, beginning with tile number `first`.
   absl::StatusOr<TilePage> Tiles(const std::string& name, const std::string& snapshot,
                                  int32_t first, Pace& pace);
 
-  // With its monitor and without its contents. It has only the changes that are committed, and is
-  // none if that leaves no such tensor.
+  // Loads a tensor with its monitor and without its contents. The result has only committed
+  // changes, and is none if no commit has created the tensor or it has been deleted.
   absl::StatusOr<std::optional<LoadedTensor>> ReadMonitor(std::string_view key, Pace& pace);
 
-  // Those of the tensors in `scope` that may be read, the earliest first.
+  // Returns the incidents of the tensors in `scope` that `rights` may read, the earliest first.
   absl::StatusOr<std::vector<Diagnosis>> Incidents(const std::string& scope, const Rights& rights,
                                                    Pace& pace);
 
@@ -60,12 +60,13 @@ class Queries {
   absl::StatusOr<std::vector<SnapshotRecord>> ListSnapshots(const std::string& scope,
                                                             int64_t after_id, int limit);
 
-  // If `status` says that there is no such name, adds the nearest that may be read.
+  // If `status` says that there is no such name, adds the most similar names that `rights` may
+  // read.
   absl::Status WithSuggestions(const absl::Status& status, const std::string& name,
                                const Rights& rights);
 
  private:
-  // Of a tensor that exists.
+  // Opens a tensor, and fails if it does not exist.
   absl::StatusOr<LiveTensor::Access> Open(const std::string& name, const std::string& snapshot,
                                           bool with_contents, Pace& pace);
 

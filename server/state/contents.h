@@ -1,4 +1,4 @@
-// The large half of a tensor's state.
+// The large half of a tensor's state. The small half is the Outline.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ namespace calibrant {
 // A tensor's summaries and its trace. Only a read needs them. Not thread-safe.
 class Contents {
  public:
-  // Of a tensor that has had no values.
+  // Makes the contents of a tensor that has had no values.
   explicit Contents(const Outline& outline)
       : window_(outline.record().settings.window), tracer_({.first_seen = outline.create_time()}) {}
 
@@ -25,7 +25,8 @@ class Contents {
   const Tracer& tracer() const { return tracer_; }
   int64_t Bytes() const { return window_.Bytes() + tracer_.Bytes(); }
 
-  // `summary` is the edit's, and `step` is where the tensor's outline has placed it.
+  // `summary` is the edit's summary, and `step` is the step at which Outline::Apply placed the
+  // edit.
   void Apply(const Edit& edit, const Summary& summary, std::optional<int64_t> step) {
     const bool has_summary = step && !summary.channels.empty();
     const bool extends = can_extend_ && edit.continues;
@@ -37,7 +38,7 @@ class Contents {
  private:
   Window window_;
   Tracer tracer_;
-  bool can_extend_ = false;  // The window has taken the edit before.
+  bool can_extend_ = false;  // Whether the window has taken the previous edit.
 };
 
 }  // namespace calibrant

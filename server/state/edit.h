@@ -16,7 +16,7 @@
 
 namespace calibrant {
 
-// Who is sending, and when it arrives.
+// Who sent an edit, and when it arrived.
 struct Arrival {
   std::shared_ptr<const Labels> labels;  // Null for none.
   Time time;
@@ -30,7 +30,7 @@ struct EncodedTile {
 
 // A tensor's state is its edits, applied in the order of their commits.
 struct Edit {
-  // Sets `summary`, and the fields that describe it. It needs `step`.
+  // Sets `summary`, and the fields that describe it. Set `step` first.
   void SetSummary(Summary values) {
     total = values.Total();
     channel_count = std::ssize(values.channels);
@@ -38,10 +38,10 @@ struct Edit {
     if (HasValues()) summary = std::move(values);
   }
 
-  // An edit without values is no step, and settles no channel count.
+  // An edit without values does not count as a step, and does not settle the channel count.
   bool HasValues() const { return total.total() > 0; }
 
-  // Roughly, in memory.
+  // Returns roughly how many bytes of memory the edit takes.
   int64_t Bytes() const {
     int64_t bytes = int64_t{sizeof(Edit)} + BytesOf(summary) + description.Bytes();
     for (const EncodedTile& tile : tiles)
@@ -49,24 +49,26 @@ struct Edit {
     return bytes + (kept ? std::ssize(kept->data) : 0);
   }
 
-  std::optional<Recipe> recipe;  // The tensor's new default.
-  Description description;       // What it adds to the tensor's.
-  std::optional<int64_t> step;   // Default the next.
+  std::optional<Recipe> recipe;  // The tensor's new default recipe.
+  Description description;       // The fields to add to the tensor's description.
+  std::optional<int64_t> step;   // Default the step after the tensor's newest.
   Arrival arrival;
 
   Moments total;  // Of all channels.
   int64_t channel_count = 0;
-  std::optional<BatchProfile> profile;  // Only with a step.
-  Summary summary;                      // May be left out, if an earlier edit's holds it.
+  std::optional<BatchProfile> profile;  // Present only if `step` is.
+  Summary summary;  // May be empty, if it was merged into an earlier edit's summary.
 
-  // It adds to the step of the edit before it, in the same commit. The two are stored as one.
+  // Whether the edit adds to the step of the previous edit, in the same commit. The two are then
+  // stored as one.
   bool continues = false;
 
-  // For keep_last: the batch, without its data if it is too large, and the piece that will hold it.
+  // For keep_last: the batch, and the token of the piece that will hold it. The batch has no data
+  // if it is too large to keep.
   std::shared_ptr<const Tensor> kept;
   int64_t kept_token = 0;
 
-  std::vector<EncodedTile> tiles;  // They go to the store alone, and never into Contents.
+  std::vector<EncodedTile> tiles;  // Tiles go only to the store, and never into Contents.
 };
 
 }  // namespace calibrant

@@ -1,4 +1,4 @@
-// The small half of a tensor's state.
+// The small half of a tensor's state. The large half is the Contents.
 #pragma once
 
 #include <cstdint>
@@ -17,12 +17,12 @@ class Outline {
  public:
   struct StepCounts {
     std::map<int64_t, Counts> open;
-    Counts tail;  // Under decay, of the closed steps.
+    Counts tail;  // The counts of the closed steps, for a decay window.
   };
 
   // What became of an edit's values.
   struct Placement {
-    std::optional<int64_t> step;  // None if it has no values, or they were left out.
+    std::optional<int64_t> step;  // None if the edit has no values, or they were left out.
     bool late = false;
   };
 
@@ -32,7 +32,7 @@ class Outline {
   Time create_time() const { return create_time_; }
   const StepCounts& steps() const { return steps_; }
 
-  // The piece that holds the newest batch, or 0.
+  // The token of the piece that holds the newest batch for keep_last, or 0.
   int64_t kept_token() const { return kept_token_; }
 
   // The counts of the whole window.
@@ -40,14 +40,14 @@ class Outline {
 
   Placement Apply(const Edit& edit);
 
-  // Checks that the window can take so many more values, and still fit in `max_bytes` of memory.
+  // Checks that the window can take the `added` values, and still fit in `max_bytes` of memory.
   absl::Status CheckRoomFor(std::optional<int64_t> step, const Counts& added, int64_t channel_count,
                             int64_t max_bytes) const;
 
-  // Whether the window would have a finite value after an edit with these.
+  // Whether the window would have a finite value after an edit with this step and these counts.
   bool WouldHaveData(std::optional<int64_t> step, const Counts& added) const;
 
-  // What the window is likely to take in memory, by its counts.
+  // Estimates from the counts how much memory the window's summaries take.
   int64_t WindowBytes() const;
 
   // Roughly what the outline itself takes.

@@ -11,27 +11,28 @@
 
 namespace calibrant {
 
-// The numbers are stored.
+// The store holds these numbers, so they must not change.
 enum class PieceKind {
   kDelta = 1,       // The edits of one commit.
-  kBase = 2,        // All that the commits up to one have come to.
+  kBase = 2,        // The result of all the commits up to one.
   kKept = 3,        // A batch, for keep_last.
   kUnfinished = 4,  // A base whose blocks are still being written.
 };
 
-// A piece never changes. It is a small head, and blocks of about a mebibyte at most that hold its
-// summaries. A tensor's state is one base, or none, and the deltas after it.
+// A piece is a small head, and blocks of at most about a mebibyte that hold its summaries. A piece
+// never changes. A tensor's state is one base, or none, and the deltas after it.
 struct Piece {
   PieceKind kind = PieceKind::kDelta;
-  int64_t token = 0;  // Names its blocks, which the pieces of a restored tensor share.
+  // Identifies its blocks. A restored tensor's pieces share the snapshot's blocks.
+  int64_t token = 0;
   std::string head;
   int64_t block_count = 0;
   int64_t bytes = 0;   // Of the head and the blocks.
   int64_t number = 0;  // The last commit that it holds. Set by the store, like `time`.
   Time time;
 
-  // Its blocks hold summaries, then a monitor, and then the tiles of these numbers. Decoding the
-  // tensor's outline or its monitor sets both.
+  // The blocks hold summaries, then a monitor, and then the tiles whose numbers are in `tiles`.
+  // Decoding the tensor's outline or its monitor sets both of these fields.
   int64_t monitor_block_count = 0;
   std::vector<int32_t> tiles;
 
@@ -56,14 +57,15 @@ struct NewPiece {
   std::vector<std::string> blocks;  // The last of its blocks: those that are not stored yet.
 };
 
-// From `least` to `greatest`, and different in each process.
+// Returns a random number from `least` to `greatest`, which differs from process to process.
 inline int64_t RandomId(int64_t least, int64_t greatest) {
   std::random_device random;
   return std::uniform_int_distribution<int64_t>(least, greatest)(random);
 }
 
-// A number for a piece or a row that no server has used. Each process counts up from a random one,
-// so replicas need not agree, and an index grows at one place. Migrations use those under 2^48.
+// Returns a number for a piece or a row that no server has used. Each process counts up from a
+// random start, so replicas need not coordinate, and each process adds to an index at one place.
+// Migrations use the numbers under 2^48.
 inline int64_t NewToken() {
   static std::atomic<int64_t> next = RandomId(int64_t{1} << 48, int64_t{1} << 62);
   return next++;

@@ -1,4 +1,4 @@
-// Where the state survives.
+// The database that holds the server's durable state: SQLite or PostgreSQL.
 #pragma once
 
 #include <chrono>
@@ -24,37 +24,37 @@ class Store {
 
   static constexpr std::chrono::seconds kDefaultTimeout{15};
 
-  // `location` is a SQLite file or a postgresql:// URL. It creates or migrates the tables, and
-  // checks that it can write them. Errors name the location.
+  // Opens the store at `location`, which is a SQLite file or a postgresql:// URL. Creates or
+  // migrates the tables, and checks that they can be written. Errors name the location.
   static absl::StatusOr<std::unique_ptr<Store>> Open(
       const std::string& location, std::chrono::milliseconds timeout = kDefaultTimeout);
 
-  // The two halves of that.
+  // The two steps of the Open above: connecting, and then preparing the tables.
   static absl::StatusOr<std::unique_ptr<SqlConnection>> Connect(
       const std::string& location, std::chrono::milliseconds timeout = kDefaultTimeout);
   static absl::StatusOr<std::unique_ptr<Store>> Open(
       std::unique_ptr<SqlConnection> connection,
       std::chrono::milliseconds timeout = kDefaultTimeout);
 
-  // The location without any password.
+  // Returns the location without any password.
   static std::string Describe(const std::string& location);
 
-  // Whether other servers may change it.
+  // Whether other servers may change the store.
   bool shared() const { return shared_; }
 
-  // The longest that anything waits for a connection, or for a word from the database.
+  // The longest that a call waits for a connection, or for an answer from the database.
   std::chrono::milliseconds timeout() const { return timeout_; }
 
   absl::Status Read(const Body& body);
   absl::Status Read(const char* sql, SqlConnection::Values parameters, SqlConnection::OnRow on_row);
   absl::StatusOr<int64_t> ReadInt(const char* sql, SqlConnection::Values parameters = {});
 
-  // As SqlConnection::Write. Aborted means that a condition did not hold, and that nothing was
-  // stored. After any other error, all or nothing was.
+  // Runs one transaction, as SqlConnection::Write does. Aborted means that a condition did not
+  // hold, and that nothing was stored. After any other error, either all or nothing was stored.
   absl::Status Write(Durability durability, const Body& stage, const Body& publish);
   absl::Status Write(Durability durability, const Body& publish);
 
-  // One long transaction, beside which nobody writes.
+  // Runs one long transaction, during which no other write runs.
   absl::Status WriteExclusively(const Body& body);
 
   // Makes a write that touches every table and leaves nothing behind.
@@ -71,12 +71,13 @@ class Store {
   ConnectionPool readers_;
 };
 
-// Whether an error may pass by itself.
+// Whether an error is temporary, so that it may go away by itself.
 inline bool IsPassing(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsAborted(status) || absl::IsCancelled(status);
 }
 
-// Whether an error says nothing of the request that met it, which may work if it is sent again.
+// Whether an error is the server's fault and not the request's, so that the request may work if it
+// is sent again.
 inline bool IsServersFault(const absl::Status& status) {
   return IsPassing(status) || absl::IsInternal(status);
 }

@@ -116,7 +116,7 @@ absl::StatusOr<bool> SweepSome(Store& store, Time now) {
   return true;
 }
 
-// Garbage stays garbage: a new snapshot holds only what is current.
+// An unneeded piece is never needed again, because a new snapshot holds only what is current.
 absl::Status ListGarbage(Store& store, const KeyRange& keys, int64_t since,
                          std::vector<UnneededPiece>& garbage) {
   return store.Read(

@@ -32,7 +32,8 @@ struct UnneededPiece {
   int64_t bytes;
 };
 
-// Appends the garbage of the tensors among `keys`, but for pieces retired before commit `since`.
+// Appends to `garbage` the unneeded pieces of the tensors among `keys`, except for pieces that were
+// retired before commit `since`.
 absl::Status ListGarbage(Store& store, const KeyRange& keys, int64_t since,
                          std::vector<UnneededPiece>& garbage);
 absl::Status DeleteGarbage(Store& store, std::span<const UnneededPiece> garbage);

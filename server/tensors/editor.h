@@ -14,57 +14,63 @@
 
 namespace calibrant {
 
-// A batch that may be gathered.
+// A batch whose header has passed the checks, so that its values may now be summarized.
 struct AdmittedBatch {
   BatchPlan plan;
   std::shared_ptr<LiveTensor> tensor;
   std::shared_ptr<StoredIdentity> identity;  // Null if the tensor did not exist.
-  int64_t read_bytes = 0;                    // What quantizing it is likely to reserve.
+  int64_t read_bytes = 0;                    // The memory that quantizing it is likely to reserve.
 };
 
-// What a batch's values came to.
+// What is left of a batch's values once they have been summarized.
 struct SummarizedBatch {
   Summary summary;
-  std::shared_ptr<const Tensor> kept;  // For keep_last. Without its data if it is too large.
+  // The batch itself, for keep_last. It has no data if it is too large to keep.
+  std::shared_ptr<const Tensor> kept;
 };
 
 // What an accepted batch did.
 struct BatchOutcome {
-  bool late = false;
-  std::optional<Reading> reading;  // For a batch to quantize, taken with its observation.
+  bool late = false;  // Whether it came too late for the tensor's window.
+  // For a batch to quantize: the tensor's state just after the batch.
+  std::optional<Reading> reading;
 };
 
+// The editor's answer to a complete batch.
 struct Receipt {
-  absl::StatusOr<BatchOutcome> effect;    // Or why the batch was refused.
-  std::shared_ptr<PendingCommit> commit;  // After which that is final.
-  bool congested = false;  // Memory is short: commit now, and send no more until that is over.
+  absl::StatusOr<BatchOutcome> effect;    // The outcome, or why the batch was refused.
+  std::shared_ptr<PendingCommit> commit;  // `effect` is final once this commit is stored.
+  // Whether memory is short. If so, commit now, and send nothing more until the commit is over.
+  bool congested = false;
 };
 
-// It checks a change under its tensor's lock, appends it to the journal, and applies it in memory.
-// An error changes nothing, and names the tensor but for those of Admit and Inspect. With a shared
-// store, nothing is refused before a second look at what the store has now. Thread-safe.
+// The editor checks a change under its tensor's lock, appends it to the journal, and applies it in
+// memory. A call that fails changes nothing. Errors name the tensor, except for the errors of Admit
+// and Inspect. If other servers share the store, the editor reads the store again before it refuses
+// anything. Thread-safe.
 class Editor {
  public:
   Editor(const TensorParts& parts, const Limits& limits, std::function<Time()> clock)
       : parts_(parts), limits_(limits), clock_(std::move(clock)) {}
 
-  // A batch is admitted by its header, and then applied or refused once its values are gathered.
-  // Only Apply changes its tensor, so one that is cut short or turns out wrong leaves no trace. An
-  // error of Apply or Refuse is not a refusal: the stream must end.
+  // Admit checks a batch by its header. Once the values have arrived, the caller passes the batch
+  // to Apply or to Refuse. Only Apply changes the tensor, so a batch that is cut short or turns out
+  // wrong leaves no trace. A refusal is returned inside the Receipt; if Apply or Refuse itself
+  // fails, the stream must end.
   absl::StatusOr<AdmittedBatch> Admit(const BatchHeader& header, Pace& pace);
   absl::StatusOr<Receipt> Apply(const StreamPosition& position, const BatchHeader& header,
                                 const AdmittedBatch& admission,
                                 std::optional<SummarizedBatch> observation, Pace& pace);
   absl::StatusOr<Receipt> Refuse(const StreamPosition& position, const absl::Status& reason);
 
-  // The plan and the reading for a batch that is not observed.
+  // Returns the plan and the tensor's reading for a batch that is not observed.
   absl::StatusOr<std::pair<BatchPlan, Reading>> Inspect(const BatchHeader& header, Pace& pace);
 
   // The result is whether the tensor was created.
   absl::StatusOr<AfterCommit<bool>> Declare(const std::string& name, const Settings& settings,
                                             std::optional<bool> reuse = std::nullopt);
 
-  // Adds all the parts, or none.
+  // Adds all the parts of the merge, or none.
   absl::StatusOr<AfterCommit<MergeOutcome>> Merge(MergePlan plan);
 
  private:
@@ -74,7 +80,7 @@ class Editor {
     Settings settings;
   };
 
-  // Opens the tensor and runs `check` on it, which gives its settings.
+  // Opens the tensor and runs `check` on it. `check` returns the tensor's settings, or a refusal.
   template <typename Check>
   absl::StatusOr<Target> OpenChecked(LiveTensor& tensor, LiveTensor::Needs needs, Pace& pace,
                                      const Check& check);

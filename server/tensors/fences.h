@@ -11,7 +11,7 @@
 
 namespace calibrant {
 
-// One tensor's key, or all the keys with a prefix. It views the text.
+// One tensor's key, or all the keys with a prefix. It does not own the text of `path`.
 struct Region {
   static Region Key(std::string_view key) { return {key, false}; }
   static Region Scope(std::string_view prefix) { return {prefix, true}; }
@@ -25,11 +25,12 @@ struct Region {
   bool is_scope;
 };
 
-// A reader-writer lock on regions of keys: those that do not overlap never wait for each other.
-// Thread-safe.
+// A reader-writer lock on regions of keys. An edit holds a Pass, and a delete or a restore holds a
+// Fence. Regions that do not overlap never wait for each other. Thread-safe.
 class Fences {
  public:
-  // While it lives, no fence is up around any of its region. A thread holds one at most.
+  // While a Pass exists, no Fence is held on any part of its region. A thread holds one Pass at
+  // most.
   class Pass {
    public:
     Pass(Fences& fences, Region region) : fences_(fences) {
@@ -50,7 +51,8 @@ class Fences {
     std::list<Region>::iterator entry_;
   };
 
-  // It waits for the passes into its region to end, and while it lives no other begins.
+  // A Fence waits for the passes that overlap its region to end, and no such pass begins while it
+  // exists.
   class Fence {
    public:
     Fence(Fences& fences, Region region) : fences_(fences) {

@@ -15,17 +15,19 @@
 
 namespace calibrant {
 
-// It is what the store had at one commit, with all of this server's edits since. An edit needs only
-// the outline; the contents are loaded for a read, and kept up to date until memory is short.
+// A LiveTensor holds what the store had at one commit, with all of this server's edits since. An
+// edit needs only the outline (settings and counts). The contents (summaries and trace) are loaded
+// for a read, and are then kept up to date until memory is short.
 //
-// It has a lock of its own, under which it may read the store. Errors do not name the tensor.
+// Each LiveTensor has its own lock, under which it may read the store. Errors do not name the
+// tensor.
 class LiveTensor : public std::enable_shared_from_this<LiveTensor> {
  public:
   struct Needs {
     Freshness freshness;
     bool contents = false;
     bool will_edit = false;
-    Pace::Memory reserved;  // For the contents, if the caller has already waited for that.
+    Pace::Memory reserved;  // The memory for the contents, if the caller has already reserved it.
   };
 
   // Holds the tensor's lock, which every method needs unless it says otherwise.
@@ -36,7 +38,7 @@ class LiveTensor : public std::enable_shared_from_this<LiveTensor> {
 
     LiveTensor* operator->() const { return tensor_.get(); }
 
-    // The slow lane's memory, if the tensor's contents are large.
+    // The memory reserved in the SlowLane. Null unless the tensor's contents are large.
     const Pace::Memory& memory() const { return memory_; }
 
    private:
@@ -60,14 +62,14 @@ class LiveTensor : public std::enable_shared_from_this<LiveTensor> {
 
   LiveTensor(const Loader& loader, int64_t snapshot, std::string key);
 
-  // Takes the lock, and brings in what is needed.
+  // Takes the lock, and loads from the store what `needs` asks for.
   absl::StatusOr<Access> Open(const Needs& needs, Pace& pace);
 
   // Needs no lock. Frees the contents, unless the tensor is in use just now.
   void TryDropContents();
 
-  // These four need no lock. A tensor has gone once it is out of the cache, where a new object may
-  // have taken its place.
+  // The next four methods need no lock. A tensor has gone once it is out of the cache, where a new
+  // object may have taken its place.
   int64_t snapshot() const { return snapshot_; }
   const std::string& key() const { return key_; }
   bool has_gone() const { return has_gone_; }
@@ -79,11 +81,11 @@ class LiveTensor : public std::enable_shared_from_this<LiveTensor> {
 
   const TensorRecord* record() const { return outline_ ? &outline_->record() : nullptr; }
 
-  // What a read of its contents should reserve.
+  // Returns how much memory to reserve for a read of the contents.
   int64_t BytesToRead() const;
 
-  // An edit takes three calls, so that the journal's lock is held for the second alone. `birth` is
-  // what to create, if there is no such tensor.
+  // An edit takes these three calls in order, so that only Append runs under the journal's lock.
+  // `birth` is the outline to create the tensor with, if it does not exist.
   Change Prepare(Edit edit, std::optional<Outline> birth) const;
   void Append(Change& change, Journal::Append& append);
   Outline::Placement Apply(const Change& change, bool keep_contents);
@@ -92,9 +94,9 @@ class LiveTensor : public std::enable_shared_from_this<LiveTensor> {
   // relied on has been lost since Open.
   absl::Status CheckNothingLost() const;
 
-  // These need the tensor to exist, and to have been opened with its contents.
+  // Read and ReadFor need the tensor to exist, and to have been opened with its contents.
   Reading Read(ReadOptions options);
-  Reading ReadFor(const Recipe& recipe);  // As little as gives the recipe's range.
+  Reading ReadFor(const Recipe& recipe);  // Reads only what the recipe's range needs.
 
  private:
   struct Pending {

@@ -16,7 +16,8 @@
 
 namespace calibrant {
 
-// They count against the cache's memory for as long as anyone holds them, in the cache or not.
+// A tensor's contents, which count against the cache's memory for as long as anyone holds them,
+// even once they have left the cache.
 struct LeasedContents {
   LeasedContents(Contents contents, Quota& memory) : contents(std::move(contents)), lease(memory) {
     Measure();
@@ -28,7 +29,7 @@ struct LeasedContents {
 };
 
 struct LoadedTensor {
-  // None if it has no symptoms. It needs the monitor.
+  // Returns none if the tensor has no symptoms. The monitor must have been loaded.
   std::optional<TensorSymptoms> Symptoms() const;
 
   StoredTensor stored;
@@ -53,7 +54,8 @@ class Loader {
   // What to load beside the outline.
   struct Wanted {
     bool contents = false;
-    bool has_reserved = false;  // Otherwise it first waits for memory, if the contents are large.
+    // Whether the caller has reserved memory. If not, a load of large contents first waits for it.
+    bool has_reserved = false;
     bool monitor = false;
   };
 
@@ -64,14 +66,15 @@ class Loader {
   Store& store() const { return store_; }
   Quota& memory() const { return memory_; }
 
-  // None if there is no such tensor. Errors do not name it.
+  // Returns none if there is no such tensor. Errors do not name the tensor.
   absl::StatusOr<std::optional<LoadedTensor>> Load(int64_t snapshot, std::string_view key,
                                                    Wanted wanted, Pace& pace) const;
 
   // The batch that the tensor keeps, or none.
   absl::StatusOr<std::optional<Tensor>> LoadKept(int64_t snapshot, std::string_view key) const;
 
-  // Its tiles from the number `first` on. None if there is no such tensor.
+  // Returns a page of the tensor's second moments, beginning with tile number `first`. Returns none
+  // if there is no such tensor.
   absl::StatusOr<std::optional<TilePage>> LoadTiles(int64_t snapshot, std::string_view key,
                                                     int32_t first, Pace& pace) const;
 

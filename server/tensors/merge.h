@@ -17,11 +17,12 @@
 
 namespace calibrant {
 
-// One name's share. The name and the settings are each valid in themselves.
+// One tensor's share of a merge. The name and the settings have been validated, but not yet checked
+// against the tensor.
 struct MergePart {
   std::string name;  // In full.
   Settings settings;
-  Summary summary;  // Without channels if the part only declares the name.
+  Summary summary;  // Has no channels if the part only declares the tensor.
   std::vector<v1::Tile> tiles;
 };
 
@@ -41,14 +42,15 @@ struct MergeOutcome {
 // Whether the store has a mark's key.
 using HasKey = std::function<absl::StatusOr<bool>(const MergeMark&)>;
 
-// Takes the parts that its key has already brought out of `plan`, and returns the marks to store
-// with the others. A scope inside the merge's own can be restored or deleted without it, so each
-// keeps a mark of its own: the key then brings back what that scope has lost, and nothing else.
+// Removes from `plan` the parts that an earlier merge with the same key has already added. Returns
+// the marks, which record the key, to store with the remaining parts. A scope inside the merge's
+// scope can be restored or deleted by itself, so each such scope keeps its own mark. Repeating the
+// merge then adds what that scope has lost, and nothing else.
 absl::StatusOr<std::vector<MergeMark>> DropRepeatedParts(MergePlan& plan, bool scope_has_key,
                                                          const HasKey& has_key);
 
-// Checks a part against its name, which is null if it does not exist. Returns
-// the settings that the name has afterwards.
+// Checks a part against its tensor's `record`, which is null if the tensor does not exist. Returns
+// the settings that the tensor will have after the merge.
 absl::StatusOr<Settings> PlanMergePart(const MergePart& part, const TensorRecord* record,
                                        const Limits& limits);
 

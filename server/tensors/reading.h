@@ -1,4 +1,4 @@
-// A tensor's state at one moment, which ranges can be found from under no lock.
+// A reading is a tensor's state at one moment. Ranges can be found from it without any lock.
 #pragma once
 
 #include <cstdint>
@@ -22,8 +22,9 @@ struct Reading {
   TensorRecord record;
   Digest digest;
 
-  // A histogram for each channel would be too much to copy, so those are left out of `digest`.
-  // Each is the sum of the same channel's in these windows, which nothing changes meanwhile.
+  // A histogram for each channel would be too much to copy, so `digest` leaves them out. A
+  // channel's histogram is the sum of that channel's histograms in these windows, which do not
+  // change while the reading holds them.
   std::vector<std::shared_ptr<const Window>> channel_windows;
 
   std::shared_ptr<RangeMemo> memo = std::make_shared<RangeMemo>();

@@ -15,14 +15,15 @@
 
 namespace calibrant {
 
-// There is one object for each key, for as long as anyone holds it. The least recently used make
-// room. Its lock covers only the index: a tensor is loaded under its own. Thread-safe.
+// The cache has one LiveTensor for each key, for as long as anyone holds that object. When memory
+// is short, the least recently used tensors are evicted. The cache's lock covers only its index: a
+// tensor is loaded under its own lock. Thread-safe.
 class TensorCache {
  public:
   TensorCache(Store& store, int64_t max_bytes)
       : memory_(max_bytes), loader_(store, memory_, [this] { Trim(); }) {}
 
-  // For readers that go past the cache. What they load counts against its memory all the same.
+  // For readers that bypass the cache. What they load still counts against the cache's memory.
   const Loader& loader() const { return loader_; }
 
   int64_t bytes() const { return memory_.used(); }
@@ -36,10 +37,11 @@ class TensorCache {
   // To be called after a tensor has grown.
   void Trim();
 
-  // Forgets the tensors that the store no longer has. They have no edit that awaits a commit.
+  // Forgets tensors that the store no longer has. None of them may have an edit that awaits a
+  // commit.
   void Drop(int64_t snapshot, const KeyRange& keys);
 
-  // The snapshots that it has tensors of.
+  // Returns the ids of the snapshots that have tensors in the cache.
   std::vector<int64_t> Snapshots();
 
  private:

@@ -8,8 +8,8 @@
 
 namespace calibrant {
 
-// Counting the store takes long, so this follows the server's own changes, and is put right now and
-// then for other replicas' and for commits that failed. Thread-safe.
+// Counting the tensors in the store is slow, so this class follows the server's own changes. An
+// occasional recount corrects it for other replicas' changes and for failed commits. Thread-safe.
 class TensorCount {
  public:
   TensorCount(Store& store, Journal& journal, const Limits& limits)
