@@ -142,7 +142,7 @@ void AddCommonFlags(CLI::App& app, Arguments& arguments) {
   const auto tls = [&arguments]() -> TlsOptions& {
     return arguments.tls ? *arguments.tls : arguments.tls.emplace();
   };
-  const auto add_file = [&](const char* flag, std::string TlsOptions::* path, const char* help) {
+  const auto add_file = [&](const char* flag, std::string TlsOptions::*path, const char* help) {
     app.add_option_function<std::string>(
            flag, [=](const std::string& file) { tls().*path = file; }, help)
         ->type_name("FILE");

@@ -83,7 +83,9 @@ void AddRecipeFlags(CLI::App& command, Recipe& recipe) {
   group
       .add_option_function<std::pair<int, int>>(
           "--block",
-          [&](const std::pair<int, int>& sizes) { recipe.block = {sizes.first, sizes.second}; },
+          [&](const std::pair<int, int>& sizes) {
+            recipe.block = {sizes.first, sizes.second};
+          },
           "Quantize in blocks, with one scale for each tile of this size in the\n"
           "last two axes")
       ->delimiter(',')
