@@ -1,6 +1,8 @@
 """The manual's snippets, run as they stand."""
 
+import collections
 import json
+import os
 import re
 import subprocess
 import sys
@@ -34,8 +36,22 @@ def snippets(page, language):
     return found
 
 
+def snippet_counts(language):
+    pages = "frameworks", "compression", "blocks", "ranges", "exports", "ops", "tables", "choosing"
+    counts = collections.Counter()
+    for page in pages:
+        counts.update({key: len(found) for key, found in snippets(f"{page}.md", language).items()})
+    return counts
+
+
+def run_commands(block, server):
+    """What the commands print. The first that fails ends the test."""
+    path = f"{server.build}/bin:{os.environ['PATH']}"
+    variables = os.environ | {"PATH": path, "CALIBRANT_ADDRESS": server.grpc}
+    return subprocess.check_output(["bash", "-ec", block], env=variables, text=True)
+
+
 PYTHON = snippets("frameworks.md", "python") | snippets("compression.md", "python")
-PYTHON |= snippets("tables.md", "python")
 SHELL = snippets("frameworks.md", "sh")
 
 
@@ -58,8 +74,8 @@ def run(net):
 
 
 def test_no_snippet_lacks_a_test():
-    assert list(SHELL) == ["Examples"]
-    assert {heading: len(blocks) for heading, blocks in PYTHON.items()} == {
+    assert snippet_counts("sh") == {"Examples": 1, "Trials": 1, "Snapshots": 1, "Exports": 1}
+    assert snippet_counts("python") == {
         "Calibrating": 1,
         "Watching a run": 1,
         "Training": 2,
@@ -70,8 +86,7 @@ def test_no_snippet_lacks_a_test():
         "Language models": 1,
         "The same bits from any workers": 1,
         "ONNX models": 1,
-        "A first look": 1,
-        "What has moved": 1,
+        "Block formats": 1,
     }
 
 
@@ -101,14 +116,6 @@ def test_calibrating(run):
     assert scales["encoder.layer.0.attention.self.query.input_scale"] == pytest.approx(
         amax.item() / 127.5, rel=0.01
     )
-
-
-def test_tables(run, shared_server, monkeypatch, capsys):
-    monkeypatch.setenv("CALIBRANT_ADDRESS", shared_server.grpc)
-    names = run("A first look")
-    run("What has moved", orders=names["orders"])
-    shown = "".join(text for (text,) in snippets("tables.md", "text").values())
-    assert capsys.readouterr().out == shown
 
 
 def test_watching_a_run(run, net, capsys):
@@ -211,5 +218,24 @@ def test_the_block_formats_page(server, monkeypatch, capsys):
 
     safetensors.torch.save_file({"w": torch.from_numpy(names["w"])}, "model.safetensors")
     (block,) = snippets("blocks.md", "sh")["Trials"]
-    commands = block.replace("calibrant ", f"{server.build}/bin/calibrant ")
-    assert "T9  nvfp4, mse" in subprocess.check_output(commands, shell=True, text=True)
+    assert "T9  nvfp4, mse" in run_commands(block, server)
+
+
+def test_the_snapshots_and_exports_page(server):
+    server.text("observe", "resnet", ROOT / "examples/data/resnet18.npz")
+    blocks = snippets("exports.md", "sh")
+    assert re.search(r"^resnet/conv1 +-$", run_commands(*blocks["Snapshots"], server), re.M)
+    assert re.search(r"^v1 +8 ", server.text("snapshot", "resnet"), re.M)
+
+    run_commands(*blocks["Exports"], server)
+    exported = json.loads(Path("cache.json").read_text())["data"]
+    assert "input" in exported
+    assert "conv1" not in exported
+
+
+def test_the_page_for_choosing_quotes_the_benchmarks():
+    choosing, measured = ((ROOT / f"docs/{p}.md").read_text() for p in ("choosing", "benchmarks"))
+    figure = r"\d+\.\d{2,}"
+    quoted = set(re.findall(figure, choosing))
+    assert quoted
+    assert quoted - set(re.findall(figure, measured)) == set()
