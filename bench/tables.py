@@ -63,7 +63,9 @@ def compare(title: str, frame: pd.DataFrame, client: cb.Client) -> None:
         "pandas, through a server": served,
     }
     seconds = median_seconds(ours | {"describe": frame.describe}, rounds=5)
-    seconds |= median_seconds({"whylogs": lambda: whylogs.log(frame)}, rounds=1)  # It takes minutes.
+    seconds |= median_seconds(
+        {"whylogs": lambda: whylogs.log(frame)}, rounds=1
+    )  # It takes minutes.
     peers = seconds["describe"], seconds["whylogs"]
     for way in ours:
         cells = [f"{peer:.2f} s | {peer / seconds[way]:.0f}" for peer in peers]

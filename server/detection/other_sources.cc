@@ -33,8 +33,9 @@ bool IsComparable(const SourceLevel& level) {
 
 // The median source at one step.
 struct Centre {
-  double DistanceOf(const Spread& values, Evidence sign) const {
-    return sign == Evidence::kOtherSpread ? std::log(values.std / std) : (values.mean - mean) / std;
+  double DistanceOf(const Spread& values, Evidence evidence) const {
+    return evidence == Evidence::kOtherSpread ? std::log(values.std / std)
+                                              : (values.mean - mean) / std;
   }
 
   std::vector<const Spread*> sources;
@@ -73,26 +74,27 @@ Centres CentresOf(const Tracks& tracks) {
 
 // The distance from which on a source strays. It holds the noise of batches, and whatever sets
 // healthy sources apart.
-double BarFor(const Centres& centres, Evidence sign) {
+double BarFor(const Centres& centres, Evidence evidence) {
   std::vector<double> usual;
   for (const auto& each : centres) {
     const Centre& centre = each.second;
-    usual.push_back(MedianOf(
-        centre, [&](const Spread* values) { return std::abs(centre.DistanceOf(*values, sign)); }));
+    usual.push_back(MedianOf(centre, [&](const Spread* values) {
+      return std::abs(centre.DistanceOf(*values, evidence));
+    }));
   }
-  return std::max(sign == Evidence::kOtherSpread ? kLeastSpreadDistance : kLeastMeanDistance,
+  return std::max(evidence == Evidence::kOtherSpread ? kLeastSpreadDistance : kLeastMeanDistance,
                   kDistanceFactor * Median(usual));
 }
 
-void FindStrayRows(const Labels& labels, const Track& track, const Centres& centres, Evidence sign,
-                   double bar, std::vector<Symptom>& found) {
+void FindStrayRows(const Labels& labels, const Track& track, const Centres& centres,
+                   Evidence evidence, double bar, std::vector<Symptom>& found) {
   size_t length = 0;
   const SourceLevel* first = nullptr;
   double first_distance = 0;
   for (const SourceLevel& level : track.levels) {
     const auto centre = IsComparable(level) ? centres.find(level.step) : centres.end();
     const double distance =
-        centre == centres.end() ? 0 : centre->second.DistanceOf(level.values, sign);
+        centre == centres.end() ? 0 : centre->second.DistanceOf(level.values, evidence);
     if (std::abs(distance) <= bar || distance * first_distance < 0) length = 0;
     if (std::abs(distance) <= bar) continue;
     if (++length == 1) {
@@ -101,8 +103,8 @@ void FindStrayRows(const Labels& labels, const Track& track, const Centres& cent
     }
     if (length == kLeastStepsInRow) {
       const double value =
-          sign == Evidence::kOtherSpread ? std::exp(first_distance) : first_distance;
-      found.push_back({.finding = {sign, value},
+          evidence == Evidence::kOtherSpread ? std::exp(first_distance) : first_distance;
+      found.push_back({.finding = {evidence, value},
                        .step = first->step,
                        .labels = labels,
                        .time = first->time,
@@ -119,10 +121,10 @@ std::vector<Symptom> FindDivergentSources(const Tracks& tracks) {
   const Centres centres = CentresOf(tracks);
   if (centres.size() < kLeastStepsInRow) return {};
   std::vector<Symptom> found;
-  for (const Evidence sign : {Evidence::kOtherSpread, Evidence::kOtherMean}) {
-    const double bar = BarFor(centres, sign);
+  for (const Evidence evidence : {Evidence::kOtherSpread, Evidence::kOtherMean}) {
+    const double bar = BarFor(centres, evidence);
     for (const auto& [labels, track] : tracks)
-      FindStrayRows(labels, track, centres, sign, bar, found);
+      FindStrayRows(labels, track, centres, evidence, bar, found);
   }
   return found;
 }

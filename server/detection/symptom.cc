@@ -35,7 +35,7 @@ Symptom Union(const Symptom& known, const Symptom& added) {
 }  // namespace
 
 IncidentKind Finding::kind() const {
-  switch (sign) {
+  switch (evidence) {
     case Evidence::kNonFinite: return IncidentKind::kNonFinite;
     case Evidence::kSize:
     case Evidence::kGrowth:
@@ -49,7 +49,7 @@ IncidentKind Finding::kind() const {
 }
 
 std::string Finding::ToString() const {
-  switch (sign) {
+  switch (evidence) {
     case Evidence::kNonFinite:
       return fmt::format("had {:.0f} NaN or infinite value{}", value, value == 1 ? "" : "s");
     case Evidence::kSize: return fmt::format("rose to {} times its usual size", Factor(value));

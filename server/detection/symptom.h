@@ -32,7 +32,7 @@ struct Finding {
 
   bool operator==(const Finding&) const = default;
 
-  Evidence sign = Evidence::kNonFinite;
+  Evidence evidence = Evidence::kNonFinite;
   double value = 0;
   bool is_doubtful = false;  // A healthy run may show it too, so it counts only if more follows.
 };

@@ -72,8 +72,8 @@ absl::Status IncomingBatch::Begin(v1::Batch& batch) {
   RETURN_IF_ERROR(CheckSize());
 
   Pace pace;
-  ASSIGN_OR_RETURN(admission_, context_.core.editor.Admit(header_, pace));
-  const BatchPlan& plan = admission_.plan;
+  ASSIGN_OR_RETURN(admitted_, context_.core.editor.Admit(header_, pace));
+  const BatchPlan& plan = admitted_.plan;
   header_.recipe = plan.recipe;  // Checked again at the end, whatever is declared meanwhile.
   if (sent_summary_) {
     RETURN_IF_ERROR(sent_summary_->CheckServes(header_, plan.settings));
@@ -113,7 +113,7 @@ absl::Status IncomingBatch::BeginValuesOrSummary(v1::Batch& batch) {
 absl::Status IncomingBatch::AddSummary(const std::string& data) {
   RETURN_IF_ERROR(sent_summary_->Add(data, summary_open_));
   if (summary_open_) return absl::OkStatus();
-  ASSIGN_OR_RETURN(summary_, sent_summary_->Finish(header_, admission_.plan));
+  ASSIGN_OR_RETURN(summary_, sent_summary_->Finish(header_, admitted_.plan));
   return absl::OkStatus();
 }
 
@@ -147,10 +147,9 @@ absl::Status IncomingBatch::AddValues(std::string data, bool more) {
   ASSIGN_OR_RETURN(const int64_t offset, values_->Add(data, more));
   if (header_.observe && !data.empty()) {
     const int64_t size = SizeOf(header_.dtype);
-    RETURN_IF_ERROR(
-        AsDeviceFault(pass_->Summarize({header_.dtype, data.data(), std::ssize(data) / size,
-                                        offset / size, admission_.plan.layout},
-                                       filter())));
+    RETURN_IF_ERROR(AsDeviceFault(pass_->Summarize(
+        {header_.dtype, data.data(), std::ssize(data) / size, offset / size, admitted_.plan.layout},
+        filter())));
   }
   if (header_.quantize || IsKept() || HasTrials()) held_.Append(std::move(data));
   return header_.observe && !more ? FinishSummary() : absl::OkStatus();
@@ -161,7 +160,7 @@ absl::Status IncomingBatch::FinishSummary() {
   RETURN_IF_ERROR(AsDeviceFault(summary.status()));
   summary_ = *std::move(summary);
   if (!HasTrials()) return absl::OkStatus();
-  const BatchPlan& plan = admission_.plan;
+  const BatchPlan& plan = admitted_.plan;
   Pace pace = context_.NewPace();
   return AsDeviceFault(MeasureTrials(plan.settings.trials,
                                      {header_.dtype, held_.Joined().data(), header_.shape,
@@ -171,7 +170,7 @@ absl::Status IncomingBatch::FinishSummary() {
 
 Filter IncomingBatch::filter() const {
   return {selection_ ? &*selection_ : nullptr,
-          admission_.plan.settings.valid_range.value_or(ValidRange())};
+          admitted_.plan.settings.valid_range.value_or(ValidRange())};
 }
 
 absl::Status IncomingBatch::CheckSize() const {
@@ -191,7 +190,7 @@ int64_t IncomingBatch::BytesToHold() const {
   if (sent_summary_) return sent_summary_->encoded_bytes() + others;
   const int64_t bytes = values_->total_bytes();
   const int64_t for_answer =
-      header_.quantize ? form_.WorkingBytes({admission_.plan.recipe, header_.dtype, header_.shape})
+      header_.quantize ? form_.WorkingBytes({admitted_.plan.recipe, header_.dtype, header_.shape})
                        : 0;
   const int64_t for_trials =
       HasTrials() ? bytes + TrialWorkingBytes(header_.dtype, header_.shape) : 0;
@@ -201,7 +200,7 @@ int64_t IncomingBatch::BytesToHold() const {
 
 int64_t IncomingBatch::SummaryBytes() const {
   if (!fault_.ok() || !header_.observe) return 0;
-  const BatchPlan& plan = admission_.plan;
+  const BatchPlan& plan = admitted_.plan;
   const int64_t bytes = LikelySummaryBytes(plan.settings.histogram, plan.layout.channels,
                                            ElementCount(header_.shape));
   return bytes > kChunkBytes ? bytes : 0;  // A smaller one is within the queues' limits.
@@ -213,29 +212,29 @@ absl::Status IncomingBatch::fault() const {
 }
 
 bool IncomingBatch::IsKept() const {
-  return admission_.plan.settings.keep_last && values_->total_bytes() <= kMaxKeptBytes;
+  return admitted_.plan.settings.keep_last && values_->total_bytes() <= kMaxKeptBytes;
 }
 
 bool IncomingBatch::HasTrials() const {
-  return values_ && header_.observe && !admission_.plan.settings.trials.empty();
+  return values_ && header_.observe && !admitted_.plan.settings.trials.empty();
 }
 
 absl::StatusOr<Receipt> IncomingBatch::Submit(const StreamPosition& position, Pace& pace) {
   if (!fault_.ok()) return context_.core.editor.Refuse(position, fault());
-  std::optional<SummarizedBatch> observation;
+  std::optional<SummarizedBatch> summarized;
   if (header_.observe) {
-    observation = {std::move(summary_)};
-    if (admission_.plan.settings.keep_last) {
-      observation->kept = std::make_shared<Tensor>(Tensor{
+    summarized = {std::move(summary_)};
+    if (admitted_.plan.settings.keep_last) {
+      summarized->kept = std::make_shared<Tensor>(Tensor{
           header_.dtype, header_.shape, IsKept() ? held_.Joined() : std::vector<std::byte>()});
     }
   }
-  return context_.core.editor.Apply(position, header_, admission_, std::move(observation), pace);
+  return context_.core.editor.Apply(position, header_, admitted_, std::move(summarized), pace);
 }
 
 absl::Status IncomingBatch::Answer(int64_t sequence, Reading& reading, Pace& pace,
                                    std::vector<v1::StreamResponse>& replies) {
-  const BatchPlan& plan = admission_.plan;
+  const BatchPlan& plan = admitted_.plan;
   const bool empty = held_.pieces().empty();
   const int64_t channels = empty ? reading.record.channel_count : plan.layout.channels;
   ASSIGN_OR_RETURN(Stats stats, StatsOf(reading, plan.recipe, channels, pace));

@@ -75,7 +75,7 @@ class IncomingBatch {
   Selection::Options selection_options_;  // Until the mask is whole.
   std::optional<Selection> selection_;
   std::string first_values_;  // Held until the mask is whole.
-  AdmittedBatch admission_;
+  AdmittedBatch admitted_;
   std::unique_ptr<BatchPass> pass_;  // Over its values.
   Summary summary_;                  // Once the batch is complete.
   HeldTensor held_;

@@ -102,11 +102,11 @@ absl::Status Session::Submit() {
   ASSIGN_OR_RETURN(Receipt receipt, batch.Submit(position_, pace));
   congestion_ = receipt.congested ? receipt.commit : nullptr;
 
-  absl::StatusOr<BatchOutcome>& effect = receipt.effect;
-  if (options_.on_batch) options_.on_batch(effect.status());
-  if (!effect.ok()) {
-    ReplyWithRefusal(effect.status());
-  } else if (effect->late) {
+  absl::StatusOr<BatchOutcome>& outcome = receipt.outcome;
+  if (options_.on_batch) options_.on_batch(outcome.status());
+  if (!outcome.ok()) {
+    ReplyWithRefusal(outcome.status());
+  } else if (outcome->late) {
     replies_.emplace_back().add_late_names(batch.name());
   }
   has_refused_ = false;
@@ -117,7 +117,7 @@ absl::Status Session::Submit() {
     receipt.commit->OnOutcome(options_.wake);
   }
   uncommitted_.back().sequence = highest_sequence_;
-  const int64_t summary_bytes = effect.ok() ? batch.SummaryBytes() : 0;
+  const int64_t summary_bytes = outcome.ok() ? batch.SummaryBytes() : 0;
   if (summary_bytes > 0) {
     uncommitted_.back()
         .memory.emplace_back(std::make_unique<Quota::Lease>(context_.held_memory))
@@ -125,9 +125,9 @@ absl::Status Session::Submit() {
   }
   if (receipt.congested) context_.core.journal.CommitNow();
 
-  if (!effect.ok() || !effect->reading) return absl::OkStatus();
+  if (!outcome.ok() || !outcome->reading) return absl::OkStatus();
   if (memory != nullptr) reply_memory_.push_back(std::move(memory));
-  return Annotate(batch.Answer(position_.sequence, *effect->reading, pace, replies_),
+  return Annotate(batch.Answer(position_.sequence, *outcome->reading, pace, replies_),
                   TensorLabel(batch.name()));
 }
 

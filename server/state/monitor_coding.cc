@@ -59,7 +59,7 @@ absl::StatusOr<Track> TrackOf(const store::Track& proto) {
 }
 
 void PutSymptom(const Symptom& symptom, store::Symptom& proto) {
-  proto.set_sign(static_cast<int>(symptom.finding.sign));
+  proto.set_sign(static_cast<int>(symptom.finding.evidence));
   proto.set_value(symptom.finding.value);
   proto.set_is_doubtful(symptom.finding.is_doubtful);
   proto.set_step(symptom.step);

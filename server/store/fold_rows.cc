@@ -80,8 +80,9 @@ absl::Status PublishFolds(Store& store, std::span<const Fold> folds) {
   // That takes in what the fold before has retired, in case a crash kept it from deleting that.
   std::vector<UnneededPiece> garbage;
   for (const Fold& fold : folds)
-    RETURN_IF_ERROR(ListGarbage(store, KeyRange::Only(fold.key), fold.first_number, garbage));
-  return DeleteGarbage(store, garbage);
+    RETURN_IF_ERROR(
+        ListUnneededPieces(store, KeyRange::Only(fold.key), fold.first_number, garbage));
+  return DeleteUnneededPieces(store, garbage);
 }
 
 }  // namespace calibrant

@@ -109,16 +109,16 @@ absl::StatusOr<bool> SweepSome(Store& store, Time now) {
   }
   ASSIGN_OR_RETURN(const KeyRange part, FirstPartOf(store, *sweep));
   std::vector<UnneededPiece> garbage;
-  if (sweep->kind == kTensorEntry) RETURN_IF_ERROR(ListGarbage(store, part, 0, garbage));
-  RETURN_IF_ERROR(DeleteGarbage(store, garbage));
+  if (sweep->kind == kTensorEntry) RETURN_IF_ERROR(ListUnneededPieces(store, part, 0, garbage));
+  RETURN_IF_ERROR(DeleteUnneededPieces(store, garbage));
   RETURN_IF_ERROR(store.Write(Store::Durability::kUnsynced,
                               [&](SqlConnection& db) { return Settle(db, *sweep, part); }));
   return true;
 }
 
 // An unneeded piece is never needed again, because a new snapshot holds only what is current.
-absl::Status ListGarbage(Store& store, const KeyRange& keys, int64_t since,
-                         std::vector<UnneededPiece>& garbage) {
+absl::Status ListUnneededPieces(Store& store, const KeyRange& keys, int64_t since,
+                                std::vector<UnneededPiece>& garbage) {
   return store.Read(
       "SELECT p.tensor_id, p.retired, p.number, p.token, p.block_count, p.bytes "
       "FROM lifetimes AS e CROSS JOIN pieces AS p "
@@ -133,7 +133,7 @@ absl::Status ListGarbage(Store& store, const KeyRange& keys, int64_t since,
       });
 }
 
-absl::Status DeleteGarbage(Store& store, std::span<const UnneededPiece> garbage) {
+absl::Status DeleteUnneededPieces(Store& store, std::span<const UnneededPiece> garbage) {
   while (!garbage.empty()) {
     size_t count = 0;
     for (int64_t bytes = 0;

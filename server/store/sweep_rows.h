@@ -34,8 +34,8 @@ struct UnneededPiece {
 
 // Appends to `garbage` the unneeded pieces of the tensors among `keys`, except for pieces that were
 // retired before commit `since`.
-absl::Status ListGarbage(Store& store, const KeyRange& keys, int64_t since,
-                         std::vector<UnneededPiece>& garbage);
-absl::Status DeleteGarbage(Store& store, std::span<const UnneededPiece> garbage);
+absl::Status ListUnneededPieces(Store& store, const KeyRange& keys, int64_t since,
+                                std::vector<UnneededPiece>& garbage);
+absl::Status DeleteUnneededPieces(Store& store, std::span<const UnneededPiece> garbage);
 
 }  // namespace calibrant

@@ -13,13 +13,13 @@ bool UsesData(const BatchHeader& header, const Recipe& recipe) {
   return header.quantize && recipe.NeedsStatistics() && ElementCount(header.shape) > 0;
 }
 
-Edit EditOf(const BatchHeader& header, SummarizedBatch observation, Time now) {
+Edit EditOf(const BatchHeader& header, SummarizedBatch summarized, Time now) {
   Edit edit = {.recipe = header.settings ? header.settings->recipe : std::nullopt,
                .description = header.description,
                .step = header.step,
                .arrival = {header.labels, now},
-               .kept = std::move(observation.kept)};
-  edit.SetSummary(std::move(observation.summary));
+               .kept = std::move(summarized.kept)};
+  edit.SetSummary(std::move(summarized.summary));
   if (edit.kept) edit.kept_token = NewToken();
   return edit;
 }
@@ -33,9 +33,9 @@ Reading ReadingFor(const LiveTensor::Access& tensor, const std::string& name,
 }
 
 absl::StatusOr<Receipt> AddingNothing(Journal& journal, const StreamPosition& position,
-                                      absl::StatusOr<BatchOutcome> effect) {
+                                      absl::StatusOr<BatchOutcome> outcome) {
   ASSIGN_OR_RETURN(auto commit, journal.CommitCovering(position));
-  return Receipt{std::move(effect), std::move(commit)};
+  return Receipt{std::move(outcome), std::move(commit)};
 }
 
 }  // namespace
@@ -49,28 +49,28 @@ absl::StatusOr<AdmittedBatch> Editor::AdmitAsOf(const BatchHeader& header, Fresh
                                                 Pace& pace) {
   const std::string_view key = KeyOf(header.name);
   ASSIGN_OR_RETURN(const int64_t snapshot, FindSnapshot(parts_.store, key, header.snapshot));
-  AdmittedBatch admission = {.tensor = parts_.cache.Get(snapshot, key)};
+  AdmittedBatch admitted = {.tensor = parts_.cache.Get(snapshot, key)};
   const auto check = [&](const LiveTensor::Access& tensor) -> absl::StatusOr<Settings> {
     if (snapshot != kCurrent && tensor->outline() == nullptr)
       return NotFound("it is not in snapshot {}", Printable(header.snapshot));
-    ASSIGN_OR_RETURN(admission.plan, PlanBatch(header, tensor->record(), limits_));
-    admission.identity = tensor->identity();
-    if (header.quantize) admission.read_bytes = tensor->BytesToRead();
+    ASSIGN_OR_RETURN(admitted.plan, PlanBatch(header, tensor->record(), limits_));
+    admitted.identity = tensor->identity();
+    if (header.quantize) admitted.read_bytes = tensor->BytesToRead();
     if (header.observe) {
       // Counts that could overflow are checked once they are known.
       const Counts at_most = {std::min(ElementCount(header.shape), kMaxSummaryValues)};
-      RETURN_IF_ERROR(CheckRoom(tensor->outline(), admission.plan.settings, header.step, at_most,
-                                admission.plan.layout.channels));
+      RETURN_IF_ERROR(CheckRoom(tensor->outline(), admitted.plan.settings, header.step, at_most,
+                                admitted.plan.layout.channels));
     }
     return Settings();
   };
-  RETURN_IF_ERROR(OpenChecked(*admission.tensor, {freshness}, pace, check).status());
-  return admission;
+  RETURN_IF_ERROR(OpenChecked(*admitted.tensor, {freshness}, pace, check).status());
+  return admitted;
 }
 
 // The tensor may have changed since the batch was admitted. `edit` is null if it only reads.
 absl::StatusOr<Editor::Target> Editor::Recheck(const BatchHeader& header,
-                                               const AdmittedBatch& admission, const Edit* edit,
+                                               const AdmittedBatch& admitted, const Edit* edit,
                                                LiveTensor::Needs needs, Pace& pace) {
   // A short batch was admitted without a look at a shared store, and so may have been sent after
   // the change that it meets. It is not to blame, and is sent again.
@@ -79,14 +79,14 @@ absl::StatusOr<Editor::Target> Editor::Recheck(const BatchHeader& header,
                                                     : refusal;
   };
   const auto check = [&](const LiveTensor::Access& tensor) -> absl::StatusOr<Settings> {
-    if (admission.identity != nullptr && admission.identity != tensor->identity()) {
-      if (admission.identity->id == 0)
+    if (admitted.identity != nullptr && admitted.identity != tensor->identity()) {
+      if (admitted.identity->id == 0)
         return Unavailable("the commit that was to create it has failed");
-      if (tensor->identity() == nullptr || tensor->identity()->id != admission.identity->id)
+      if (tensor->identity() == nullptr || tensor->identity()->id != admitted.identity->id)
         return overtaken(NotFound("it was deleted or restored while the batch was on its way"));
     }
     ASSIGN_OR_RETURN(BatchPlan plan, PlanBatch(header, tensor->record(), limits_));
-    if (!GatherAlike(plan, admission.plan)) {
+    if (!GatherAlike(plan, admitted.plan)) {
       return overtaken(Conflict("it was declared with {} while the batch was on its way",
                                 plan.settings.ToString()));
     }
@@ -94,37 +94,37 @@ absl::StatusOr<Editor::Target> Editor::Recheck(const BatchHeader& header,
     const Counts added = edit != nullptr ? Counts(edit->total) : Counts();
     if (edit != nullptr)
       RETURN_IF_ERROR(CheckRoom(outline, plan.settings, header.step, added, edit->channel_count));
-    if (UsesData(header, admission.plan.recipe) &&
+    if (UsesData(header, admitted.plan.recipe) &&
         !(outline != nullptr ? outline->WouldHaveData(header.step, added) : added.count > 0)) {
       return NoData("it has no finite values to take a range from");
     }
     return std::move(plan.settings);
   };
-  const std::shared_ptr<LiveTensor>& admitted = admission.tensor;
+  const std::shared_ptr<LiveTensor>& held = admitted.tensor;
   const std::shared_ptr<LiveTensor> tensor =
-      admitted->has_gone() ? parts_.cache.Get(admitted->snapshot(), admitted->key()) : admitted;
+      held->has_gone() ? parts_.cache.Get(held->snapshot(), held->key()) : held;
   needs.contents = header.quantize;
   needs.will_edit = edit != nullptr;
   return OpenChecked(*tensor, std::move(needs), pace, check);
 }
 
 absl::StatusOr<Receipt> Editor::Apply(const StreamPosition& position, const BatchHeader& header,
-                                      const AdmittedBatch& admission,
-                                      std::optional<SummarizedBatch> observation, Pace& pace) {
+                                      const AdmittedBatch& admitted,
+                                      std::optional<SummarizedBatch> summarized, Pace& pace) {
   Journal& journal = parts_.journal;
   ASSIGN_OR_RETURN(const bool is_repeat, journal.IsRepeat(position));
   if (is_repeat && !header.quantize) return AddingNothing(journal, position, BatchOutcome());
   std::optional<Edit> edit;
-  if (observation && !is_repeat) edit = EditOf(header, *std::move(observation), clock_());
+  if (summarized && !is_repeat) edit = EditOf(header, *std::move(summarized), clock_());
 
   // Before the pass, so that a delete of its scope does not wait for somebody's search too.
-  ASSIGN_OR_RETURN(const Pace::Memory memory, pace.Reserve(admission.read_bytes));
+  ASSIGN_OR_RETURN(const Pace::Memory memory, pace.Reserve(admitted.read_bytes));
   Receipt receipt = {BatchOutcome()};
   {
     std::optional<Fences::Pass> pass;
     if (edit) pass.emplace(parts_.fences, Region::Key(KeyOf(header.name)));
     const absl::StatusOr<Target> target =
-        Recheck(header, admission, edit ? &*edit : nullptr,
+        Recheck(header, admitted, edit ? &*edit : nullptr,
                 {.freshness = FreshEnoughFor(header), .reserved = memory}, pace);
     if (!target.ok()) return Refuse(position, Annotate(target.status(), TensorLabel(header.name)));
     const LiveTensor::Access& tensor = target->tensor;
@@ -141,14 +141,14 @@ absl::StatusOr<Receipt> Editor::Apply(const StreamPosition& position, const Batc
       receipt.commit = append.commit();
       receipt.congested = append.congested();
     }
-    if (change) receipt.effect->late = tensor->Apply(*change, header.quantize).late;
+    if (change) receipt.outcome->late = tensor->Apply(*change, header.quantize).late;
     if (header.quantize)
-      receipt.effect->reading =
-          ReadingFor(tensor, header.name, target->settings, admission.plan.recipe);
+      receipt.outcome->reading =
+          ReadingFor(tensor, header.name, target->settings, admitted.plan.recipe);
   }
   parts_.cache.Trim();
   if (receipt.commit != nullptr) return receipt;
-  return AddingNothing(journal, position, std::move(receipt.effect));
+  return AddingNothing(journal, position, std::move(receipt.outcome));
 }
 
 absl::StatusOr<Receipt> Editor::Refuse(const StreamPosition& position, const absl::Status& reason) {
@@ -164,10 +164,10 @@ absl::StatusOr<Receipt> Editor::Refuse(const StreamPosition& position, const abs
 absl::StatusOr<std::pair<BatchPlan, Reading>> Editor::Inspect(const BatchHeader& header,
                                                               Pace& pace) {
   const Freshness now = FreshNow();
-  ASSIGN_OR_RETURN(AdmittedBatch admission, AdmitAsOf(header, now, pace));
-  ASSIGN_OR_RETURN(const Target target, Recheck(header, admission, nullptr, {now}, pace));
-  Reading reading = ReadingFor(target.tensor, header.name, target.settings, admission.plan.recipe);
-  return std::pair(std::move(admission.plan), std::move(reading));
+  ASSIGN_OR_RETURN(AdmittedBatch admitted, AdmitAsOf(header, now, pace));
+  ASSIGN_OR_RETURN(const Target target, Recheck(header, admitted, nullptr, {now}, pace));
+  Reading reading = ReadingFor(target.tensor, header.name, target.settings, admitted.plan.recipe);
+  return std::pair(std::move(admitted.plan), std::move(reading));
 }
 
 absl::StatusOr<AfterCommit<bool>> Editor::Declare(const std::string& name, const Settings& settings,

@@ -38,7 +38,7 @@ struct BatchOutcome {
 
 // The editor's answer to a complete batch.
 struct Receipt {
-  absl::StatusOr<BatchOutcome> effect;    // The outcome, or why the batch was refused.
+  absl::StatusOr<BatchOutcome> outcome;   // Or why the batch was refused.
   std::shared_ptr<PendingCommit> commit;  // `effect` is final once this commit is stored.
   // Whether memory is short. If so, commit now, and send nothing more until the commit is over.
   bool congested = false;
@@ -59,8 +59,8 @@ class Editor {
   // fails, the stream must end.
   absl::StatusOr<AdmittedBatch> Admit(const BatchHeader& header, Pace& pace);
   absl::StatusOr<Receipt> Apply(const StreamPosition& position, const BatchHeader& header,
-                                const AdmittedBatch& admission,
-                                std::optional<SummarizedBatch> observation, Pace& pace);
+                                const AdmittedBatch& admitted,
+                                std::optional<SummarizedBatch> summarized, Pace& pace);
   absl::StatusOr<Receipt> Refuse(const StreamPosition& position, const absl::Status& reason);
 
   // Returns the plan and the tensor's reading for a batch that is not observed.
@@ -87,7 +87,7 @@ class Editor {
 
   absl::StatusOr<AdmittedBatch> AdmitAsOf(const BatchHeader& header, Freshness freshness,
                                           Pace& pace);
-  absl::StatusOr<Target> Recheck(const BatchHeader& header, const AdmittedBatch& admission,
+  absl::StatusOr<Target> Recheck(const BatchHeader& header, const AdmittedBatch& admitted,
                                  const Edit* edit, LiveTensor::Needs needs, Pace& pace);
   absl::StatusOr<std::vector<Target>> OpenTargets(const MergePlan& plan);
   absl::Status CheckRoom(const Outline* outline, const Settings& settings,

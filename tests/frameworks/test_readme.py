@@ -12,7 +12,9 @@ from torch import nn
 
 import calibrant as cb
 
-QUANTIZE, WATCH, PROFILE = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+QUANTIZE, WATCH, PROFILE = re.findall(
+    r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S
+)
 
 
 def test_quantizing(net, tmp_path, monkeypatch):

@@ -113,6 +113,6 @@ def test_closing_does_not_wait_again_for_what_a_flush_gave_up_on(nobody, caplog,
         second.flush()
     caplog.clear()
     for client in (first, second):
-        with pytest.raises(cb.Unavailable, match="1 batches may not have been counted"):
+        with pytest.raises(cb.Unavailable, match="1 batch may not have been counted"):
             client.close()
     assert "waiting" not in caplog.text

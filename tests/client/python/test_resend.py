@@ -138,7 +138,7 @@ def test_closing_again_does_not_hide_that_batches_were_dropped(faulty):
     faulty.stop()
     client.observe("x", [1.0])
     for _ in range(2):
-        with pytest.raises(cb.Unavailable, match="1 batches may not have been counted"):
+        with pytest.raises(cb.Unavailable, match="1 batch may not have been counted"):
             client.close()
 
 

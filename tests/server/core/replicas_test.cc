@@ -172,9 +172,9 @@ TEST_F(ReplicasTest, ALoadedTensorIsNotTakenForTheDeletedOneThatItWasBackedUpFro
   Exchange(Batch("s/x", "100"));
   ASSERT_OK(other_->Delete("s", true));
   std::vector<UnneededPiece> garbage;
-  ASSERT_OK(ListGarbage(core_->store(), KeyRange::Under(""), 0, garbage));
+  ASSERT_OK(ListUnneededPieces(core_->store(), KeyRange::Under(""), 0, garbage));
   ASSERT_OK(other_->parts().scopes.LoadBackup(backup));
-  ASSERT_OK(DeleteGarbage(core_->store(), garbage));  // A sweep that the load has overtaken.
+  ASSERT_OK(DeleteUnneededPieces(core_->store(), garbage));  // A sweep that the load has overtaken.
   EXPECT_EQ(Get("s/x").mean, 1);
 }
 

@@ -52,32 +52,32 @@ def _parser() -> argparse.ArgumentParser:
         epilog="A token is taken from $CALIBRANT_TOKEN, where other users cannot see it.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    add = commands.add_parser("observe", help="add files to a scope's statistics").add_argument
-    add("name", metavar="NAME", help="the scope for the file's columns or tensors")
+    add = commands.add_parser("observe", help="Add files to a scope's statistics").add_argument
+    add("name", metavar="NAME", help="The scope for the file's columns or tensors")
     add(
         "files",
         metavar="FILE",
         nargs="+",
         type=Path,
-        help="Parquet, Arrow, a folder of those, or what torch.save wrote",
+        help="A Parquet or Arrow file, a folder of such files, or a file from torch.save",
     )
-    add("--json", action="store_true", help="print JSON")
-    add("--columns", type=lambda text: text.split(","), help="the columns to read, by name")
-    add("--step", type=int, help="the step that the data belongs to (the next)")
+    add("--json", action="store_true", help="Print JSON")
+    add("--columns", type=lambda text: text.split(","), help="The columns to read, by name")
+    add("--step", type=int, help="The step that the data belongs to. Default: the next")
     add(
         "--label",
         type=label,
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="who is sending",
+        help="A label that says who is sending. May be repeated",
     )
-    add("--address", help="the server, or replicas ($CALIBRANT_ADDRESS, else 127.0.0.1:7807)")
-    add("--timeout", type=float, default=30, help="seconds to wait for a server that is lost (30)")
-    add("--tls", action="store_true", help="use TLS; each of the next three implies it")
-    add("--tls-ca", metavar="FILE", help="who signed the server's certificate")
-    add("--tls-cert", metavar="FILE", help="this client's certificate, for mutual TLS")
-    add("--tls-key", metavar="FILE", help="its key")
+    add("--address", help="The server. Default: $CALIBRANT_ADDRESS, or else 127.0.0.1:7807")
+    add("--timeout", type=float, default=30, help="Seconds to wait for a lost server. Default: 30")
+    add("--tls", action="store_true", help="Use TLS. Any other --tls flag implies it")
+    add("--tls-ca", metavar="FILE", help="The authority that signed the server's certificate")
+    add("--tls-cert", metavar="FILE", help="This client's certificate, for mutual TLS")
+    add("--tls-key", metavar="FILE", help="The private key of this client's certificate")
     return parser
 
 

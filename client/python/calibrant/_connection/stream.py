@@ -206,7 +206,7 @@ class BatchStream:
             count = self._queue.batch_count()
         if count == 0:
             return None
-        loss = f"{cause}; {count} batches may not have been counted"
+        loss = f"{cause}; {batches(count)} may not have been counted"
         if self._drops:
             self.ledger.note_dropped(count, cause)
         else:
