@@ -290,5 +290,5 @@ class _Worker:
         for name in self._progress.over(list(products), "sending second moments"):
             each = products.pop(name)
             for on_diagonal in False, True:
-                tiles = each.tiles(on_diagonal)
-                self._merged |= tiles.send(scope._connection, scope.path, name, tiles, self._key)
+                made = each.tiles(on_diagonal)
+                self._merged |= tiles.send(scope._connection, scope.path, name, made, self._key)
