@@ -4,8 +4,6 @@
 #include <map>
 
 #include "common/files/text_layout.h"
-#include "common/name.h"
-#include "kernels/base/status.h"
 
 namespace calibrant {
 namespace {
@@ -74,6 +72,8 @@ absl::StatusOr<TensorFile> ReadText(const Bytes& bytes, const TextOptions& optio
   const auto take = [&](const TextRow& row) {
     if (row.line <= layout.last_line_above) return absl::OkStatus();
     values.assign(row.IsBlank() && options.keep_empty_rows ? layout.NumberCount() : 0, NAN);
+    if (options.columns.empty() && row.width > 1 && absl::EqualsIgnoreCase(row.cells[0], "total"))
+      return Doubt(row, "perhaps a sum; remove it, or pass " + layout.FlagWithout(-1));
     if (layout.IsComment(row)) {
       ++other_lines["comments"];
     } else if (!row.IsBlank()) {

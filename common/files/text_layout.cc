@@ -3,9 +3,6 @@
 #include <map>
 #include <ranges>
 
-#include "common/name.h"
-#include "kernels/base/status.h"
-
 namespace calibrant {
 namespace {
 
@@ -49,10 +46,6 @@ Cells ColumnOf(const std::vector<TextRow>& rows, size_t column) {
 bool CountsUp(const Cells& cells, double step = 1) {
   const auto skips = [&](auto& a, auto& b) { return *ParseNumber(b) != *ParseNumber(a) + step; };
   return all_of(cells, IsWhole) && std::ranges::adjacent_find(cells, skips) == cells.end();
-}
-
-absl::Status Doubt(const TextRow& row, std::string_view what) {
-  return InvalidArgument("line {}: '{}' is {}", row.line, Printable(row.text, 60), what);
 }
 
 // A file's first rows as one separator splits them, without empty rows and comments.

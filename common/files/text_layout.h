@@ -2,6 +2,8 @@
 #pragma once
 
 #include "common/files/text_rows.h"
+#include "common/name.h"
+#include "kernels/base/status.h"
 
 namespace calibrant {
 
@@ -30,6 +32,10 @@ struct TextLayout {
   std::vector<ColumnKind> columns;
   Cells names;  // None, or one for each column.
 };
+
+inline absl::Status Doubt(const TextRow& row, std::string_view what) {
+  return InvalidArgument("line {}: '{}' is {}", row.line, Printable(row.text, 60), what);
+}
 
 // Where two readings are plausible it takes neither, and its error names the flag that decides.
 absl::StatusOr<TextLayout> FindLayout(const Bytes& bytes, const TextOptions& options);

@@ -26,6 +26,12 @@ HEADING = r"^#+ (?P<heading>[^\n]+)"
 # Links
 
 
+def test_the_paths_that_contributors_are_sent_to_exist(files):
+    named = re.findall(r"`([\w-]+/[\w./-]+\.\w+)`", (ROOT / "CONTRIBUTING.md").read_text())
+    assert len(named) > 20
+    assert [path for path in named if ROOT / path not in files] == []
+
+
 @pytest.fixture(scope="module")
 def files():
     """The repository's files, with those that are new and not ignored."""
