@@ -41,9 +41,9 @@ Json JsonOf(const Snapshot& snapshot) {
 }
 
 Json JsonOf(const Comparison& comparison) {
-  return {{"name", comparison.name},
-          {"drift", OrNull(comparison.drift)},
-          {"from_moments", comparison.from_moments}};
+  Json json = {{"name", comparison.name}, {"drift", OrNull(comparison.drift)}};
+  if (comparison.from_moments) json["from_moments"] = true;
+  return json;
 }
 
 template <typename T>

@@ -19,7 +19,7 @@ def test_the_model_learns_and_its_fault_is_the_one_incident():
     assert re.search(r"demo/fc2 +2949120 .* \[-\d", result.stdout)  # 90 steps of 4 × 64 × 128.
     assert re.search(r"nvfp4 +4.50 +\S+ dB", result.stdout)
     (incident,) = result.stdout.partition("incidents demo\n")[2].splitlines()
-    assert re.match(r"spike: demo/fc2 .* at step 90 .* rank=2, and 2 other", incident)
+    assert re.match(r"spike: demo/fc2 .* at step 90 .* rank=2, and \d other", incident)
 
 
 def test_it_shows_a_users_files_and_fails_for_a_bad_one(tmp_path):

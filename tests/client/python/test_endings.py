@@ -19,7 +19,7 @@ import signal, sys
 import calibrant as cb
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-cb._retries._QUIET_SECONDS = cb._wait._INTERRUPTED_SECONDS = 0.2
+cb._connection.retries._QUIET_SECONDS = cb._connection.wait._INTERRUPTED_SECONDS = 0.2
 
 def client_with(count, **options):
     client = cb.Client(sys.argv[1], connect_timeout=86400, reconnect_timeout=86400, **options)
