@@ -140,7 +140,7 @@ def test_tuples_and_tensors_are_batches_too(client):
 
 
 def test_a_worker_that_fails_anywhere_and_runs_again_counts_once(net, monkeypatch):
-    model, batches, call = tiny(), text(10), cb._merge._call
+    model, batches, call = tiny(), text(10), cb._calls.merge._call
     for allowed in 1, 2, 3, 4, 9:
         left = iter(range(allowed))
 
@@ -150,7 +150,7 @@ def test_a_worker_that_fails_anywhere_and_runs_again_counts_once(net, monkeypatc
             return call(*arguments)
 
         with monkeypatch.context() as patch:
-            patch.setattr(cb._merge, "_call", failing)
+            patch.setattr(cb._calls.merge, "_call", failing)
             with pytest.raises(KeyboardInterrupt):
                 cb.torch.calibrate(model, batches, net, key="shard 3")
     assert cb.torch.calibrate(model, batches, net, key="shard 3", memory=500_000).merged
