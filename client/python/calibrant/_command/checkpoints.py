@@ -13,8 +13,10 @@ from calibrant._base.names import full_name, join, key_of
 from calibrant._command.formats import Format
 from calibrant.errors import Error, InvalidArgument
 
+_REAL_TYPE = re.compile(r"torch\.(b?float(?!4)\w+|u?int(8|\d\d)|bool)")
+
 # What training scripts save beside their weights. None of these is made or called.
-_BYSTANDERS = [
+_PASSED_OVER_TYPES = [
     "argparse.Namespace",
     "datetime.datetime",
     "numpy.dtype",
@@ -29,7 +31,7 @@ _BYSTANDERS = [
 
 
 class _Unloaded:
-    """Takes the place of a bystander, and drops whatever the pickle gives it."""
+    """Takes the place of an object that is passed over, and drops whatever the pickle gives it."""
 
     def __init__(self, *_: object) -> None:
         pass
@@ -57,6 +59,7 @@ class Checkpoint:
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         """Each name and tensor, in a type that the service takes. One is in memory at a time."""
+        last_users = {x.untyped_storage().data_ptr(): name for name, x in self._tensors.values()}
         for name, tensor in self._tensors.values():
             if tensor.is_quantized:
                 yield name, tensor.dequantize()
@@ -64,13 +67,14 @@ class Checkpoint:
                 yield name, tensor.bfloat16()  # Exactly.
             else:
                 yield name, tensor
-            if self._is_mapped:
-                _release_pages(tensor.untyped_storage())
+            storage = tensor.untyped_storage()
+            if self._is_mapped and last_users[storage.data_ptr()] == name:
+                _release_pages(storage)
 
     def _load(self, path: Path) -> object:
         try:
             with self._torch.serialization.safe_globals(
-                [(_Unloaded, name) for name in _BYSTANDERS]
+                [(_Unloaded, name) for name in _PASSED_OVER_TYPES]
             ):
                 return self._torch.load(path, "cpu", weights_only=True, mmap=self._is_mapped)
         except pickle.UnpicklingError as error:
@@ -116,14 +120,11 @@ class Checkpoint:
             return "it is no tensor"
         if x.layout != self._torch.strided or x.is_nested or x.is_meta or hasattr(x, "to_local"):
             return "it is sparse, nested, sharded or without data"
-        if not (
-            x.is_quantized
-            or re.fullmatch(r"torch\.(b?float(?!4)\w+|u?int(8|\d\d)|bool)", str(x.dtype))
-        ):
+        if not (x.is_quantized or _REAL_TYPE.fullmatch(str(x.dtype))):
             return f"its type {x.dtype} is not a real number of 1 to 8 bytes"
-        return (
-            f"it has {x.ndim} axes; at most {MAX_RANK} are allowed" if x.ndim > MAX_RANK else None
-        )
+        if x.ndim > MAX_RANK:
+            return f"it has {x.ndim} axes; at most {MAX_RANK} are allowed"
+        return None
 
 
 def _import_torch() -> Any:
@@ -137,7 +138,7 @@ def _import_torch() -> Any:
 
 
 def _release_pages(storage: Any) -> None:
-    """Lets go of the file's pages. They are read again if another tensor shares them."""
+    """Lets go of the file's pages, which would otherwise stay in the process."""
     skipped = -storage.data_ptr() % mmap.PAGESIZE
     size = (storage.nbytes() - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
     if size > 0:

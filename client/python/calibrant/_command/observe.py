@@ -136,10 +136,9 @@ def _open_tables(
             if (format := format_of(path)) and format.is_table:
                 with tables.opened(path, format, arguments.columns) as table:
                     batches.add(columns := Columns(table, arguments.columns))
+                where = f", in {within}" if within.parts else ""
                 for name, cause in columns.passed_over.items():
-                    notes.setdefault(
-                        f"column {name!r}", cause + f", in {within}" * bool(within.parts)
-                    )
+                    notes.setdefault(f"column {name!r}", cause + where)
             elif path.suffix in (".parquet", ".arrow", ".feather"):
                 raise InvalidArgument("it is empty or damaged")
             else:
