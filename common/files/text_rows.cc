@@ -62,6 +62,7 @@ struct Splitter : csv_parser {
       if (auto* self = static_cast<Splitter*>(data); text != nullptr || self->keeps_empty)
         self->cells.emplace_back(absl::StripAsciiWhitespace({static_cast<char*>(text), size}));
     };
+    csv_set_blk_size(this, entry_size + line.size());  // Or a long cell grows by 128 bytes a time.
     return csv_parse(this, line.data(), line.size(), on_cell, nullptr, this) == line.size();
   }
 
