@@ -1,7 +1,7 @@
 #include "common/files/text_layout.h"
 
 #include <map>
-#include <ranges>
+#include <span>
 
 namespace calibrant {
 namespace {
@@ -30,7 +30,8 @@ bool LooksLikeValue(const std::string& x) {
 // Whether an unquoted cell holds a number beside what may be the real separator.
 bool IsHalfSplit(const TextRow& row) {
   const char* separators = count(row.text, '\t') > 0 ? "\t" : ",;|";
-  return any_of(row.cells | std::views::take(100), [&](const std::string& x) {
+  const std::span cells(row.cells.data(), std::min<size_t>(row.cells.size(), 100));
+  return any_of(cells, [&](const std::string& x) {
     const bool joins = x.find_first_of(separators) < x.size() && any_of(WordsOf(x), IsNumber);
     return (joins || IsNumeric(x)) && !IsNumber(x) && !absl::StrContains(row.text, '"' + x);
   });

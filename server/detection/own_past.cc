@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <functional>
-#include <ranges>
 
 namespace calibrant {
 namespace {
@@ -31,8 +30,8 @@ constexpr double kGrowthFactor = 100;
 class Baseline {
  public:
   explicit Baseline(std::span<const SourceLevel> past) {
-    for (const SourceLevel& level : past | std::views::reverse) {
-      if (level.IsUsual()) spreads_[size_++] = &level.values;
+    for (auto level = past.rbegin(); level != past.rend(); ++level) {
+      if (level->IsUsual()) spreads_[size_++] = &level->values;
       if (size_ == kBaselineLevels) break;
     }
   }
@@ -89,10 +88,10 @@ std::optional<Finding> Growth(const Spread& values, std::span<const SourceLevel>
   if (past.size() <= kOldestLevels || values.rms() <= kGrowthFactor * past[0].values.rms())
     return std::nullopt;
   const std::span<const SourceLevel> oldest = past.first(kOldestLevels);
-  const auto [least, greatest] = std::ranges::minmax(
-      oldest | std::views::transform([](const SourceLevel& each) { return each.values.rms(); }));
-  if (!std::ranges::all_of(oldest, &SourceLevel::IsUsual) || greatest > kSteadyFactor * least)
-    return std::nullopt;
+  const auto rms = [](const SourceLevel& each) { return each.values.rms(); };
+  const auto [least, greatest] = std::ranges::minmax_element(oldest, {}, rms);
+  const bool is_unsteady = rms(*greatest) > kSteadyFactor * rms(*least);
+  if (is_unsteady || !std::ranges::all_of(oldest, &SourceLevel::IsUsual)) return std::nullopt;
   return Finding{Evidence::kGrowth, values.rms() / past[0].values.rms()};
 }
 

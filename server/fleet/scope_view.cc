@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <ranges>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -68,8 +67,8 @@ void KeepLatest(Incidents& incidents) {
     // Runs take turns, each with its first and its last, and then from its last backwards.
     std::map<std::string_view, int> counts;
     std::map<const Diagnosis*, int> turns;
-    for (const auto& each : incidents | std::views::reverse)
-      turns[each.get()] = counts[each->run]++;
+    for (auto each = incidents.rbegin(); each != incidents.rend(); ++each)
+      turns[each->get()] = counts[(*each)->run]++;
     for (const auto& each : incidents) {
       if (counts.erase(each->run) > 0) turns[each.get()] = 0;
     }
