@@ -133,8 +133,8 @@ void Monitor::Review(const Description& description) {
   for (auto& [labels, track] : state_.tracks) {
     std::vector<SourceLevel>& levels = track.levels;
     const int64_t first_new = levels[levels.size() - std::min(levels.size(), length)].step;
-    std::erase_if(levels, [&](const SourceLevel& each) {
-      return each.step < first_new && each.step != track.step && !landmarks.IsNear(each.step);
+    std::erase_if(levels, [&, current = track.step](const SourceLevel& each) {
+      return each.step < first_new && each.step != current && !landmarks.IsNear(each.step);
     });
     track.unbroken_from = std::max(track.unbroken_from, first_new);
     level_count += std::ssize(levels);
