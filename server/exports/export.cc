@@ -17,6 +17,7 @@ namespace {
 
 // What an export holds of a tensor, as its statistics and in the file, and of each of its channels.
 constexpr int64_t kExportedTensorBytes = 3 << 10;
+static_assert(2 * sizeof(ExportedTensor) <= kExportedTensorBytes);
 constexpr int64_t kExportedChannelBytes = 256;
 constexpr int64_t kImatrixValueBytes = 12;  // In a string that doubles, and in its copy.
 
@@ -41,6 +42,7 @@ class Exporter {
           "module whose scale it gives",
           TensorLabel(FullName(members.begin()->first)));
     }
+    tensors_.reserve(entries.size());  // To grow, it would briefly take three times its size.
     for (const FileEntry& entry : entries) RETURN_IF_ERROR(Add(entry));
     ASSIGN_OR_RETURN(file_.data, Render(plan_, tensors_));
     file_.warnings = WarningsFor(plan_, tensors_);
@@ -118,8 +120,8 @@ class Exporter {
     }
     const std::string label = TensorLabel(readings[0].record.name);
     if (!plan_.recipe && !readings[0].record.settings.recipe) {
-      return InvalidArgument("{}: an export needs a recipe; give one, or declare one for the name",
-                             label);
+      return InvalidArgument(
+          "{}: an export needs a recipe; give one, or declare one for the tensor", label);
     }
     absl::StatusOr<Stats> stats = entry.fault.ok() ? StatsFor(readings) : entry.fault;
     if (IsServersFault(stats.status())) return stats.status();

@@ -108,6 +108,9 @@ void SqliteConnection::Serve(std::shared_ptr<FileLock> lock) {
 absl::StatusOr<std::unique_ptr<SqlConnection>> SqliteConnection::Another() const {
   ASSIGN_OR_RETURN(auto other, Open(path_));
   other->Serve(lock_);
+  // It only reads, and each commit empties its cache of pages, which is outside the server's
+  // budget. So that cache gets 512 KiB in place of 2,000.
+  RETURN_IF_ERROR(other->RunScript("PRAGMA cache_size = -512"));
   return other;
 }
 
