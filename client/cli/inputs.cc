@@ -17,7 +17,7 @@ namespace {
 struct Target {
   Settings settings;
   int64_t channel_count = 0;     // 0 until it is known.
-  std::optional<Recipe> recipe;  // The name's own, which is left out of `settings`.
+  std::optional<Recipe> recipe;  // The tensor's own, which is left out of `settings`.
 };
 
 void WarnOfPassingOver(const std::string& path, std::string_view what) {
@@ -152,6 +152,8 @@ absl::StatusOr<std::vector<Input>> OpenInputs(const Arguments& arguments, Progre
     };
     ASSIGN_OR_RETURN(TensorFile file, OpenTensorFile(path, arguments.text, on_progress));
     for (const std::string& what : file.passed_over) WarnOfPassingOver(path, what);
+    for (const auto& [part, flag] : file.cautions)
+      Warn(fmt::format("{}: {} counts as values, unless you pass {}", Printable(path), part, flag));
     for (FileTensor& tensor : file.tensors) {
       const std::string name = tensor.key ? JoinName(arguments.name, *tensor.key) : arguments.name;
       RETURN_IF_ERROR(

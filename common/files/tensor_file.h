@@ -24,12 +24,19 @@ struct FileTensor {
   bool transposed = false;
 };
 
+// A part of a text file that was read as values, which is by far the likelier of two readings.
+struct Caution {
+  std::string part;  // Such as "column 1".
+  std::string flag;  // The flag that gives the other reading.
+};
+
 struct TensorFile {
   // Takes one of several tensors. An Unimplemented one is passed over, and other errors are
   // returned.
   absl::Status Add(std::string_view key, absl::StatusOr<FileTensor> tensor);
 
   std::vector<FileTensor> tensors;
+  std::vector<Caution> cautions;
   std::set<std::string, std::less<>> keys;  // All that Add has had, without any ":0".
 
   // What the file holds beside them, such as "tensor ids: its type '<U3' is no real number".

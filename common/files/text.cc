@@ -8,8 +8,6 @@
 namespace calibrant {
 namespace {
 
-using enum ColumnKind;
-
 // Whether a number's comma could separate thousands, as in "12,345".
 bool CouldBeThousands(std::string_view number) {
   const size_t start = number.find_first_not_of("+-");
@@ -22,7 +20,7 @@ struct RowParser {
   absl::Status Parse(const TextRow& row, std::vector<float>& values) {
     const size_t width = layout.columns.size();
     const bool is_cut = !row.has_ending && row.width < width;
-    if (!layout.HasWidth(row) || (is_cut && layout.columns.back() == kNumbers)) {
+    if (!layout.HasWidth(row) || (is_cut && layout.columns.back() == ColumnKind::kNumbers)) {
       return InvalidArgument("line {} has {} values where the other rows have {}{}", row.line,
                              row.width, width, is_cut ? "; is the file cut short?" : "");
     }
@@ -32,9 +30,9 @@ struct RowParser {
         const std::string shown = Printable(cell, 40);
         return InvalidArgument("line {}, {}: '{}' {}", row.line, layout.Label(i), shown, what);
       };
-      if (layout.columns[i] == kEmpty && !cell.empty())
+      if (layout.columns[i] == ColumnKind::kEmpty && !cell.empty())
         return fault("has no heading; pass --columns");
-      if (layout.columns[i] != kNumbers) continue;
+      if (layout.columns[i] != ColumnKind::kNumbers) continue;
       const std::optional<double> value = ParseNumber(cell);
       if (!value && !IsMissing(cell)) {
         return fault("is not a number (units and thousands separators are not read); correct it" +
@@ -91,7 +89,7 @@ absl::StatusOr<TensorFile> ReadText(const Bytes& bytes, const TextOptions& optio
   const int64_t columns = layout.NumberCount();
   const int64_t rows = data.size / SizeOf(DType::kFloat32) / columns;
   const Shape shape = rows > 1 && columns > 1 ? Shape{rows, columns} : Shape{rows * columns};
-  TensorFile file = {{{.source = {DType::kFloat32, shape, data.read}}}};
+  TensorFile file = {{{.source = {DType::kFloat32, shape, data.read}}}, layout.cautions};
 
   if (const int64_t line = layout.last_line_above; line > 0)
     file.passed_over.push_back(fmt::format("the header or titles, up to line {}", line));

@@ -1,7 +1,6 @@
 #include "common/files/text_layout.h"
 
 #include <map>
-#include <span>
 
 namespace calibrant {
 namespace {
@@ -150,10 +149,13 @@ bool MayBeHeader(const std::vector<TextRow>& body) {
 // Settles the header, and checks that no row above the data is a faulty row of it.
 absl::Status FindHeader(Sample& sample, const TextOptions& options) {
   const size_t width = sample.columns.size();
+  const Cells top = sample.body[0].cells;
   const bool has_quoted_header = !sample.above.empty() && sample.above.back().text[0] == '"';
   const bool may_be = !sample.HasHeader() && !has_quoted_header && MayBeHeader(sample.body);
-  if (may_be && !options.header && !sample.body[0].cells[0].empty())
+  if (may_be && !options.header && !top[0].empty())
     return Doubt(sample.body[0], "ambiguous: values, or headings; pass --header or --no-header");
+  if (sample.above.empty() && !options.header && top[0] == "0" && CountsUp(top))
+    sample.cautions.push_back({"its first row", "--header"});
   bool is_below_header = false;
   for (const TextRow& row : sample.above) {
     const size_t values = count_if(row.cells, LooksLikeValue);
@@ -200,6 +202,8 @@ absl::Status FindRowNumbers(Sample& sample) {
   const size_t n = cells.size();
   const bool counts = n > 1 && CountsUp(cells) && (cells[0] == "0" || (cells[0] == "1" && n > 2));
   const bool stands_out = n > 2 && any_of(sample.body[0].cells, IsFraction);
+  if (stands_out && sample.names.empty() && all_of(cells, IsWhole))
+    sample.cautions.push_back({sample.Label(first), sample.FlagWithout(first)});
   if (!counts && !(sample.lacks_heading && stands_out)) return absl::OkStatus();
   return InvalidArgument("{} is ambiguous: pass {} if it numbers the rows, or {} if it is data",
                          sample.Label(first), sample.FlagWithout(first), sample.FlagWithout(-1));

@@ -31,6 +31,7 @@ struct TextLayout {
   int64_t last_line_above = 0;  // Where the header or the last title is.
   std::vector<ColumnKind> columns;
   Cells names;  // None, or one for each column.
+  std::vector<Caution> cautions;
 };
 
 inline absl::Status Doubt(const TextRow& row, std::string_view what) {

@@ -194,6 +194,23 @@ def test_it_says_what_it_passed_over(server):
     assert server.run("observe", "x", "x.csv").stderr == ""
 
 
+@pytest.mark.parametrize(
+    ("text", "as_given", "as_advised"),
+    [
+        ("0\n7\n3\n", [0, 7, 3], [7, 3]),
+        ("0,1\n7,3\n2,9\n", [[0, 1], [7, 3], [2, 9]], [[7, 3], [2, 9]]),
+        ("7,1.5\n2,0.5\n5,2.5\n", [[7, 1.5], [2, 0.5], [5, 2.5]], [1.5, 0.5, 2.5]),
+    ],
+)
+def test_it_says_where_it_took_the_likelier_of_two_readings(server, text, as_given, as_advised):
+    """Each is plain data, and is also how pandas writes the other values."""
+    Path("x.csv").write_text(text)
+    said = server.run("observe", "y", "x.csv").stderr
+    flags = said.partition("counts as values, unless you pass ")[2].split()
+    assert (read_back(server), read_back(server, *flags)) == (as_given, as_advised)
+    assert "unless" not in server.run("observe", "y", "x.csv", *flags).stderr
+
+
 def test_what_follows_the_first_megabyte_is_checked_too(server):
     for last, cause in {"a,1.5,7": "3 values", "a,oops": "'oops'", "a,1;5": "'1;5'"}.items():
         Path("x.csv").write_text("name,v\n" + "label,0.125\n" * 100_000 + last + "\n")
