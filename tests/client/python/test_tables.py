@@ -175,6 +175,21 @@ def test_what_only_pandas_has(target):
     assert len(target.list()) == 2
 
 
+def test_the_widest_integers_of_polars(target):
+    target.observe_table(pl.DataFrame({"x": pl.Series([2**100, None, -3], dtype=pl.Int128)}))
+    stats = target.get("x")
+    assert (stats.min, stats.max, stats.nan_count) == (-3, 2.0**100, 1)
+
+
+def test_columns_of_one_name_matter_only_if_one_is_numeric(target):
+    with pytest.warns(cb.CalibrantWarning, match="'city'"):
+        target.observe_table(pd.DataFrame([["a", 1.5, "b"]], columns=["city", "x", "city"]))
+    assert names_in(target) == ["x"]
+    for columns in (["a"], [1.5]), ([1.5], ["a"]):
+        with pytest.raises(cb.InvalidArgument, match="both named 'x'"):
+            target.observe_table(pa.table(list(columns), names=["x", "x"]))
+
+
 def test_choosing_columns(target):
     table = pa.table({"x": [1], "y": [2], "city": ["a"]})
     target.observe_table(table, columns=["y"])

@@ -39,19 +39,20 @@ class Columns:
         self._table = table
         self._chosen = None if chosen is None else {*map(_name_of, chosen)}
         self.passed_over: dict[str, str] = {}  # Each with its cause.
+        self._repeated: set[str] = set()  # The keys that several columns have.
 
     def __iter__(self) -> Iterator[tuple[str, Array]]:
         # A part with only null lists does not show how long a row is, so it waits for the others.
         row_shapes: dict[str, tuple[int, ...]] = {}
         null_counts: Counter[str] = Counter()
         for name, column in self._parts():
-            if name in self.passed_over:
-                continue
             try:
                 values = _numbers_in(column, takes_times=self._chosen is not None)
             except _NoNumbers as what:
                 self._pass_over(name, str(what))
                 continue
+            if key_of(name) in self._repeated:
+                raise InvalidArgument(f"two of the table's columns are both named {key_of(name)!r}")
             if values.shape[1:] == (1,) and getattr(column, "null_count", 0) == len(values):
                 null_counts[name] += len(values)
                 continue
@@ -88,7 +89,7 @@ class Columns:
     def _arrow_parts(self) -> Iterator[tuple[str, Any]]:
         pa = arrow()
         try:
-            reader = pa.RecordBatchReader.from_stream(self._table)
+            reader = pa.RecordBatchReader.from_stream(_exportable(self._table))
             names, types = reader.schema.names, reader.schema.types
             index = (reader.schema.pandas_metadata or {}).get("index_columns", [])
             places = self._choose(names, index)
@@ -103,7 +104,7 @@ class Columns:
             raise InvalidArgument(
                 f"the table has no column {missing[0]!r}; its columns are {some_of(names)}"
             )
-        places: dict[str, int] = {}
+        places = []
         for place, name in enumerate(names):
             if self._chosen is not None and name not in self._chosen:
                 continue
@@ -114,9 +115,11 @@ class Columns:
                 continue
             if self._chosen is None and name in index:
                 self._pass_over(name, "pandas' index")
-            elif places.setdefault(key_of(name), place) != place:
-                raise InvalidArgument(f"two of the table's columns are both named {key_of(name)!r}")
-        return [*places.values()]
+            else:
+                places.append(place)
+        counts = Counter(key_of(names[place]) for place in places)
+        self._repeated = {key for key, count in counts.items() if count > 1}
+        return places
 
     def _pass_over(self, name: str, cause: str) -> None:
         if self._chosen is not None:
@@ -131,6 +134,13 @@ def arrow(module: str = "pyarrow") -> Any:
         raise Error(
             "this table needs pyarrow, which the extra calibrant[tables] installs"
         ) from error
+
+
+def _exportable(table: Table) -> Table:
+    """Arrow has no type for the 128-bit integers of Polars."""
+    if not is_a(table, "polars", "DataFrame"):
+        return table
+    return table.with_columns(x.cast(float) for x in table if str(x.dtype).endswith("Int128"))
 
 
 def _name_of(label: object) -> str:
