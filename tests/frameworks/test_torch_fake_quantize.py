@@ -23,7 +23,7 @@ from torch.utils.checkpoint import checkpoint
 
 import calibrant as cb
 from calibrant import _native
-from calibrant.torch import _grid, _range_buffer
+from calibrant.torch.quantizing import _grid, _range_buffer
 
 X = torch.randn(200, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([1, 5, 20]) + 1
 

@@ -41,7 +41,7 @@ def fake_quantize(
     )
     values = result.values
     if trains:
-        from calibrant.torch._gradient import with_gradient
+        from calibrant.torch.quantizing._gradient import with_gradient
 
         values = with_gradient(x, result, recipe, axis)
     return FakeQuantized(values, result.range, **result.codes)

@@ -18,9 +18,10 @@ from calibrant.errors import InvalidArgument, warn
 from calibrant.recipe import Recipe, checked_recipe
 from calibrant.scope import Scope
 from calibrant.settings import TrackingArguments, declaration
-from calibrant.torch import _blocks, _dense, _dtensor, _grid, _onnx_export, _range_buffer
-from calibrant.torch._modules import is_recomputing, is_tracing
-from calibrant.torch._omissions import Unobservable
+from calibrant.torch.basics import _dense
+from calibrant.torch.basics._modules import is_recomputing, is_tracing
+from calibrant.torch.basics._omissions import Unobservable
+from calibrant.torch.quantizing import _blocks, _dtensor, _grid, _onnx_export, _range_buffer
 
 
 class QuantizerArguments(TrackingArguments, DescriptionArguments, total=False):

@@ -13,13 +13,20 @@ from calibrant._models.sink import CaptureSink
 from calibrant.errors import Error, InvalidArgument, Unavailable, warn
 from calibrant.scope import Scope
 from calibrant.settings import SettingsArguments
-from calibrant.torch import _kv_cache, _omissions
-from calibrant.torch._choice import Capture, Include, choose, fused_weights, matching, reusable
-from calibrant.torch._masks import Masks
-from calibrant.torch._modules import places
-from calibrant.torch._recorder import Recorder
-from calibrant.torch._schedule import Schedule
-from calibrant.torch._tracker import Tracker
+from calibrant.torch.basics import _kv_cache, _omissions
+from calibrant.torch.basics._modules import places
+from calibrant.torch.observing._choice import (
+    Capture,
+    Include,
+    choose,
+    fused_weights,
+    matching,
+    reusable,
+)
+from calibrant.torch.observing._masks import Masks
+from calibrant.torch.observing._recorder import Recorder
+from calibrant.torch.observing._schedule import Schedule
+from calibrant.torch.observing._tracker import Tracker
 
 
 def attach(

@@ -20,7 +20,7 @@ from calibrant._calls import export
 from calibrant.errors import Conflict, InvalidArgument, NoData, NotFound, warn
 from calibrant.recipe import Recipe
 from calibrant.scope import Scope
-from calibrant.torch._modules import places
+from calibrant.torch.basics._modules import places
 from calibrant.torch.fake_quantize import FakeQuantize
 
 _Change = Callable[[], object]
@@ -132,7 +132,7 @@ def _for_ours(
 
 
 class _Export:
-    """A "pytorch" export: each name's recipe and state dict."""
+    """A "pytorch" export: each tensor's recipe and state dict."""
 
     def __init__(self, data: bytes, rename: Mapping[str, str]) -> None:
         try:

@@ -14,12 +14,12 @@ from calibrant.description import Description
 from calibrant.errors import InvalidArgument, warn
 from calibrant.scope import Scope
 from calibrant.settings import SettingsArguments, last
-from calibrant.torch import _omissions
-from calibrant.torch._choice import Capture, Include, reusable
-from calibrant.torch._modules import Place
-from calibrant.torch._schedule import TrainingSchedule, is_learning
-from calibrant.torch._shards import is_distributed
+from calibrant.torch.basics import _omissions
+from calibrant.torch.basics._modules import Place
+from calibrant.torch.basics._shards import is_distributed
 from calibrant.torch.hooks import Attachment
+from calibrant.torch.observing._choice import Capture, Include, reusable
+from calibrant.torch.observing._schedule import TrainingSchedule, is_learning
 
 _WINDOW = last(16)
 

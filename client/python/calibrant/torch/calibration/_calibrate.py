@@ -15,19 +15,19 @@ from calibrant._base.progress import Progress
 from calibrant._calls import tiles
 from calibrant.errors import InvalidArgument, NoData, NotFound, warn
 from calibrant.scope import Scope
-from calibrant.torch import _kv_cache
-from calibrant.torch._batches import Batch, Call, evaluating
-from calibrant.torch._dense import DTYPE_NAMES
-from calibrant.torch._layers import Layer, linear_layers, weight_name
-from calibrant.torch._modules import places
-from calibrant.torch._ranks import Ranks
-from calibrant.torch._schemes import Needs, needs_of
+from calibrant.torch.basics import _kv_cache
+from calibrant.torch.basics._dense import DTYPE_NAMES
+from calibrant.torch.basics._modules import places
 from calibrant.torch.calibration._inputs import Inputs, first_argument
 from calibrant.torch.calibration._passes import plan_passes, size_text
 from calibrant.torch.calibration._products import Products, bytes_of_products
 from calibrant.torch.calibration._sensitivity import find_sensitivities
 from calibrant.torch.calibration._summaries import Summaries, is_due
 from calibrant.torch.calibration._wiring import Wiring, find_wiring
+from calibrant.torch.linear._batches import Batch, Call, evaluating
+from calibrant.torch.linear._layers import Layer, linear_layers, weight_name
+from calibrant.torch.linear._ranks import Ranks
+from calibrant.torch.linear._schemes import Needs, needs_of
 
 # How much of the first batch's text the experiments on the model use.
 _WIRING_TOKENS = 8

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from calibrant.torch._batches import Call, counted_rows, unwrapped
-from calibrant.torch._layers import Layer
+from calibrant.torch.linear._batches import Call, counted_rows, unwrapped
+from calibrant.torch.linear._layers import Layer
 
 Take = Callable[[str, torch.Tensor], None]
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import torch
 
 from calibrant.errors import ResourceExhausted
-from calibrant.torch._layers import Layer
+from calibrant.torch.linear._layers import Layer
 
 
 def size_text(count: float) -> str:

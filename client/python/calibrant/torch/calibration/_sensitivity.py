@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from calibrant.torch._batches import Call, choices_in, counted_rows, logits_in
-from calibrant.torch._layers import weight_name
+from calibrant.torch.linear._batches import Call, choices_in, counted_rows, logits_in
+from calibrant.torch.linear._layers import weight_name
 
 
 def find_sensitivities(

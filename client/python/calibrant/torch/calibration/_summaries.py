@@ -11,11 +11,11 @@ from calibrant.recipe import Recipe
 from calibrant.scope import Scope
 from calibrant.settings import DeclareArguments
 
-# So that a merge takes about 16 MiB, a name counts as its channels and this many for its histogram.
+# So that a merge takes about 16 MiB, a tensor counts as its channels and this many more.
 _CHANNELS_IN_MERGE = 1 << 18
 _HISTOGRAM_AS_CHANNELS = 1 << 10
 
-# What `report` and the dashboard judge a name by, unless they are given another.
+# What `report` and the dashboard judge a tensor by, unless they are given another.
 _RECIPE = Recipe("minmax")
 
 

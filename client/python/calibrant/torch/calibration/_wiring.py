@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from calibrant.torch._batches import Call, logits_in
-from calibrant.torch._layers import Layer, feeding_channels
-from calibrant.torch._modules import places
+from calibrant.torch.basics._modules import places
 from calibrant.torch.calibration._inputs import first_argument
+from calibrant.torch.linear._batches import Call, logits_in
+from calibrant.torch.linear._layers import Layer, feeding_channels
 
 
 class Wiring(NamedTuple):

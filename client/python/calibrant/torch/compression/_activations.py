@@ -5,8 +5,8 @@ from torch import Tensor
 
 from calibrant._calls import quantizing
 from calibrant.recipe import Recipe
-from calibrant.torch._schemes import Element, Scheme
 from calibrant.torch.compression._grid import LEVELS
+from calibrant.torch.linear._schemes import Element, Scheme
 
 _DYNAMIC = {
     "w8a8_dynamic": Recipe(symmetric=True, per_token=True),

@@ -16,10 +16,17 @@ import torch
 from torch import Tensor, nn
 
 from calibrant._models.damage import Measurement
-from calibrant.torch import _kv_cache
-from calibrant.torch._batches import Batch, Call, choices_in, counted_rows, evaluating, logits_in
+from calibrant.torch.basics import _kv_cache
 from calibrant.torch.compression._activations import quantize_input, quantize_statically
 from calibrant.torch.compression._solved import Entry, Solved
+from calibrant.torch.linear._batches import (
+    Batch,
+    Call,
+    choices_in,
+    counted_rows,
+    evaluating,
+    logits_in,
+)
 
 
 def measure(solved: Solved, batches: Iterable[Batch]) -> Measurement:

@@ -17,14 +17,14 @@ from calibrant._models.damage import Measurement, keep_as, store_damage
 from calibrant.errors import InvalidArgument, NoData, warn
 from calibrant.reports import LayerReport, Report
 from calibrant.scope import Scope
-from calibrant.torch._batches import Batch, Call, unwrapped
-from calibrant.torch._ranks import Ranks
-from calibrant.torch._schemes import adjusted, scheme_named
 from calibrant.torch.compression import _folder, _layout
 from calibrant.torch.compression._check import measure
 from calibrant.torch.compression._plan import Group, Plan, make_plan, scheme_of_experts
 from calibrant.torch.compression._solve import Solution, solve
 from calibrant.torch.compression._solved import Solved
+from calibrant.torch.linear._batches import Batch, Call, unwrapped
+from calibrant.torch.linear._ranks import Ranks
+from calibrant.torch.linear._schemes import adjusted, scheme_named
 
 
 def compress(

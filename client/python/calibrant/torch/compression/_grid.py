@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from calibrant.torch._schemes import TILE, Element, Scheme
+from calibrant.torch.linear._schemes import TILE, Element, Scheme
 
 
 def _round_to_integers(largest: int, x: Tensor) -> Tensor:

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from calibrant.torch._schemes import TILE, Scheme
 from calibrant.torch.compression._activations import static_scale
 from calibrant.torch.compression._grid import nvfp4_scale
 from calibrant.torch.compression._names import saved_key, saved_paths
 from calibrant.torch.compression._solve import Matrix
 from calibrant.torch.compression._solved import Solved
+from calibrant.torch.linear._schemes import TILE, Scheme
 
 _FP4_MAGNITUDES = 0, 0.5, 1, 1.5, 2, 3, 4, 6
 _SCALE_DTYPES = {"fp8": "torch.float8_e4m3fn", "exponent": "torch.uint8"}

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from calibrant.torch._layers import Layer
+from calibrant.torch.linear._layers import Layer
 
 
 def _saved_as(model: Any, key: str, tensor: torch.Tensor) -> dict[str, torch.Tensor]:

@@ -13,10 +13,10 @@ from calibrant._base.patterns import matches
 from calibrant.errors import InvalidArgument, NoData, warn
 from calibrant.results import Stats
 from calibrant.scope import Scope
-from calibrant.torch import _kv_cache
-from calibrant.torch._layers import Layer, feeding_channels, linear_layers, weight_name
-from calibrant.torch._schemes import Scheme, scheme_named
+from calibrant.torch.basics import _kv_cache
 from calibrant.torch.compression._names import has_separate_experts
+from calibrant.torch.linear._layers import Layer, feeding_channels, linear_layers, weight_name
+from calibrant.torch.linear._schemes import Scheme, scheme_named
 
 # Twice what rounding to bfloat16 can change.
 _SAME_WEIGHT = 2**-7

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from calibrant.torch._schemes import TILE, Scheme
 from calibrant.torch.compression._activations import quantize_input
 from calibrant.torch.compression._grid import Grid
+from calibrant.torch.linear._schemes import TILE, Scheme
 
 # So many of a matrix's outputs, and so many made-up tokens, stand for them all.
 _SAMPLED_OUTPUTS = TILE

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from calibrant.results import SecondMoments
-from calibrant.torch._layers import weight_name
 from calibrant.torch.compression import _rounding
 from calibrant.torch.compression._activations import quantize_input, shifted_range
 from calibrant.torch.compression._grid import LEVELS, Grid
@@ -20,6 +19,7 @@ from calibrant.torch.compression._smoothing import (
     find_divisors,
     made_up_tokens,
 )
+from calibrant.torch.linear._layers import weight_name
 
 
 class Matrix(NamedTuple):
@@ -80,7 +80,7 @@ class Solution:
 
 
 def solve(plan: Plan, chain: list[Group], read: Callable[[str], SecondMoments]) -> Solution:
-    """`read` gives a name's second moments, and only one is held at a time."""
+    """`read` gives a tensor's second moments, and only one is held at a time."""
     solution = Solution()
     for group in chain:
         _GroupSolver(

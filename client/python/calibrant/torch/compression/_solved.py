@@ -9,9 +9,9 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from calibrant.torch._layers import Layer
 from calibrant.torch.compression._plan import Group, Plan
 from calibrant.torch.compression._solve import Matrix, Outcome, Scalings, Solution
+from calibrant.torch.linear._layers import Layer
 
 
 class Entry(NamedTuple):

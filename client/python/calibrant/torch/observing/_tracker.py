@@ -9,10 +9,8 @@ import torch
 from torch import nn
 
 from calibrant.errors import CalibrantWarning, Unavailable
-from calibrant.torch import _kv_cache, _omissions, _ports, _registration, _shards
-from calibrant.torch._choice import Capture
-from calibrant.torch._masks import Masks
-from calibrant.torch._modules import (
+from calibrant.torch.basics import _kv_cache, _omissions, _shards
+from calibrant.torch.basics._modules import (
     Place,
     is_callable,
     is_recomputing,
@@ -20,9 +18,12 @@ from calibrant.torch._modules import (
     running_eagerly,
     takes_ids,
 )
-from calibrant.torch._passes import Call, Pass
-from calibrant.torch._recorder import Recorder
-from calibrant.torch._schedule import Schedule
+from calibrant.torch.observing import _ports, _registration
+from calibrant.torch.observing._choice import Capture
+from calibrant.torch.observing._masks import Masks
+from calibrant.torch.observing._passes import Call, Pass
+from calibrant.torch.observing._recorder import Recorder
+from calibrant.torch.observing._schedule import Schedule
 
 
 class Tracker:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from calibrant.torch import _ports
+from calibrant.torch.observing import _ports
 
 # What cross-attention, and the decoder around it, call the argument with the encoder's output.
 _MEMORY = (

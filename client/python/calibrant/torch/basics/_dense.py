@@ -8,8 +8,8 @@ from torch._C import _functorch
 from torch._subclasses.fake_tensor import FakeTensor
 
 from calibrant._tensors.selection import SelectionArguments
-from calibrant.torch import _shards
-from calibrant.torch._omissions import Unobservable
+from calibrant.torch.basics import _shards
+from calibrant.torch.basics._omissions import Unobservable
 
 # The element types that the service takes as they are.
 DTYPE_NAMES = {

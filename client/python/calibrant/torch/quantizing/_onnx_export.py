@@ -8,7 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from calibrant.errors import InvalidArgument
 from calibrant.recipe import Recipe
-from calibrant.torch import _grid, _range_buffer
+from calibrant.torch.quantizing import _grid, _range_buffer
 
 _Function = Callable[[torch.Tensor], torch.Tensor]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from calibrant.torch._shards import is_distributed
+from calibrant.torch.basics._shards import is_distributed
 
 
 def local(buffer: Any) -> torch.Tensor:

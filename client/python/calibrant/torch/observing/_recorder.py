@@ -13,13 +13,13 @@ from calibrant._models.sink import CaptureSink
 from calibrant._tensors.selection import SelectionArguments
 from calibrant.description import Description, Role
 from calibrant.errors import CalibrantWarning, Unavailable
-from calibrant.torch import _dense, _omissions, _shards
-from calibrant.torch._masks import Masks
-from calibrant.torch._modules import outside_dispatch_modes
-from calibrant.torch._omissions import Omissions, Unobservable
-from calibrant.torch._passes import Pass
-from calibrant.torch._ports import Address, Leaf
-from calibrant.torch._schedule import Schedule
+from calibrant.torch.basics import _dense, _omissions, _shards
+from calibrant.torch.basics._modules import outside_dispatch_modes
+from calibrant.torch.basics._omissions import Omissions, Unobservable
+from calibrant.torch.observing._masks import Masks
+from calibrant.torch.observing._passes import Pass
+from calibrant.torch.observing._ports import Address, Leaf
+from calibrant.torch.observing._schedule import Schedule
 
 
 class Recorder:

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from calibrant.errors import InvalidArgument
-from calibrant.torch._modules import places
-from calibrant.torch._shards import is_distributed
+from calibrant.torch.basics._modules import places
+from calibrant.torch.basics._shards import is_distributed
 
 # What mixtures of experts call the layers that weigh their experts. Runtimes never quantize them.
 _ROUTERS = {"gate", "router", "shared_expert_gate"}

@@ -7,8 +7,8 @@ from torch import nn
 
 from calibrant._base.patterns import matches
 from calibrant.errors import InvalidArgument
-from calibrant.torch import _kv_cache
-from calibrant.torch._modules import Place, is_callable, takes_ids
+from calibrant.torch.basics import _kv_cache
+from calibrant.torch.basics._modules import Place, is_callable, takes_ids
 
 Capture = Literal["output", "input", "kv_cache"]
 Choice = str | type[nn.Module]

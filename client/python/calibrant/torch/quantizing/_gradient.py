@@ -5,7 +5,7 @@ import torch
 from calibrant._base.arrays import Tensor
 from calibrant._calls.quantizing import Result
 from calibrant.recipe import Recipe
-from calibrant.torch import _grid
+from calibrant.torch.quantizing import _grid
 
 
 def with_gradient(x: Tensor, result: Result, recipe: Recipe, axis: int | None) -> torch.Tensor:

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from calibrant.errors import InvalidArgument
-from calibrant.torch._modules import places, running_eagerly
+from calibrant.torch.basics._modules import places, running_eagerly
 
 Batch: TypeAlias = Mapping[str, Any] | tuple[Any, ...] | list[Any] | torch.Tensor
 

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from calibrant._tensors.selection import SelectionArguments
-from calibrant.torch import _omissions
-from calibrant.torch._modules import Place
-from calibrant.torch._passes import Pass
+from calibrant.torch.basics import _omissions
+from calibrant.torch.basics._modules import Place
+from calibrant.torch.observing._passes import Pass
 
 _FEATURES_LAST = (nn.Linear, nn.LayerNorm, nn.RMSNorm, nn.Embedding)
 

@@ -8,7 +8,7 @@ from torch import nn
 
 from calibrant._base.arrays import is_a
 from calibrant._tensors.selection import SelectionArguments
-from calibrant.torch._omissions import Unobservable
+from calibrant.torch.basics._omissions import Unobservable
 
 
 def is_distributed(x: object) -> bool:

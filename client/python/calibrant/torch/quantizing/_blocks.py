@@ -8,7 +8,7 @@ import torch
 
 from calibrant._calls import quantizing
 from calibrant.recipe import Recipe
-from calibrant.torch._shards import is_distributed
+from calibrant.torch.basics._shards import is_distributed
 
 
 def spelled(recipe: Recipe) -> str:

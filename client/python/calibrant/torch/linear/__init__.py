@@ -1,0 +1,1 @@
+"""What `calibrate` and `compress` share: linear layers, schemes, batches and ranks."""

@@ -1,0 +1,1 @@
+"""Following forward passes through hooks, for `attach` and `watch`."""
