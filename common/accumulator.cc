@@ -39,7 +39,7 @@ absl::Status CheckSummary(const Summary& summary, const Settings& settings, int6
   if (count == 0) return absl::OkStatus();
   if (!settings.axis) settled_count = 1;
   if (settled_count != 0 && count != settled_count) {
-    return InvalidArgument("the summary has {} channels, and the name has {}", count,
+    return InvalidArgument("the summary has {} channels, and the tensor has {}", count,
                            settled_count);
   }
   RETURN_IF_ERROR(Settings::CheckChannels(count));
@@ -48,8 +48,8 @@ absl::Status CheckSummary(const Summary& summary, const Settings& settings, int6
                            summary.histograms.size(), NameOf(settings.histogram));
   }
   if (!summary.trials.empty() && summary.trials.size() != settings.trials.size()) {
-    return InvalidArgument("the summary has {} trials, and the name has {}", summary.trials.size(),
-                           settings.trials.size());
+    return InvalidArgument("the summary has {} trials, and the tensor has {}",
+                           summary.trials.size(), settings.trials.size());
   }
   return absl::OkStatus();
 }

@@ -82,7 +82,7 @@ absl::Status Question::Validate() const {
 absl::Status Question::CheckAnswerable(const Settings& settings, int64_t channel_count) const {
   RETURN_IF_ERROR(Validate());
   if (!quantiles.empty() && settings.histogram == HistogramMode::kNone)
-    return InvalidArgument("quantiles need a histogram; declare the name with histogram=tensor");
+    return InvalidArgument("quantiles need a histogram; declare the tensor with histogram=tensor");
   const Recipe chosen = ChooseRecipe(recipe, settings);
   RETURN_IF_ERROR(settings.CheckServes(chosen));
   return chosen.CheckChannels(channel_count);

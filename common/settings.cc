@@ -8,7 +8,7 @@ namespace calibrant {
 
 absl::Status CheckChannelCount(const Shape& shape, int axis, int64_t count, int64_t settled_count) {
   if (settled_count != 0 && count != settled_count) {
-    return InvalidArgument("shape {} has {} channels on axis {}, and the name has {}",
+    return InvalidArgument("shape {} has {} channels on axis {}, and the tensor has {}",
                            ToString(shape), count, axis, settled_count);
   }
 
@@ -46,12 +46,13 @@ absl::Status Settings::Validate() const {
 absl::Status Settings::CheckServes(const Recipe& wanted) const {
   const bool per_channel = wanted.IsPerChannel();
   if (per_channel && !axis) {
-    return InvalidArgument("a per_channel recipe needs a channel axis; declare the name with one{}",
-                           wanted.NeedsHistogram() ? ", and with histogram=channel" : "");
+    return InvalidArgument(
+        "a per_channel recipe needs a channel axis; declare the tensor with one{}",
+        wanted.NeedsHistogram() ? ", and with histogram=channel" : "");
   }
   if (wanted.NeedsHistogram() &&
       (per_channel ? histogram != HistogramMode::kChannel : histogram == HistogramMode::kNone)) {
-    return InvalidArgument("method {}{} needs a histogram; declare the name with histogram={}",
+    return InvalidArgument("method {}{} needs a histogram; declare the tensor with histogram={}",
                            NameOf(wanted.method), per_channel ? " per channel" : "",
                            per_channel ? "channel" : "tensor");
   }

@@ -111,12 +111,15 @@ add_library(calibrant_serving
   access/endpoint.cc
   app/server.cc
   http/api.cc
+  http/choices.cc
   http/fleet_json.cc
   http/heat_maps.cc
   http/http_server.cc
   http/incident_api.cc
   http/query.cc
+  http/scope_api.cc
   http/static_files.cc
+  http/tensor_api.cc
   metrics/fleet_metrics.cc
   metrics/metrics.cc
   rpc/backup_reactors.cc

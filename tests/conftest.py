@@ -27,6 +27,8 @@ import calibrant as cb
 ROOT = Path(__file__).parents[1]
 ANY_PORTS = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
 
+pytest.register_assert_rewrite("browsing")
+
 
 def pytest_addoption(parser):
     parser.addoption("--build-dir", default=ROOT / "build", help="the build to test")

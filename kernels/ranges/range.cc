@@ -59,9 +59,17 @@ std::optional<std::pair<double, double>> Measure(const Recipe& recipe, const Par
   const std::optional<Distribution> distribution = part.ToDistribution(by_channel);
   if (!distribution) return std::nullopt;
   if (distribution->bins().empty()) return extremes;  // Decayed to nothing.
-  if (recipe.method == Method::kPercentile) return PercentileRange(recipe, *distribution);
-  if (recipe.method == Method::kEntropy) return EntropyRange(recipe, *distribution);
-  return LeastLossRange(recipe, *distribution, moments);
+  switch (recipe.method) {  // Without a default, so that the compiler asks for a new method's case.
+    case Method::kPercentile: return PercentileRange(recipe, *distribution);
+    case Method::kEntropy: return EntropyRange(recipe, *distribution);
+    case Method::kMse:
+    case Method::kSmoothL1: return LeastLossRange(recipe, *distribution, moments);
+    case Method::kDefault:
+    case Method::kSigma:
+    case Method::kMinMax:
+    case Method::kFixed: break;
+  }
+  return extremes;
 }
 
 std::optional<Ends> FindEnds(const Recipe& recipe, const Digest& digest, int64_t index,

@@ -138,8 +138,9 @@ struct Recipe {
   bool IsPerChannel() const { return per_channel || min.size() > 1; }
   bool IsSymmetric() const { return symmetric || format != Format::kInt; }
   bool NeedsHistogram() const {
-    if (HasBlocks()) return method == Method::kPercentile;
-    return method >= Method::kPercentile && method <= Method::kSmoothL1;
+    using enum Method;
+    if (HasBlocks()) return method == kPercentile;
+    return method != kDefault && method != kSigma && method != kMinMax && method != kFixed;
   }
 
   absl::Status Validate() const;

@@ -143,6 +143,12 @@ absl::StatusOr<std::string> RenderCompressedTensors(ExportedTensors tensors) {
 
 }  // namespace
 
+std::string_view ExtensionOf(ExportFormat format) {
+  if (format == ExportFormat::kJson || format == ExportFormat::kOnnxRuntime) return "json";
+  if (format == ExportFormat::kImatrix) return "gguf";
+  return format == ExportFormat::kTensorRt ? "cache" : "safetensors";
+}
+
 absl::Status CheckOptions(const ExportPlan& plan) {
   if (plan.levels && plan.format != ExportFormat::kPyTorch)
     return InvalidArgument("levels is for format pytorch, not {}", NameOf(plan.format));

@@ -4,6 +4,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "common/stats.h"
@@ -15,6 +16,9 @@ struct ExportedTensor {
   std::string key;  // A FileEntry's.
   Stats stats;      // With a range.
 };
+
+// The usual ending of a file's name, without its dot.
+std::string_view ExtensionOf(ExportFormat format);
 
 // Checks that the plan's options are valid, and meant for its format.
 absl::Status CheckOptions(const ExportPlan& plan);

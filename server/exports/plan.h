@@ -13,7 +13,7 @@ namespace calibrant {
 struct ExportPlan {
   std::string scope;
   ExportFormat format = ExportFormat::kJson;
-  std::optional<Recipe> recipe;  // Default each name's own, which it must have.
+  std::optional<Recipe> recipe;  // Default each tensor's own, which it must have.
   std::string snapshot;
   std::map<std::string, std::string> rename;  // From names relative to the scope.
   bool skip_missing = false;                  // Leave out what has no data or cannot be expressed.

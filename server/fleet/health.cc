@@ -110,8 +110,10 @@ absl::StatusOr<std::optional<TensorHealth>> AssessSound(const Loader& loader, st
       }
     }
     if (!health.is_training && health.drift > kMuchDrift &&
-        IsBeyondChance(*health.drift, now, *then))
+        IsBeyondChance(*health.drift, now, *then)) {
       report(ProblemKind::kDrift, health.drift, LatestExtreme(trace), baseline->snapshot.tag);
+      health.problems.back().from_moments = health.drift_from_moments;
+    }
   }
   if (health.clipped_fraction > kMuchClipping)
     report(ProblemKind::kClipping, health.clipped_fraction, LatestExtreme(trace));

@@ -33,6 +33,7 @@ struct Problem {
   std::optional<double> value;
   std::string snapshot;
   std::optional<Origin> origin;
+  bool from_moments = false;  // Whether a drift is an estimate from the moments.
 };
 
 // One tensor's row in the dashboard. The figures are over all channels, and by the tensor's own

@@ -1,25 +1,19 @@
 #include "server/http/api.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "server/access/authorize.h"
 #include "server/exports/export.h"
+#include "server/exports/formats.h"
 #include "server/http/api_call.h"
 #include "server/http/incident_api.h"
-#include "server/queries/describe.h"
+#include "server/http/scope_api.h"
+#include "server/http/tensor_api.h"
 
 namespace calibrant {
 namespace {
-
-constexpr size_t kMaxSnapshots = 100;
-constexpr size_t kMaxSources = 200;
-constexpr size_t kMaxNamesToCompare = 2000;
-
-// A channel is an outlier at this many times the median channel's magnitude.
-constexpr float kOutlierFactor = 4;
 
 absl::StatusOr<Json> FleetPage(const ApiCall& call) {
   ASSIGN_OR_RETURN(const Paging paging, PagingOf(call.query));
@@ -49,185 +43,6 @@ absl::StatusOr<Json> Search(const ApiCall& call) {
     }
   }
   return Json{{"tensors", ListOf(found, paging)}, {"more", found.size() == enough}};
-}
-
-// Copies of the rows, with their drift against another snapshot than the survey's.
-absl::StatusOr<ScopeView::Rows> Compared(const ApiCall& call,
-                                         const std::vector<const TensorHealth*>& rows,
-                                         const SnapshotRecord& snapshot) {
-  ScopeView::Rows copies;
-  for (const TensorHealth* row : rows) {
-    auto copy = std::make_shared<TensorHealth>(*row);
-    if (row->baseline_id != snapshot.id) {
-      const auto comparison = call.queries.Compare(row->name, snapshot.snapshot.tag, call.pace);
-      if (IsServersFault(comparison.status())) return comparison.status();
-      copy->drift = comparison.ok() ? comparison->drift : std::nullopt;
-      copy->drift_from_moments = comparison.ok() && comparison->from_moments;
-    }
-    copies.push_back(std::move(copy));
-  }
-  return copies;
-}
-
-absl::StatusOr<Json> RowsOf(const ApiCall& call, const ScopeView& view,
-                            const std::vector<const SnapshotRecord*>& snapshots) {
-  ASSIGN_OR_RETURN(const Paging paging, PagingOf(call.query));
-  ASSIGN_OR_RETURN(const SortColumn column,
-                   call.query.Choice<SortColumn>("sort", SortColumn::kOrder));
-  ASSIGN_OR_RETURN(const int64_t descending, call.query.Number("descending", 0, 1));
-  const auto page_of = [&](const ScopeView& each) {
-    return each.Page(column, descending != 0, paging.offset, paging.limit);
-  };
-  const std::string tag = call.query.Text("snapshot");
-  if (tag.empty()) return ListOf(page_of(view));
-  const auto chosen =
-      std::ranges::find(snapshots, tag, [](const auto* each) { return each->snapshot.tag; });
-  if (chosen == snapshots.end()) return NotFound("no snapshot {} holds it", Printable(tag));
-
-  const bool is_small = view.rows().size() <= kMaxNamesToCompare;
-  if (column == SortColumn::kDrift && is_small) {
-    const auto all = view.Page(SortColumn::kName, false, 0, kMaxNamesToCompare);
-    ASSIGN_OR_RETURN(ScopeView::Rows rows, Compared(call, all, **chosen));
-    return ListOf(page_of(ScopeView(std::move(rows))));
-  }
-  const auto is_baseline = [&](const auto& row) { return row->baseline_id == (*chosen)->id; };
-  if (column == SortColumn::kDrift && !std::ranges::all_of(view.rows(), is_baseline)) {
-    return InvalidArgument(
-        "a scope of over {} tensors can be sorted by drift only against its newest snapshot; "
-        "choose that snapshot, or a smaller scope",
-        kMaxNamesToCompare);
-  }
-  ASSIGN_OR_RETURN(const ScopeView::Rows rows, Compared(call, page_of(view), **chosen));
-  return ListOf(rows);
-}
-
-std::shared_ptr<const ScopeView> Matching(std::shared_ptr<const ScopeView> view,
-                                          std::string_view prefix, std::string_view pattern) {
-  if (pattern.empty()) return view;
-  ScopeView::Rows rows;
-  std::ranges::copy_if(view->rows(), std::back_inserter(rows), [&](const auto& row) {
-    return Matches(std::string_view(row->name).substr(prefix.size()), pattern);
-  });
-  return std::make_shared<ScopeView>(std::move(rows));
-}
-
-absl::StatusOr<Json> ScopePage(const ApiCall& call) {
-  const std::string path = call.query.Text("scope");
-  RETURN_IF_ERROR(ReadsScope(call.rights, path));
-  ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(path));
-  const std::string label = "scope " + Printable(path);
-  const auto scope = call.survey.Find(prefix, call.rights);
-  if (scope == nullptr) return NotFound("{} holds no tensors, as of the last survey", label);
-
-  std::vector<const SnapshotRecord*> snapshots;
-  Json listed = Json::array();
-  for (const SnapshotRecord& record : call.survey.snapshots) {
-    if (!prefix.starts_with(record.prefix())) continue;
-    snapshots.push_back(&record);
-    const Snapshot& each = record.snapshot;
-    if (listed.size() < kMaxSnapshots && call.rights.CanRead(record.prefix()))
-      listed.push_back(
-          {{"scope", each.scope}, {"tag", each.tag}, {"time", JsonOf(each.create_time)}});
-  }
-  Incidents incidents = scope->view->incidents();
-  KeepLatest(incidents);
-  const std::string pattern = call.query.Text("match");
-  RETURN_IF_ERROR(Annotate(ValidateText(pattern), "match"));
-  const auto matching = Matching(scope->view, prefix, pattern);
-  ASSIGN_OR_RETURN(Json rows, Annotate(RowsOf(call, *matching, snapshots), label));
-  return Json{{"time", Now()},
-              {"survey_time", JsonOf(call.survey.time)},
-              {"summary", JsonOf(*scope)},
-              {"match_count", matching->rows().size()},
-              {"tensors", std::move(rows)},
-              {"incidents", ListOf(incidents)},
-              {"problems", ListOf(scope->Problems())},
-              {"snapshots", std::move(listed)},
-              {"sources", ListOf(scope->sources, {0, kMaxSources})}};
-}
-
-std::vector<size_t> OutlierChannels(const Stats& stats) {
-  if (!stats.channels) return {};
-  const auto magnitude = [&](size_t i) {
-    return std::max(std::abs(stats.channels->min[i]), std::abs(stats.channels->max[i]));
-  };
-  const size_t count = stats.channels->count.size();
-  std::vector<float> live;
-  for (size_t i = 0; i < count; ++i) {
-    if (magnitude(i) > 0) live.push_back(magnitude(i));
-  }
-  if (live.empty()) return {};
-  const auto median = live.begin() + (std::ssize(live) - 1) / 2;
-  std::ranges::nth_element(live, median);
-  std::vector<size_t> outliers;
-  for (size_t i = 0; i < count; ++i) {
-    if (magnitude(i) > kOutlierFactor * *median) outliers.push_back(i);
-  }
-  return outliers;
-}
-
-// A method that the name cannot serve is left out.
-absl::StatusOr<Json> MethodsOf(Reading& reading, Recipe recipe, Pace& pace) {
-  recipe.per_channel = false;
-  recipe.min = recipe.max = {};
-  Json methods = Json::array();
-  if (recipe.HasBlocks()) return methods;  // Only trials can compare those.
-  for (const auto& [method, name] : EnumNames<Method>::kAll) {
-    recipe.method = method;
-    if (!recipe.Validate().ok() || !CheckRecipe(recipe, reading.record).ok()) continue;
-    ASSIGN_OR_RETURN(const Stats stats, Describe(reading, {recipe}, pace));
-    if (!stats.range) continue;
-    methods.push_back({{"method", name},
-                       {"min", stats.range->min[0]},
-                       {"max", stats.range->max[0]},
-                       {"sqnr_db", OrNull(stats.sqnr_db)},
-                       {"clipped_fraction", OrNull(stats.clipped_fraction)}});
-  }
-  return methods;
-}
-
-// Those of its run, as of the last survey.
-Incidents IncidentsAround(const ApiCall& call, const Stats& stats) {
-  const std::string run(RunOf(stats.name, stats.settings.description));
-  const auto scope = call.rights.CanRead(run) ? call.survey.Find(run, call.rights) : nullptr;
-  Incidents incidents = scope != nullptr ? scope->view->incidents() : Incidents();
-  std::erase_if(incidents, [&](const auto& each) { return each->run != run; });
-  return incidents;
-}
-
-absl::StatusOr<Json> TensorPage(const ApiCall& call) {
-  const std::string name = call.query.Text("name");
-  const std::string label = TensorLabel(name);
-  RETURN_IF_ERROR(Annotate(call.rights.CheckRead(name), label));
-  ASSIGN_OR_RETURN(const auto chosen, Annotate(call.query.ChosenRecipe(), label));
-  ASSIGN_OR_RETURN(const auto quantiles, Annotate(call.query.Numbers("quantiles"), label));
-  absl::StatusOr<Reading> reading =
-      Annotate(call.queries.Read(name, "", {.histograms = true, .trace = true}, call.pace), label);
-  RETURN_IF_ERROR(call.queries.WithSuggestions(reading.status(), name, call.rights));
-  ASSIGN_OR_RETURN(
-      const Stats stats,
-      Annotate(Describe(*reading, {chosen, /*histogram=*/true, quantiles}, call.pace), label));
-  ASSIGN_OR_RETURN(Json methods, Annotate(MethodsOf(*reading, stats.recipe, call.pace), label));
-  ASSIGN_OR_RETURN(const auto stored, call.queries.ReadMonitor(KeyOf(name), call.pace));
-
-  const std::shared_ptr<const TensorHealth> row = call.survey.FindRow(KeyOf(name));
-  const std::optional<Bins>& bins = stats.histogram;
-  return Json{
-      {"time", Now()},
-      {"stats", JsonOf(stats)},
-      {"histogram", bins ? Json{{"values", bins->values}, {"counts", bins->counts}} : Json()},
-      {"methods", std::move(methods)},
-      {"outlier_channels", OutlierChannels(stats)},
-      {"trace", JsonOf(*stats.trace)},
-      {"steps", stored ? ListOf(stored->monitor->state().history.points()) : Json::array()},
-      {"incidents", ListOf(IncidentsAround(call, stats))},
-      {"row", row != nullptr ? JsonOf(*row) : Json()}};
-}
-
-std::string_view ExtensionOf(ExportFormat format) {
-  if (format == ExportFormat::kJson || format == ExportFormat::kOnnxRuntime) return "json";
-  if (format == ExportFormat::kImatrix) return "gguf";
-  return format == ExportFormat::kTensorRt ? "cache" : "safetensors";
 }
 
 absl::StatusOr<HttpResponse> Download(const ApiCall& call) {

@@ -91,6 +91,7 @@ Json JsonOf(const Problem& problem) {
           {"name", TextOrNull(problem.name)},
           {"value", OrNull(problem.value)},
           {"snapshot", TextOrNull(problem.snapshot)},
+          {"from_moments", problem.from_moments},
           {"origin", std::move(origin)}};
 }
 

@@ -7,6 +7,8 @@
 #include <optional>
 #include <tuple>
 
+#include "server/http/usual_peak.h"
+
 namespace calibrant {
 namespace {
 
@@ -60,14 +62,6 @@ void Paint(std::span<Cell> cells, const Spread& values, std::optional<IncidentKi
 }
 
 // 1 if there are none.
-double MedianPeak(std::vector<double> peaks) {
-  std::erase(peaks, 0);
-  if (peaks.empty()) return 1;
-  const auto middle = peaks.begin() + (std::ssize(peaks) - 1) / 2;
-  std::ranges::nth_element(peaks, middle);
-  return *middle;
-}
-
 Json CellsJson(std::span<const Cell> cells, double usual_peak) {
   Json json = Json::array();
   for (const Cell& cell : cells) {
@@ -125,7 +119,7 @@ Json MapOfLayers(std::span<const LayerSteps> layers, StepRange range) {
         Paint(columns.Of(cells, each.step, each.last_step), {}, each.finding.kind());
     }
     rows.push_back(
-        {{"name", layer.name}, {"cells", CellsJson(cells, MedianPeak(std::move(peaks)))}});
+        {{"name", layer.name}, {"cells", CellsJson(cells, UsualPeak(std::move(peaks)))}});
   }
   return columns.MapOf(std::move(rows));
 }
@@ -152,7 +146,7 @@ Json MapOfSources(const Monitor& monitor, std::span<const Symptom> symptoms,
     if (has_cells) sources.push_back(std::move(source));
   }
 
-  const double usual_peak = MedianPeak(std::move(peaks));
+  const double usual_peak = UsualPeak(std::move(peaks));
   const size_t source_count = sources.size();
   std::ranges::stable_sort(sources, std::greater(), [&](const SourceRow& each) {
     return std::pair(*each.labels == incident.labels, each.Oddness(usual_peak));

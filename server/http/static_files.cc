@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "server/http/choices.h"
+
 namespace calibrant {
 namespace {
 
@@ -14,6 +16,9 @@ std::string ContentTypeOf(std::string_view name) {
 }  // namespace
 
 void AddDashboard(HttpServer::Routes& routes) {
+  routes.pages["/static/choices.js"] = [](const HttpRequest& /*request*/) {
+    return HttpResponse{200, ChoicesModule(), ContentTypeOf("choices.js")};
+  };
   for (const StaticFile& file : StaticFiles()) {
     const auto serve = [&file](const HttpRequest& /*request*/) {
       return HttpResponse{200, std::string(file.contents), ContentTypeOf(file.name)};

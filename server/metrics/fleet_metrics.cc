@@ -54,7 +54,7 @@ void AddTensor(Gauges& gauges, const TensorHealth& row) {
   const auto add = [&](const char* name, const char* help, std::optional<double> value) {
     gauges.Add(std::string("tensor_") + name, help, {{"tensor", row.name}}, value);
   };
-  add("sqnr_decibels", "A name's SQNR, by its own recipe.", row.sqnr_db);
+  add("sqnr_decibels", "A tensor's SQNR, by its own recipe.", row.sqnr_db);
   add("clipped_ratio", "Its clipped share.", row.clipped_fraction);
   add("drift_ratio", "Its drift since the newest snapshot.", row.drift);
   add("non_finite_values", "NaN and infinities in its window.", row.non_finite_count);

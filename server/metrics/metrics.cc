@@ -51,7 +51,7 @@ Metrics::Metrics(const std::string& device, const std::string& description)
                          "Memory reserved for whole tensors, merges and replies.")
                       .Add({})),
       cache_bytes_(
-          Family(BuildGauge(), registry_, "cache_bytes", "Memory of the names in the cache.")
+          Family(BuildGauge(), registry_, "cache_bytes", "Memory of the tensors in the cache.")
               .Add({})),
       store_writable_(
           Family(BuildGauge(), registry_, "store_writable", "Whether this server can commit.")

@@ -51,10 +51,9 @@ absl::StatusOr<Stats> Queries::Get(const std::string& name, const GetOptions& op
   const std::string label = TensorLabel(name);
   // The trace bounds the quantiles.
   const ReadOptions wanted = {.histograms = true,
-                              .trace = options.trace || !options.quantiles.empty()};
+                              .trace = options.trace || !options.question.quantiles.empty()};
   ASSIGN_OR_RETURN(Reading reading, Annotate(Read(name, options.snapshot, wanted, pace), label));
-  const Question question = {options.recipe, options.histogram, options.quantiles};
-  ASSIGN_OR_RETURN(Stats stats, Annotate(Describe(reading, question, pace), label));
+  ASSIGN_OR_RETURN(Stats stats, Annotate(Describe(reading, options.question, pace), label));
   if (!options.trace) stats.trace.reset();
   return stats;
 }
@@ -82,7 +81,7 @@ absl::StatusOr<Tensor> Queries::Value(const std::string& name, const std::string
   Pace pace;
   ASSIGN_OR_RETURN(const TensorRecord record, Annotate(ReadRecord(name, snapshot, pace), label));
   if (!record.settings.keep_last)
-    return NoData("{}: it keeps no batch; declare the name with keep_last", label);
+    return NoData("{}: it keeps no batch; declare the tensor with keep_last", label);
   ASSIGN_OR_RETURN(const int64_t id, Annotate(FindSnapshot(store_, KeyOf(name), snapshot), label));
   ASSIGN_OR_RETURN(std::optional<Tensor> kept,
                    Annotate(cache_.loader().LoadKept(id, KeyOf(name)), label));

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/answers.h"
 #include "common/stats.h"
 #include "server/access/rights.h"
 #include "server/detection/incidents.h"
@@ -19,11 +20,9 @@ namespace calibrant {
 class Queries {
  public:
   struct GetOptions {
-    std::optional<Recipe> recipe;  // Default the tensor's own recipe.
-    bool histogram = false;        // Whether to return the bins.
+    Question question;
     std::string snapshot;
-    bool trace = false;
-    std::vector<double> quantiles;
+    bool trace = false;  // Whether to return who sent the values, and when.
   };
 
   Queries(Store& store, Journal& journal, TensorCache& cache)

@@ -33,9 +33,14 @@ absl::StatusOr<int64_t> NumberIn(const std::string& page_token) {
       "none for the first page");
 }
 
+template <typename Request>
+std::vector<double> QuantilesIn(const Request& request) {
+  return {request.quantiles().begin(), request.quantiles().end()};
+}
+
 // Fills a page with what `describe` gives for each name of a scope, and returns
-// the next page's token. A name that gives NotFound, as one that is deleted meanwhile does, is left
-// out.
+// the next page's token. A tensor that gives NotFound, as one that is deleted meanwhile does, is
+// left out.
 template <typename Request, typename Item, typename Describe>
 absl::StatusOr<std::string> FillPage(const RequestContext& context, const Request& request,
                                      const std::string& snapshot,
@@ -130,14 +135,9 @@ absl::StatusOr<v1::GetSettingsResponse> Handle(const RequestContext& context,
 absl::StatusOr<v1::Stats> Handle(const RequestContext& context, const v1::GetRequest& request) {
   ASSIGN_OR_RETURN(const auto recipe, Annotate(RecipeIn(request), TensorLabel(request.name())));
   Pace pace = context.NewPace();
-  const auto stats =
-      context.core.queries.Get(request.name(),
-                               {recipe,
-                                request.include_histogram(),
-                                request.snapshot(),
-                                request.include_trace(),
-                                {request.quantiles().begin(), request.quantiles().end()}},
-                               pace);
+  const Question question = {recipe, request.include_histogram(), QuantilesIn(request)};
+  const auto stats = context.core.queries.Get(
+      request.name(), {question, request.snapshot(), request.include_trace()}, pace);
   if (!stats.ok()) return context.WithSuggestions(stats.status(), request.name());
   return ToProto(*stats);
 }
@@ -147,11 +147,9 @@ absl::StatusOr<v1::ListResponse> Handle(const RequestContext& context,
   ASSIGN_OR_RETURN(const auto recipe, RecipeIn(request));
   ASSIGN_OR_RETURN(const std::string prefix, PrefixOf(request.scope()));
   RETURN_IF_ERROR(Annotate(ValidateText(request.match()), "match"));
-  const Queries::GetOptions options = {
-      .recipe = recipe,
-      .snapshot = request.snapshot(),
-      .quantiles = {request.quantiles().begin(), request.quantiles().end()}};
-  RETURN_IF_ERROR(Question{.quantiles = options.quantiles}.Validate());
+  const Queries::GetOptions options = {{.recipe = recipe, .quantiles = QuantilesIn(request)},
+                                       request.snapshot()};
+  RETURN_IF_ERROR(options.question.Validate());
   const auto describe = [&](const std::string& name, Pace& pace) -> absl::StatusOr<v1::Stats> {
     if (!Matches(name.substr(prefix.size()), request.match())) return NotFound("it does not match");
     ASSIGN_OR_RETURN(const Stats stats, context.core.queries.Get(name, options, pace));

@@ -1,128 +1,18 @@
-"""The dashboard in Debian's Chromium, used as an engineer on call would use it."""
+"""The dashboard as a whole: its first page, its links, its refreshing and its safety."""
 
-import contextlib
 import json
 import re
 from pathlib import Path
-from urllib.parse import urlencode
 
 import numpy as np
 import pytest
+from browsing import HOSTILE, LAYERS, PHONE, REFRESH_MS, Dashboard
 from conftest import wait_until
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import calibrant as cb
 
-TIMEOUT_MS = 60_000
-REFRESH_MS = 5_000
-LAYERS = ["stem", "block1/conv", "block2/conv", "block3/conv", "head"]
-HOSTILE = "<img src=x onerror=alert(1)> \"'&amp;#?a=b+c%2F é"
-PHONE = {"width": 360, "height": 740}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=TIMEOUT_MS)
-    offline = [
-        "--disable-background-networking",
-        "--no-proxy-server",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    ]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path="/usr/bin/chromium", args=offline)
-
-
-class Dashboard:
-    """A browser tab that records errors and requests."""
-
-    def __init__(self, page, server):
-        self.page, self.server, self.origin = page, server, f"http://{server.http}/"
-        self.errors, self.requests = [], []
-        page.set_default_timeout(TIMEOUT_MS)
-        page.on("pageerror", lambda error: self.errors.append(str(error)))
-        page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
-        page.on("request", lambda request: self.requests.append(request.url))
-
-    def open(self, path="", **query):
-        self.page.goto(f"{self.origin}{path}?{urlencode(query)}")
-        expect(self.page.get_by_role("heading", level=1)).to_be_visible()
-        return self.page
-
-    def card(self, title):
-        return self.page.get_by_role("region", name=title, exact=True)
-
-    def names(self, title="Tensors"):
-        return self.card(title).locator("tbody a")
-
-    def figure(self, label):
-        return self.page.locator(f"dt:text-is('{label}') + dd")
-
-    def charted(self, title, expression):
-        """The value of a JavaScript expression about the `chart` in a card."""
-        script = f"canvas => (chart => {expression})(Chart.getChart(canvas))"
-        return self.card(title).locator("canvas").evaluate(script)
-
-    def await_survey(self, tensor_count):
-        fleet = "/api/v1/fleet"
-        wait_until(lambda: json.loads(self.server.fetch(fleet))["tensor_count"] == tensor_count)
-
-    def tab_to(self, target):
-        for _ in range(60):
-            self.page.keyboard.press("Tab")
-            if target.evaluate("element => element === document.activeElement"):
-                return
-        pytest.fail(f"Tab does not reach {target}")
-
-    def forgive_failed_requests(self):
-        self.errors[:] = [e for e in self.errors if not e.startswith("Failed to load resource")]
-
-
-@pytest.fixture
-def dashboard(browser, start):
-    server = start()
-    with browser.new_context() as context:
-        dashboard = Dashboard(context.new_page(), server)
-        yield dashboard
-    assert dashboard.errors == []
-    assert [url for url in dashboard.requests if not url.startswith(dashboard.origin)] == []
-
-
-class Fleet:
-    """Four hosts that run one model."""
-
-    def __init__(self, clients):
-        self.clients, self.random = clients, np.random.default_rng(0)
-
-    def step(self, step, fault=lambda host, layer, values: values):
-        for host, client in self.clients.items():
-            for depth, layer in enumerate(LAYERS):
-                values = self.random.normal(scale=depth + 1, size=(256, 16)).astype(np.float32)
-                client.observe(f"vision/{layer}", fault(host, layer, values), step=step)
-            client.flush()
-
-
-@pytest.fixture
-def fleet(dashboard):
-    with contextlib.ExitStack() as stack:
-        clients = {}
-        for rank in range(4):
-            labels = {"job": "train-7", "host": f"node-{rank}", "rank": str(rank)}
-            client = cb.Client(dashboard.server.grpc, labels=labels)
-            clients[labels["host"]] = stack.enter_context(client)
-        for layer in LAYERS:
-            client.declare(f"vision/{layer}", axis=1)
-        fleet = Fleet(clients)
-        for step in range(3):
-            fleet.step(step)
-        client.scope("vision").snapshot("healthy")
-        wait_until(lambda: '"source_count":4' in dashboard.server.fetch("/api/v1/fleet"))
-        yield fleet
-
-
-@pytest.fixture
-def sender(dashboard):
-    with cb.Client(dashboard.server.grpc, labels={"host": HOSTILE, HOSTILE: "x" * 200}) as client:
-        yield client
+pytest_plugins = ["browsing"]
 
 
 def test_the_first_page_finds_nan_and_drift_with_host_and_step(dashboard, fleet):
@@ -263,33 +153,6 @@ def test_a_hidden_page_asks_nothing_and_a_late_reply_is_ignored(dashboard, sende
     assert calls_once_hidden_is("false") > calls
 
 
-def test_tensors_with_nothing_to_draw_say_why_under_a_path_prefix(dashboard, sender):
-    sender.declare("empty", axis=0)
-    sender.observe("nan", [np.nan, np.inf], settings=cb.Settings(axis=0))
-    sender.observe("zero", np.zeros(4))
-    sender.observe("bare", [1.0, 2.0], settings=cb.Settings(histogram="none"))
-    sender.flush()
-    dashboard.await_survey(4)
-    prefix = f"{dashboard.origin}behind/proxy/"
-    dashboard.page.route(
-        f"{prefix}**",
-        lambda route: route.continue_(url=route.request.url.replace(prefix, dashboard.origin)),
-    )
-
-    page = dashboard.open("behind/proxy/")
-    dashboard.names("Scopes").click()
-    for name, reason in {
-        "empty": "No finite value",
-        "nan": "No finite value",
-        "zero": "Every value is zero",
-        "bare": "keeps no histogram",
-    }.items():
-        dashboard.names().filter(has_text=name).click()
-        expect(dashboard.card("Distribution")).to_contain_text(reason)
-        page.get_by_role("link", name="(no scope)").click()
-    assert [url for url in dashboard.requests if not url.startswith(prefix)] == []
-
-
 def test_hostile_names_are_text_and_fit_a_phone(dashboard, sender):
     name = f"{HOSTILE}/{'w' * 300}{HOSTILE}"
     sender.observe(name, [[1.0, np.nan, 3.0]], settings=cb.Settings(axis=1))
@@ -313,165 +176,6 @@ def test_hostile_names_are_text_and_fit_a_phone(dashboard, sender):
     check(name)
 
 
-def test_the_keyboard_reaches_a_recipe_whose_link_can_be_shared(dashboard, fleet):
-    page = dashboard.open()
-    dashboard.tab_to(page.get_by_role("searchbox"))
-    page.keyboard.type("block2")
-    found = dashboard.names("Search results")
-    expect(found).to_have_text(["vision/block2/conv"])
-    dashboard.tab_to(found)
-    page.keyboard.press("Enter")
-
-    expect(page.get_by_label("Method", exact=True)).to_have_value("sigma")
-    dashboard.tab_to(page.get_by_label("Log scale"))
-    page.keyboard.press("Space")
-    dashboard.tab_to(page.get_by_label("Method", exact=True))
-    page.keyboard.type("mse")
-    dashboard.tab_to(page.get_by_label("Bits"))
-    page.keyboard.type("4")
-    wanted = fleet.clients["node-0"].get("vision/block2/conv", cb.Recipe("mse", bits=4))
-
-    def check():
-        expect(dashboard.figure("SQNR")).to_have_text(f"{wanted.sqnr_db:.1f} dB")
-        expect(page.get_by_label("Bits")).to_have_value("4")
-        drawn = dashboard.charted("Distribution", "chart.config.options.plugins.range")
-        assert drawn == pytest.approx({"min": wanted.range.min, "max": wanted.range.max})
-        assert dashboard.charted("Distribution", "chart.scales.y.type") == "logarithmic"
-
-    check()
-    expect(page.get_by_label("Bits")).to_be_focused()
-    page.reload()
-    check()
-    page.get_by_label("Format").select_option("fp8_e4m3")
-    expect(page.get_by_label("Bits")).to_be_disabled()
-    page.go_back()
-    check()
-
-
-def test_the_histogram_is_a_true_density_and_wide_tensors_keep_their_outliers(dashboard, sender):
-    sender.observe("flat", np.linspace(-4, 4, 200_001))
-    wide = np.ones((2, 65_536), np.float32) * [[-1], [1]]
-    wide[1, 54_321] = 50
-    sender.observe("wide", wide, settings=cb.Settings(axis=1))
-    sender.flush()
-
-    dashboard.open("tensor", name="flat")
-    bars = dashboard.charted("Distribution", "chart.data.datasets[0].data")
-    inner = [bar["y"] for bar in bars if abs(bar["x"]) < 3.8]
-    assert len(inner) > 50
-    np.testing.assert_allclose(inner, 1 / 8, rtol=0.01)
-
-    dashboard.open("tensor", name="wide")
-    expect(dashboard.card("Channels")).to_contain_text("54321")
-    marks = dashboard.charted("Channels", "chart.data.datasets[0].data")
-    assert {bar: top for bar, top in enumerate(marks) if top} == {54_321 // 256: 50}
-
-
-def test_a_scope_is_sorted_and_paged_by_its_address(dashboard, sender):
-    names = [f"layer{index}" for index in range(230)]
-    for index, name in enumerate(names):
-        sender.observe(f"deep/{name}", np.linspace(-1, 1, 64) * (index + 1))
-    sender.flush()
-    dashboard.await_survey(len(names))
-
-    page = dashboard.open("scope", scope="deep", sort="std", descending=1, offset=50)
-    expect(dashboard.names()).to_have_text(names[::-1][50:100])
-    assert dashboard.charted("Ranges by layer", "chart.data.labels") == names[:200]
-    page.get_by_label("Pages of tensors").get_by_role("button", name="Next").click()
-    expect(dashboard.names()).to_have_text(names[::-1][100:150])
-    page.get_by_role("link", name="σ").click()
-    expect(dashboard.names()).to_have_text(names[:50])
-    page.go_back()
-    expect(dashboard.names()).to_have_text(names[::-1][100:150])
-
-    layers = page.get_by_label("Pages of layers")
-    layers.get_by_role("button", name="Next").click()
-    expect(layers.get_by_label("Page")).to_have_value("2")
-    assert dashboard.charted("Ranges by layer", "chart.data.labels") == names[200:]
-
-
-def test_layers_are_ranked_by_damage_and_experts_show_their_tokens(dashboard, sender):
-    net, x = sender.scope("lm"), np.random.default_rng(0).normal(size=(1200, 8))
-    for name, tokens, sensitivity in ("a", 1200, 1), ("b", 30, 900), ("c", 500, 30):
-        net.declare(name, axis=-1, role="input", sensitivity=sensitivity)
-        net.observe(name, x[:tokens])
-    sender.flush()
-    dashboard.await_survey(3)
-    page = dashboard.open("scope", scope="lm")
-    page.get_by_role("link", name="Damage").click()
-    expect(dashboard.names()).to_have_text(["b", "c", "a"])
-    expect(dashboard.card("Tensors").locator("tbody tr").last).to_contain_text(
-        re.compile("≈.*1,200")
-    )
-
-    for name, damage in ("a", 0.25), ("b", 0.01), ("c", 0.5):
-        net.declare(name, damage=damage)
-    expect(dashboard.names()).to_have_text(["c", "a", "b"])
-    expect(dashboard.card("Tensors").locator("tbody tr").first).to_contain_text("5.00e")
-    page.get_by_role("link", name="Tokens").click()
-    expect(dashboard.names()).to_have_text(["b", "c", "a"])
-
-
-def test_drift_follows_the_chosen_snapshot_and_exports_download(dashboard, fleet):
-    client = fleet.clients["node-0"]
-    fleet.step(3, lambda host, layer, values: values + 100)
-    client.scope("vision").snapshot("shifted")
-    wait_until(lambda: "shifted" in dashboard.server.fetch("/api/v1/scope?scope=vision"))
-
-    page = dashboard.open("scope", scope="vision")
-    drift = dashboard.card("Tensors").locator("tbody td:last-child").first
-    expect(drift).to_have_text("–")
-    page.get_by_label("Drift against").select_option("healthy")
-    expect(drift).to_have_text("1.000")
-
-    export = dashboard.card("Export")
-    export.get_by_label("Data").select_option("healthy")
-    export.get_by_label("Method").select_option("mse")
-    export.get_by_label("Bits").select_option("4")
-    with page.expect_download() as download:
-        export.get_by_role("button", name="Download").click()
-    wanted = client.scope("vision").export("json", cb.Recipe("mse", bits=4), snapshot="healthy")
-    assert download.value.suggested_filename.endswith(".json")
-    assert download.value.path().read_bytes() == wanted
-
-    export.get_by_label("File for").select_option("tensorrt")
-    export.get_by_role("button", name="Download").click()
-    expect(export.get_by_role("status")).to_contain_text(re.compile("export failed.*4 bits"))
-    dashboard.forgive_failed_requests()
-
-
-def test_layers_follow_their_order_and_an_export_shows_its_warning(dashboard, sender):
-    net = sender.scope("net")
-    for order, name in reversed(list(enumerate(["stem", "block", "head"]))):
-        net.declare(name, role="input", module=HOSTILE + name, dtype="float16", order=order)
-        net.observe(name, np.linspace(-1, 1, 64) ** 9)
-        sender.flush()
-    dashboard.await_survey(3)
-
-    page = dashboard.open("scope", scope="net")
-    expect(dashboard.names()).to_have_text(["stem", "block", "head"])
-    assert dashboard.charted("Ranges by layer", "chart.data.labels") == ["stem", "block", "head"]
-    expect(dashboard.card("Tensors").locator(".role")).to_have_text(["input"] * 3)
-
-    export = dashboard.card("Export")
-    export.get_by_label("File for").select_option("tensorrt")
-    export.get_by_label("TensorRT version").fill("10.3.0")
-    export.get_by_label("TensorRT version").blur()
-    export.get_by_label("Method").select_option("minmax")
-    with page.expect_download() as download:
-        export.get_by_role("button", name="Download").click()
-    assert download.value.path().read_text().startswith("TRT-100300-")
-
-    export.get_by_label("File for").select_option("onnxruntime")
-    export.get_by_label("Bits").select_option("4")
-    with page.expect_download():
-        export.get_by_role("button", name="Download").click()
-    expect(export.get_by_role("status")).to_contain_text("ONNX Runtime uses 8")
-
-    dashboard.names().first.click()
-    expect(page.get_by_text(f"input of {HOSTILE}stem, float16")).to_be_visible()
-
-
 def test_a_wrong_link_shows_the_servers_error_and_a_way_on(dashboard, sender):
     sender.observe("x", [1.0, 2.0])
     sender.flush()
@@ -481,37 +185,6 @@ def test_a_wrong_link_shows_the_servers_error_and_a_way_on(dashboard, sender):
     expect(dashboard.figure("Values")).to_have_text("2")
     expect(page.get_by_role("alert")).to_be_empty()
     dashboard.forgive_failed_requests()
-
-
-def test_the_tensor_page_sets_the_measured_formats_side_by_side(dashboard):
-    trials = [
-        cb.Recipe(format="nvfp4"),
-        cb.Recipe(format="mxfp4"),
-        cb.Recipe(bits=4, group_size=32),
-    ]
-    with cb.Client(dashboard.server.grpc) as client:
-        client.declare("m/w", trials=trials)
-        client.observe("m/w", np.random.default_rng(0).normal(size=(64, 128)).astype(np.float32))
-        nvfp4, mxfp4, groups = (f"{trial.sqnr_db:.1f} dB" for trial in client.get("m/w").trials)
-    page = dashboard.open("tensor", name="m/w")
-    expect(dashboard.card("Formats").locator("tbody tr")).to_have_text(
-        [
-            re.compile(f"mxfp4.*4.25{mxfp4}"),
-            re.compile(f"nvfp4.*4.50{nvfp4}"),
-            re.compile(f"4 bits, groups of 32.*5.13{groups}"),
-        ]
-    )
-
-    page.get_by_label("Bits", exact=True).select_option("4")
-    page.get_by_label("Blocks").select_option("Groups of 32")
-    expect(dashboard.figure("SQNR")).to_have_text(groups)
-    page.get_by_label("Format", exact=True).select_option("mxfp4")
-    expect(dashboard.figure("SQNR")).to_have_text(mxfp4)
-    expect(dashboard.figure("Range")).to_have_text("By block")
-    page.get_by_label("Scale rule").select_option("even")
-    expect(dashboard.card("Distribution")).to_contain_text("known only from a trial")
-    page.get_by_label("Format", exact=True).select_option("nvfp4")
-    expect(dashboard.figure("SQNR")).to_have_text(nvfp4)
 
 
 @pytest.mark.parametrize("viewport", [{"width": 1280, "height": 900}, PHONE], ids=["wide", "phone"])
@@ -560,3 +233,15 @@ def test_an_incident_leads_from_the_first_line_to_its_rank_and_its_steps(
     dashboard.open("scope", scope="vision")
     expect(dashboard.card("Layers by step").get_by_role("link")).to_have_count(len(LAYERS))
     expect(dashboard.card("Layers by step").locator(".ring")).to_have_count(1)
+
+
+def test_a_drift_from_the_moments_says_so(dashboard, sender):
+    latitudes = np.random.default_rng(0).normal(48.2, 0.01, 2000)
+    sender.observe("trips/latitude", latitudes)
+    sender.scope("trips").snapshot("before")
+    sender.observe("trips/latitude", latitudes + 0.04)
+    sender.flush()
+    dashboard.open()
+    expect(dashboard.card("Problems")).to_contain_text(
+        "since snapshot before, as estimated from its mean and standard deviation."
+    )

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import pickle
+import urllib.error
 import urllib.parse
 
 import numpy as np
@@ -72,6 +73,19 @@ def test_every_way_of_asking_gives_the_same_quantiles(server):
     ] * 3
     assert f"50%         {expected[0]:.6g}" in server.text("get", "s/x", "--quantiles", 0.5)
     assert "0 to 1" in server.refusal("get", "s/x", "--quantiles", 50)
+
+
+def test_the_json_api_gives_the_quantiles_of_a_scope(server):
+    with cb.Client(server.grpc) as client:
+        client.observe("s/a", np.arange(101.0))
+        client.observe("s/b", [-4.0, 2, 8], settings=cb.Settings(axis=0))
+        client.observe("s/bare", [1.0], settings=cb.Settings(histogram="none"))
+    server.await_survey()
+    page = json.loads(server.fetch("/api/v1/scope?scope=s&sort=name&quantiles=0.25,0.5"))
+    assert [row["quantiles"] for row in page["tensors"]] == [[25, 50], [-1, 2], None]
+    with pytest.raises(urllib.error.HTTPError) as refusal:
+        server.fetch("/api/v1/scope?scope=s&quantiles=50")
+    assert "0 to 1" in json.load(refusal.value)["error"]
 
 
 def test_quantiles_that_cannot_be_given(net):
@@ -235,10 +249,9 @@ def test_the_command_and_the_dashboard_say_where_drift_comes_from(server):
         client.observe("s/x", after)
     server.await_survey()
     page = json.loads(server.fetch("/api/v1/scope?scope=s"))
-    assert (page["tensors"][0]["drift_from_moments"], page["problems"][0]["kind"]) == (
-        True,
-        "drift",
-    )
+    (row,), problem = page["tensors"], page["problems"][0]
+    assert (row["drift_from_moments"], problem["kind"]) == (True, "drift")
+    assert problem["from_moments"]
     assert server.json("compare", "s", "then")[0]["from_moments"]
     assert server.text("compare", "s", "then").endswith("moments\n")
 

@@ -12,6 +12,7 @@ import { urlOf } from "./address.js";
  * @property {?string} name
  * @property {?number} value
  * @property {?string} snapshot
+ * @property {boolean} from_moments
  * @property {?Origin} origin
  *
  * @typedef {object} Incident

@@ -2,20 +2,21 @@
 
 import { go, here, hereWith } from "./address.js";
 import { getFile } from "./api.js";
+import { EXPORTS } from "./choices.js";
 import { h } from "./dom.js";
 import { METHODS, gridControls, parametersOf, recipeIn } from "./recipe.js";
 import { card, checkbox, select } from "./widgets.js";
 
 const USUAL_METHOD = "minmax";
 const OWN_RECIPE = "own";
-const TARGETS = [
-  ["json", "JSON"],
-  ["onnxruntime", "ONNX Runtime"],
-  ["pytorch", "PyTorch"],
-  ["tensorrt", "TensorRT"],
-  ["compressed-tensors", "compressed-tensors"],
-  ["imatrix", "llama.cpp importance matrix"],
-];
+const TARGET_TITLES = {
+  json: "JSON",
+  onnxruntime: "ONNX Runtime",
+  pytorch: "PyTorch",
+  tensorrt: "TensorRT",
+  imatrix: "llama.cpp importance matrix",
+};
+const TARGETS = EXPORTS.map((name) => [name, TARGET_TITLES[name] ?? name]);
 
 const LEVELS = [
   ["", "By the recipe"],
@@ -85,7 +86,7 @@ export function exportCard(scope, snapshots, query) {
         query.to === "tensorrt" && versionField(query.tensorrt, (tensorrt) => set({ tensorrt })),
         select("Data", query.from ?? "", [["", "Live"], ...snapshots.map(({ tag }) => [tag, tag])],
           (tag) => set({ from: tag || null })),
-        select("Method", recipe.method, [...METHODS, [OWN_RECIPE, "Each name's own recipe"]],
+        select("Method", recipe.method, [...METHODS, [OWN_RECIPE, "Each tensor's own recipe"]],
           (method) => change({ method })),
         recipe.method !== OWN_RECIPE && gridControls(recipe, change)),
       h("div", { class: "actions" },

@@ -27,7 +27,7 @@ class HeatCells extends HTMLElement {
     };
     rows.forEach(({ cells }, y) => cells.forEach((cell, x) => {
       if (cell === null) return;
-      fill(x, y, kinds.get(cell) ?? usual);
+      fill(x, y, typeof cell === "number" ? usual : kinds.get(cell) ?? larger);
       if (typeof cell !== "number") return;
       const strength = Math.min(Math.abs(Math.log(cell)) / Math.log(FULL_RATIO), 1);
       fill(x, y, cell > 1 ? larger : smaller, strength);

@@ -21,8 +21,11 @@ const KINDS = {
   },
   drift: {
     title: "Drift",
-    says: ({ value, snapshot }) =>
-      [`has drifted by ${format.drift(value)} since snapshot `, verbatim(snapshot)],
+    says: ({ value, snapshot, from_moments: isEstimate }) => [
+      `has drifted by ${format.drift(value)} since snapshot `,
+      verbatim(snapshot),
+      isEstimate && ", as estimated from its mean and standard deviation",
+    ],
     blames: LATEST_EXTREME,
   },
   clipping: {

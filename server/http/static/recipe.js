@@ -1,5 +1,6 @@
 // Recipes: their controls, and their parameters in the address and the API.
 
+import * as offered from "./choices.js"; // The server writes this module.
 import { checkbox, select } from "./widgets.js";
 
 /**
@@ -23,20 +24,17 @@ export const RECIPE_KEYS = [
 
 const asOptions = (values) => values.map((value) => [`${value}`, `${value}`]);
 
-export const METHODS = asOptions(["sigma", "minmax", "percentile", "mse", "entropy", "smooth_l1"]);
-const BLOCK_METHODS = asOptions(["minmax", "mse"]);
-const PLAIN_FORMATS = [["int", "Integer"], ["fp8_e4m3", "FP8 E4M3"], ["fp8_e5m2", "FP8 E5M2"]];
-const BLOCK_FORMATS = [
-  ["mxfp4", "MXFP4"], ["mxfp6_e2m3", "MXFP6 E2M3"], ["mxfp6_e3m2", "MXFP6 E3M2"],
-  ["mxfp8_e4m3", "MXFP8 E4M3"], ["mxfp8_e5m2", "MXFP8 E5M2"], ["nvfp4", "NVFP4"],
-];
-const SCALE_RULES = asOptions(["floor", "even", "rceil"]);
+const formatTitle = (name) => (name === "int" ? "Integer" : name.toUpperCase().replace("_", " "));
+
+export const METHODS = asOptions(offered.METHODS);
+const BLOCK_METHODS = asOptions(offered.BLOCK_METHODS);
+const SCALE_RULES = asOptions(offered.SCALE_RULES);
+const [PLAIN_FORMATS, BLOCK_FORMATS] = [offered.PLAIN_FORMATS, Object.keys(offered.BLOCK_FORMATS)]
+  .map((names) => names.map((name) => [name, formatTitle(name)]));
 const CONVENTION_NAMES = {
   tensorflow: "TensorFlow",
   pytorch: "PyTorch",
   onnx: "ONNX",
-  "compressed-tensors": "compressed-tensors",
-  torchao: "torchao",
   modelopt: "Model Optimizer",
 };
 
@@ -55,7 +53,7 @@ function sharingOf({ group_size, block, per_token }) {
 }
 
 const isMx = ({ format }) => format.startsWith("mx");
-const hasOwnBlocks = ({ format }) => BLOCK_FORMATS.some(([each]) => each === format);
+const hasOwnBlocks = ({ format }) => Object.hasOwn(offered.BLOCK_FORMATS, format);
 
 /** Whether every few values have a scale of their own. */
 export const hasBlocks = (recipe) => hasOwnBlocks(recipe) || sharingOf(recipe) !== "None";
@@ -65,11 +63,9 @@ export const methodsFor = (recipe) => (hasBlocks(recipe) ? BLOCK_METHODS : METHO
 /** The conventions that have the recipe's format. The first is the default. */
 function conventionsFor(recipe) {
   const { format } = recipe;
-  const compressed = /e3m2|e5m2/.test(format) ? [] : ["compressed-tensors"];
-  if (format === "nvfp4") return [...compressed, "torchao", "modelopt"];
-  if (isMx(recipe)) return ["torchao", ...compressed];
+  if (hasOwnBlocks(recipe)) return offered.BLOCK_FORMATS[format];
   if (hasBlocks(recipe)) return ["compressed-tensors"];
-  return format === "int" ? ["tensorflow", "pytorch", "onnx", ...compressed] : ["tensorflow"];
+  return ["tensorflow", ...(format === "int" ? ["pytorch", "onnx", "compressed-tensors"] : [])];
 }
 
 const chosenFrom = (choices, value) => (choices.includes(value) ? value : choices[0]);
@@ -130,7 +126,7 @@ export function parametersOf(given) {
 export function gridControls(recipe, change, { hasChannels = true, offersBlocks = false } = {}) {
   const setter = (key) => (value) => change({ [key]: value });
   const disabled = recipe.format !== "int";
-  const conventions = conventionsFor(recipe).map((each) => [each, CONVENTION_NAMES[each]]);
+  const conventions = conventionsFor(recipe).map((each) => [each, CONVENTION_NAMES[each] ?? each]);
   const bits = asOptions(Array.from({ length: mostBits(recipe) - 1 }, (_, index) => index + 2));
   // A change to or from blocks brings the new format's default convention.
   const reshape = (changes) => change(hasBlocks(recipe) || hasBlocks({ ...recipe, ...changes })

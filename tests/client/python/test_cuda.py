@@ -129,14 +129,14 @@ def test_a_collector_refuses_a_wrong_batch_and_changes_nothing(cuda):
     collector = cb.Collector()
     collector.observe("x", cuda(X), axis=0)
     for x, where, cause in [
-        (X[:3], {}, "has 3 channels on axis 0, and the name has 4"),
+        (X[:3], {}, "has 3 channels on axis 0, and the tensor has 4"),
         (X, {"mask": cuda(np.ones(5))}, "does not match"),
         (X, {"lengths": [31] * 4}, "outside 0 to 30"),
         (X.astype(np.complex64), {}, "dtype is not supported"),
     ]:
         with pytest.raises(cb.InvalidArgument, match=f"tensor x: .*{cause}"):
             collector.observe("x", cuda(x), **where)
-    with pytest.raises(cb.InvalidArgument, match="the name has 4"):
+    with pytest.raises(cb.InvalidArgument, match="the tensor has 4"):
         collector.observe("x", X[:3])
     assert (
         repr(pickle.loads(pickle.dumps(collector)))

@@ -112,7 +112,7 @@ def test_a_wrong_batch_is_refused_at_the_flush_and_leaves_no_name(server, mode):
             ("x", LARGE, {"axis": 5}, "no axis 5"),
             ("x", LARGE, {"axis": 50}, "no axis 50"),
             ("x", LARGE, {"axis": 1, "step": -1}, "step must be"),
-            ("by channel", LARGE[:4], {}, "has 4 channels on axis 0, and the name has 8"),
+            ("by channel", LARGE[:4], {}, "has 4 channels on axis 0, and the tensor has 8"),
         ]:
             client.observe(name, x, **arguments)
             with pytest.raises(cb.InvalidArgument, match=f"tensor {name}: .*{cause}"):

@@ -244,7 +244,7 @@ class ModelTest : public EachStoreTest {
 
   bool Matches(const ModelState& state, const std::string& name, const std::string& tag,
                bool with_value) {
-    const absl::StatusOr<Stats> stats = core_->Get(name, {.histogram = true, .snapshot = tag});
+    const absl::StatusOr<Stats> stats = core_->Get(name, {{.histogram = true}, tag});
     const auto found = state.tensors.find(name);
     if (found == state.tensors.end()) return absl::IsNotFound(stats.status());
     if (!stats.ok() || !found->second.Matches(SettingsOfName(name).window, *stats)) return false;

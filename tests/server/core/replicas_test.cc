@@ -65,7 +65,7 @@ TEST_F(ReplicasTest, OfTwoChannelCountsTheFirstCommittedWinsAndTheOtherIsRefused
     ASSERT_OK(again.Send(batches));
     ASSERT_OK(again.Flush());
     EXPECT_TRUE(FailsWith(FromProto(again.Replies().refusals(0)), kInvalidArgument,
-                          "3 channels on axis 0, and the name has 2"));
+                          "3 channels on axis 0, and the tensor has 2"));
     EXPECT_THAT(Get(name).channels.value().mean, ElementsAre(5, 6));
     EXPECT_EQ(Get(name + " too").count, 1);
   }
@@ -234,7 +234,7 @@ TEST_F(ReplicasTest, WindowsEndAsOnOneServerThatTookTheBatchesInCommitOrder) {
   for (const WindowSpec& window : windows) {
     const std::string name = window.ToString();
     const auto bytes = [&](BlockingCore& core) {
-      return ToProto(Must(core.Get(name, {.histogram = true}))).SerializeAsString();
+      return ToProto(Must(core.Get(name, {{.histogram = true}}))).SerializeAsString();
     };
     EXPECT_TRUE(bytes(*core_) == bytes(single) && bytes(*other_) == bytes(single)) << name;
     EXPECT_EQ(Must(core_->Value(name)).data, Must(single.Value(name)).data);

@@ -42,7 +42,7 @@ TEST_P(RulesTest, OnlyTheChannelCountMustStayTheSame) {
       "batches { name: 'x' axis: -1 tensor { shape: [2, 2] values: [2, 20, 3, 30] } }");
   EXPECT_THAT(Get("x").channels.value().mean, ElementsAre(2, 20));
   EXPECT_TRUE(FailsWith(FromProto(Exchange(Batch("x", "1, 2, 3")).refusals(0)), kInvalidArgument,
-                        "3 channels on axis 0, and the name has 2"));
+                        "3 channels on axis 0, and the tensor has 2"));
   Exchange(Batch("plain", "1"));
   EXPECT_TRUE(FailsWith(FromProto(Exchange(Batch("plain", "1, 2", "axis: 0")).refusals(0)),
                         kInvalidArgument, "without one"));
@@ -239,13 +239,13 @@ TEST_P(RulesTest, WritersReadersAndDeletesShareItAndCommitsFailWithoutLoss) {
   for (int round = 0; round < 20; ++round) {
     (round % 2 == 0 ? faults_.lost : faults_.doubtful) = 1;
     core_->Declare("other", {}).IgnoreError();
-    core_->Get("shared", {.histogram = true}).IgnoreError();
+    core_->Get("shared", {{.histogram = true}}).IgnoreError();
     core_->Delete("other", true).IgnoreError();
     core_->Fold("shared").IgnoreError();
   }
   writers.clear();
   Restart();
-  EXPECT_EQ(Must(core_->Get("shared", {.histogram = true})).histogram.value().counts,
+  EXPECT_EQ(Must(core_->Get("shared", {{.histogram = true}})).histogram.value().counts,
             std::vector<double>(kBatches, kWriters));
 }
 
@@ -302,7 +302,7 @@ TEST_P(RulesTest, NamesThatDoNotFitTheCacheComeBackWhole) {
     }
   }
   for (int name = 0; name < 200; ++name) {
-    const Stats stats = Must(core_->Get(std::to_string(name), {.histogram = true}));
+    const Stats stats = Must(core_->Get(std::to_string(name), {{.histogram = true}}));
     ASSERT_THAT(stats.histogram.value().counts, ElementsAre(1, 1, 1));
   }
   ASSERT_OK(stream.Send(kOtherHalf));

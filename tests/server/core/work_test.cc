@@ -38,7 +38,7 @@ class WorkTest : public EachStoreTest {
 
   std::string Answer(const std::string& name, const std::string& snapshot = "") {
     const Recipe by_channel = {.method = Method::kMinMax, .per_channel = true};
-    return ToProto(Must(core_->Get(name, {by_channel, true, snapshot}))).SerializeAsString();
+    return ToProto(Must(core_->Get(name, {{by_channel, true}, snapshot}))).SerializeAsString();
   }
 
   std::mt19937 random_{1};
@@ -226,10 +226,10 @@ TEST_P(WorkTest, ASearchStopsBetweenChannelsOnceItsClientHasGone) {
   int checks = 0;
   Pace pace(core_->parts().slow_lane, [&] { return ++checks > 20; });
   const Recipe search = {.method = Method::kPercentile, .per_channel = true};
-  EXPECT_EQ(core_->parts().queries.Get("x", {search}, pace).status().code(),
+  EXPECT_EQ(core_->parts().queries.Get("x", {{search}}, pace).status().code(),
             absl::StatusCode::kCancelled);
   EXPECT_EQ(checks, 21);
-  EXPECT_EQ(Must(core_->Get("x", {search})).range.value().max.size(), 200);
+  EXPECT_EQ(Must(core_->Get("x", {{search}})).range.value().max.size(), 200);
 }
 
 TEST_P(WorkTest, AReadingKeepsItsChannelsWhileTheTensorChanges) {

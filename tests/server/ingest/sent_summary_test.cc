@@ -32,7 +32,7 @@ TEST_F(SentSummaryTest, RefusesWhatNoSuchTensorCouldHaveGiven) {
       {"", "shape: 2", Encode(false_summary), "contradicts itself"},
       {"", "shape: 1", two, "more values than shape [1]"},
       {"", "shape: -2", two, "negative size"},
-      {"axis: 0", by_channel, two, "has 1 channels, and the name has 3"},
+      {"axis: 0", by_channel, two, "has 1 channels, and the tensor has 3"},
       {"", "shape: 2", Encode(SummaryOf({1, 2}, {}, HistogramMode::kNone)), "0 histograms"},
       {limited, "shape: 2 " + limited, two, "outside valid_range"},
       {"", "shape: 2 " + limited, two, "declared anew"},

@@ -55,10 +55,10 @@ constexpr BadBatch kBadBatches[] = {
     {"tensor { values: nan } quantize {}", kFailedPrecondition, "no finite values"},
     {"tensor { values: 1 } quantize { recipe { method: METHOD_MSE } } settings { histogram: "
      "HISTOGRAM_MODE_NONE }",
-     kInvalidArgument, "declare the name with histogram=tensor"},
+     kInvalidArgument, "declare the tensor with histogram=tensor"},
     {"tensor { values: [1, 2] } axis: 0 quantize { recipe { method: METHOD_MSE per_channel: true } "
      "}",
-     kInvalidArgument, "declare the name with histogram=channel"},
+     kInvalidArgument, "declare the tensor with histogram=channel"},
     {"tensor { shape: 500 } quantize { outliers: true }", kResourceExhausted, "outliers"},
     {"tensor { values: 1 } quantize { snapshot: 'v1' update: true }", kInvalidArgument,
      "cannot be updated"},

@@ -46,7 +46,7 @@ class DiskFaultsTest : public CoreTest {
       std::map<float, double> counts;
       for (int64_t n = name == 0 ? 5 : name; n <= last; n += 5)
         ++counts[static_cast<float>(n % 200)];
-      const Bins bins = *Must(core_->Get(std::to_string(name), {.histogram = true})).histogram;
+      const Bins bins = *Must(core_->Get(std::to_string(name), {{.histogram = true}})).histogram;
       std::map<float, double> found;
       for (size_t i = 0; i < bins.values.size(); ++i) found[bins.values[i]] = bins.counts[i];
       ASSERT_EQ(found, counts);
