@@ -14,15 +14,15 @@ namespace calibrant {
 
 class GpuSummary;
 
-// Checks that `summary` could have been gathered under `settings`, for a name
+// Checks that `summary` could have been gathered under `settings`, for a tensor
 // that has `settled_count` channels, or 0 if it has had no data yet.
 absl::Status CheckSummary(const Summary& summary, const Settings& settings, int64_t settled_count);
 
 // A summary as a client sends or pickles it: no bytes while it has no channels.
 std::string EncodeClientSummary(const Summary& summary);
 
-// What both SDKs hold for a name that they summarize. An error does not name the tensor, and unless
-// it is DataLoss it changes nothing. Not thread-safe, but for Summarize.
+// What both SDKs hold for a tensor that they summarize. An error does not name the tensor, and
+// unless it is DataLoss it changes nothing. Not thread-safe, but for Summarize.
 //
 // The summary of CUDA batches stays on their GPUs. Whatever reads it first waits for them.
 class Accumulator {

@@ -22,8 +22,9 @@ struct FakeQuantized {
   std::optional<Codes> codes;
 };
 
-// Gives what Client::Quantize would for a name's first batch: the range is the tensor's own. NoData
-// if it needs one, and the tensor has no finite value. A large tensor is shared among the cores.
+// Gives what Client::Quantize would for a tensor's first batch: the range is the tensor's own.
+// NoData if it needs one, and the tensor has no finite value. A large tensor is shared among the
+// cores.
 absl::StatusOr<FakeQuantized> FakeQuantize(const TensorView& tensor, const Recipe& recipe,
                                            const FakeQuantizeOptions& options = {});
 

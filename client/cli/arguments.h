@@ -14,7 +14,7 @@
 
 namespace calibrant::cli {
 
-// The settings that were given. Those left out are the name's own, or the
+// The settings that were given. Those left out are the tensor's own, or the
 // defaults for a new one.
 struct SettingsFlags {
   std::optional<int> axis;

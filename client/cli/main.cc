@@ -31,17 +31,14 @@ absl::Status Print(const std::string& text) {
 
 absl::StatusOr<Client> Connect(const Arguments& arguments) {
   const std::chrono::milliseconds timeout(static_cast<int64_t>(arguments.timeout_seconds * 1000));
-  auto client = Client::Connect({.address = arguments.address,
-                                 .tls = arguments.tls,
-                                 .labels = arguments.labels,
-                                 .connect_timeout = std::chrono::seconds(3),
-                                 .reconnect_timeout = timeout,
-                                 .resend_buffer_bytes = kResendBufferBytes,
-                                 .read_ahead = false,
-                                 .on_warning = Warn});
-  if (!absl::IsUnavailable(client.status()) || MessageOf(client.status()).ends_with("settings"))
-    return client;
-  return Unavailable("{}; start calibrant-server, or pass --address", MessageOf(client.status()));
+  return Client::Connect({.address = arguments.address,
+                          .tls = arguments.tls,
+                          .labels = arguments.labels,
+                          .connect_timeout = std::chrono::seconds(3),
+                          .reconnect_timeout = timeout,
+                          .resend_buffer_bytes = kResendBufferBytes,
+                          .read_ahead = false,
+                          .on_warning = Warn});
 }
 
 Output Observe(const Client& client, const Arguments& arguments) {

@@ -18,7 +18,7 @@ constexpr double kOutlierRatio = 4;
 
 constexpr size_t kChannelsNamed = 5;
 
-// None if the recipe has a method that its format lacks, or the name lacks its histogram or axis.
+// None if the recipe has a method that its format lacks, or the tensor lacks its histogram or axis.
 absl::StatusOr<std::optional<Stats>> GetIfServed(const Client& client, const Stats& stats,
                                                  const Recipe& recipe,
                                                  const std::string& snapshot) {

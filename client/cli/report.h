@@ -16,9 +16,9 @@ inline constexpr std::array kReportedMethods = {
     Method::kSigma, Method::kMinMax, Method::kPercentile, Method::kMse, Method::kEntropy};
 
 struct ReportRow {
-  Stats stats;  // Under the recipe that was asked for, else the name's.
+  Stats stats;  // Under the recipe that was asked for, else the tensor's.
 
-  // That recipe with each of kReportedMethods. None where the name cannot serve it.
+  // That recipe with each of kReportedMethods. None where the tensor cannot serve it.
   std::array<std::optional<Stats>, kReportedMethods.size()> by_method;
 
   std::vector<std::string> warnings;

@@ -9,7 +9,7 @@
 
 namespace calibrant::cli {
 
-// One row for each name.
+// One row for each tensor.
 std::string ToTable(std::span<const Stats> all);
 std::string ToTable(std::span<const QuantizeResult> all);
 std::string ToTable(std::span<const ReportRow> all);

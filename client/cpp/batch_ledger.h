@@ -24,7 +24,7 @@ class BatchLedger {
   // The refusals since the last call, as one status with the code of the first.
   absl::Status TakeRefusals();
 
-  // Warns that the name has left data out as late, the first time only.
+  // Warns that the tensor has left data out as late, the first time only.
   void NoteLate(const std::string& name);
 
   // Warns the first time only.

@@ -80,7 +80,7 @@ void KnownSettings::ForgetAll() {
 }
 
 absl::StatusOr<std::optional<Settings>> KnownSettings::Ask(const std::string& name) {
-  // A batch that is still queued may be the one that creates the name.
+  // A batch that is still queued may be the one that creates the tensor.
   RETURN_IF_ERROR(batches_.DrainName(name, kPatience));
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + kPatience);

@@ -15,7 +15,7 @@
 
 namespace calibrant {
 
-// Asks the server once for each name. Thread-safe.
+// Asks the server once for each tensor. Thread-safe.
 class KnownSettings {
  public:
   KnownSettings(Replicas& replicas, BatchStream& batches, OnFull on_full)
@@ -27,16 +27,16 @@ class KnownSettings {
   absl::StatusOr<Settings> For(const std::string& name, const BatchOptions& options);
 
   // With OnFull::kDrop, has a thread ask for settings that For lacked. Call it after the batch is
-  // queued, since that batch may be the one that creates the name.
+  // queued, since that batch may be the one that creates the tensor.
   void AskInBackground(const std::string& name);
 
   // Ends that thread. Call it before `batches` is destroyed.
   void StopAsking();
 
-  // Notes that a batch has been summarized under them, so that the name will have them.
+  // Notes that a batch has been summarized under them, so that the tensor will have them.
   void Remember(const std::string& name, const Settings& settings);
 
-  // For a name, or all, whose settings may have changed.
+  // For a tensor, or all, whose settings may have changed.
   void Forget(const std::string& name);
   void ForgetAll();
 

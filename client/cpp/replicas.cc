@@ -122,7 +122,10 @@ absl::Status Replicas::Await(WallClock::time_point deadline) {
   const absl::Status cause = WhyNotConnected(current());
   const bool telling =
       absl::IsUnavailable(cause) && MessageOf(cause).find("refused") == std::string::npos;
-  if (!telling) return Unavailable("no server answers at {}", fmt::join(addresses_, ","));
+  if (!telling) {
+    return Unavailable("no server answers at {}; start calibrant-server, or give another address",
+                       fmt::join(addresses_, ","));
+  }
   return Unavailable("no server answers at {} ({}); if it is up, check the TLS settings",
                      fmt::join(addresses_, ","), MessageOf(cause));
 }

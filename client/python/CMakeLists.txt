@@ -37,10 +37,12 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE
   ${root}/common/description.cc
   ${root}/common/fake_quantize.cc
   ${root}/common/gpu_summary.cc
+  ${root}/common/incident.cc
   ${root}/common/json.cc
   ${root}/common/name.cc
   ${root}/common/settings.cc
-  ${root}/common/stats_table.cc)
+  ${root}/common/stats_table.cc
+  ${root}/common/trace.cc)
 target_link_libraries(_native PRIVATE calibrant_kernels nlohmann_json::nlohmann_json)
 # The frameworks bring C++ libraries of their own, and must not meet ours.
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)

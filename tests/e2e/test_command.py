@@ -129,6 +129,7 @@ def test_a_missing_server_is_reported(server):
     server.start()
     assert result.returncode == 1
     assert "no server answers at 127.0.0.1" in result.stderr
+    assert "start calibrant-server" in result.stderr
 
 
 def test_the_address_comes_from_the_environment(server):

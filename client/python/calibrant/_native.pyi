@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from calibrant._tensors.selection import Selection
 from calibrant.description import Description
 from calibrant.recipe import Recipe
-from calibrant.results import Stats
+from calibrant.results import Incident, Stats
 from calibrant.settings import Settings
 
 def printable(text: str, /) -> str: ...
@@ -92,10 +92,11 @@ def answer(
 
 def quantile_label(level: float, /) -> str: ...
 def stats_table(stats: Sequence[Stats], /) -> list[list[str]]:
-    """Like the next two, this is the C++ command's own code: see common/stats_table.h."""
+    """Like the next three, this is the C++ command's own code: see common/stats_table.h."""
 
 def aligned(rows: Sequence[Sequence[str]], /) -> str: ...
 def stats_json(stats: Sequence[Stats], as_array: bool, /) -> str: ...
+def incident_sentence(incident: Incident, /) -> str: ...
 
 class Accumulator:
     """See common/accumulator.h. Reading the summary waits for the GPUs, and may raise DataLoss."""

@@ -35,7 +35,7 @@ class EncodedSummary(NamedTuple):
     name: str
     settings: Settings
     description: Description
-    data: bytes  # Empty while the name has had no values.
+    data: bytes  # Empty while the tensor has had no values.
 
 
 def _declared(
@@ -175,9 +175,7 @@ class Collector:
         Raises Conflict or InvalidArgument if the two disagree on a tensor's settings, role or
         channel count.
         """
-        if not isinstance(other, Collector):
-            raise InvalidArgument(f"only a Collector can be merged, not {type(other).__name__}")
-        self._add_all(other._read(_native.Accumulator.summary))
+        self._add_all(checked_collector(other)._read(_native.Accumulator.summary))
 
     def clear(self) -> None:
         """Forgets all values, but keeps the tensors and their settings.
@@ -255,6 +253,12 @@ class Collector:
             for entry, (name, *_, summary) in zip(entries, parts, strict=True):
                 entry.accumulator.add(summary)
                 self._entries[key_of(name)] = entry
+
+
+def checked_collector(given: object) -> Collector:
+    if not isinstance(given, Collector):
+        raise InvalidArgument(f"only a Collector can be merged, not {type(given).__name__}")
+    return given
 
 
 def encode(collector: Collector) -> list[EncodedSummary]:

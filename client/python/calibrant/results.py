@@ -306,14 +306,4 @@ class Incident:
     """The latest step so far with a symptom that belongs to this incident."""
 
     def __str__(self) -> str:
-        def others(count: int, what: str) -> str:
-            return f"{count} other {what}{'s' * (count != 1)}"
-
-        text = f"{self.name} {self.finding} at step {self.step}"
-        if self.labels:
-            text += " on " + " ".join(f"{key}={value}" for key, value in self.labels.items())
-        if self.source_count > 1:
-            text += f", as on {others(self.source_count - 1, 'source')}"
-        if self.affected_count > 0:
-            text += f", and {others(self.affected_count, 'tensor')} followed"
-        return text + "."
+        return _native.incident_sentence(self)

@@ -16,10 +16,16 @@ T = TypeVar("T", bound=Stats | Comparison | Incident | Snapshot)
 
 _ROWS_SHOWN = 200
 
-_MOMENTS = ("name", "count", "mean", "std", "min")
-_COUNTS = ("nan_count", "inf_count", "excluded_count", "late_count", "last_step")
-_RANGE = {"range_min": "min", "range_max": "max", "scale": "scale", "zero_point": "zero_point"}
-_COSTS = ("sqnr_db", "clipped_fraction")
+# The columns of a Stats. Those of its quantiles stand between the two groups.
+_RANGE_FIELDS = {
+    "range_min": "min",
+    "range_max": "max",
+    "scale": "scale",
+    "zero_point": "zero_point",
+}
+_BEFORE_QUANTILES = ("name", "count", "mean", "std", "min")
+_COUNTS = ("nan_count", "inf_count", "excluded_count", "late_count")
+_AFTER_QUANTILES = ("max", *_COUNTS, "last_step", *_RANGE_FIELDS, "sqnr_db", "clipped_fraction")
 
 
 class Rows(list[T]):
@@ -59,7 +65,7 @@ class Rows(list[T]):
 
     def _headings(self) -> list[str]:
         if self._kind is Stats:
-            return [*_MOMENTS, "max", *_COUNTS, *_RANGE, *_COSTS]
+            return [*_BEFORE_QUANTILES, *_AFTER_QUANTILES]
         return [field.name for field in dataclasses.fields(self._kind)]
 
     def _cells(self, count: int) -> list[list[str]]:
@@ -76,11 +82,13 @@ class Rows(list[T]):
 def _record_of(row: Stats | Comparison | Incident | Snapshot) -> dict[str, Any]:
     if not isinstance(row, Stats):
         return dataclasses.asdict(row)
-    record = {field: getattr(row, field) for field in _MOMENTS}
-    record |= zip(map(_native.quantile_label, row.quantile_levels), row.quantiles, strict=True)
-    record |= {field: getattr(row, field) for field in ("max", *_COUNTS)}
-    record |= {heading: getattr(row.range, field, None) for heading, field in _RANGE.items()}
-    return record | {field: getattr(row, field) for field in _COSTS}
+    quantiles = zip(map(_native.quantile_label, row.quantile_levels), row.quantiles, strict=True)
+    return _fields(row, _BEFORE_QUANTILES) | dict(quantiles) | _fields(row, _AFTER_QUANTILES)
+
+
+def _fields(stats: Stats, headings: Iterable[str]) -> dict[str, Any]:
+    ends = {heading: getattr(stats.range, field, None) for heading, field in _RANGE_FIELDS.items()}
+    return {each: ends[each] if each in ends else getattr(stats, each) for each in headings}
 
 
 def _text_of(value: object) -> str:

@@ -98,7 +98,7 @@ class DeclareArguments(SettingsArguments, DescriptionArguments, total=False):
 
 
 def only_describes(arguments: DeclareArguments) -> bool:
-    """Whether they give a description and no setting, so that a name keeps its own settings."""
+    """Whether they give a description and no setting, so that a tensor keeps its own settings."""
     return bool(arguments) and arguments.keys() <= DescriptionArguments.__optional_keys__
 
 

@@ -1,5 +1,6 @@
 #include "client/python/native/stats.h"
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -7,6 +8,7 @@
 
 #include "client/python/native/conversions.h"
 #include "common/answers.h"
+#include "common/incident.h"
 #include "common/json.h"
 #include "common/stats_table.h"
 
@@ -114,6 +116,18 @@ Stats StatsOf(nb::handle given) {
   return stats;
 }
 
+std::string SentenceOf(nb::handle given) {
+  Incident incident;
+  const auto read = From(given);
+  read("name", incident.name);
+  read("step", incident.step);
+  read("labels", incident.labels);
+  read("finding", incident.finding);
+  read("source_count", incident.source_count);
+  read("affected_count", incident.affected_count);
+  return incident.ToString();
+}
+
 nb::dict Answer(const Summary& summary, const std::string& name, nb::handle settings,
                 nb::handle description, nb::handle recipe, bool histogram,
                 std::vector<double> quantiles) {
@@ -135,6 +149,7 @@ void DefineStats(nb::module_& module) {
     Check(Question{.quantiles = std::move(levels)}.Validate());
   });
   module.def("quantile_label", QuantileLabel);
+  module.def("incident_sentence", SentenceOf);
   module.def("aligned", Aligned);
   module.def("stats_table", [](const nb::iterable& given) {
     std::vector<Stats> all;

@@ -1,4 +1,8 @@
-"""Choosing modules and tensors by name."""
+"""Choosing a model's modules and a graph's tensors by name.
+
+These are the framework's names, among which `x` and `x:0` differ. The service's own are matched by
+`_native.matches`.
+"""
 
 import fnmatch
 from collections.abc import Iterable

@@ -10,8 +10,7 @@ from calibrant._base.names import checked_tag
 from calibrant._connection.connection import Connection
 from calibrant._wire.chunks import CHUNK_BYTES, chunks_of, put_data
 from calibrant._wire.protos import settings_message
-from calibrant.collector import Collector, EncodedSummary, encode
-from calibrant.errors import InvalidArgument
+from calibrant.collector import Collector, EncodedSummary, checked_collector, encode
 from calibrant.settings import Settings
 from calibrant.v1.moments_pb2 import Tile
 from calibrant.v1.scope_pb2 import MergeRequest, MergeResponse, NamedSummary
@@ -39,9 +38,7 @@ def merge(
     key: str | None,
     step: int | None,
 ) -> bool:
-    if not isinstance(collector, Collector):
-        raise InvalidArgument(f"only a Collector can be merged, not {type(collector).__name__}")
-    summaries = encode(collector)
+    summaries = encode(checked_collector(collector))
     first = MergeRequest(
         step=None if step is None else operator.index(step), summary_count=len(summaries)
     )
@@ -51,7 +48,7 @@ def merge(
 def merge_tiles(
     connection: Connection, scope: str, name: str, tiles: list[Tile], key: str | None
 ) -> bool:
-    """The name has a channel axis, and otherwise the default settings."""
+    """The tensor has a channel axis, and otherwise the default settings."""
     named = NamedSummary(name=name, settings=settings_message(Settings(axis=-1)))
     first = MergeRequest(summaries=[named], summary_count=1, tile_count=len(tiles))
 

@@ -43,7 +43,7 @@ def send(
 
 
 def exist(connection: Connection, name: str, width: int, snapshot: str | None = None) -> bool:
-    """Whether a name of so many channels has the last tile of its diagonal."""
+    """Whether a tensor of so many channels has the last tile of its diagonal."""
     side = -(-width // SIDE)
     last = side * (side + 1) // 2 - 1
     request = SecondMomentsRequest(name=name, snapshot=checked_tag(snapshot), first_tile=last)
@@ -85,7 +85,7 @@ def read(connection: Connection, name: str, snapshot: str | None) -> SecondMomen
 def _each_tile(
     connection: Connection, name: str, snapshot: str | None
 ) -> Iterator[tuple[int, Tile]]:
-    """With the name's channel count."""
+    """With the tensor's channel count."""
     request = SecondMomentsRequest(name=name, snapshot=checked_tag(snapshot))
     while True:
         head, tiles = connection.call_streaming(

@@ -78,12 +78,12 @@ class KnownSettings:
         """None if there is no such name. It waits a few seconds at most, and raises Unavailable."""
         if not self._may_wait:
             self.want(name)
-            raise Unavailable("a client that drops does not wait for a name's settings")
+            raise Unavailable("a client that drops does not wait for a tensor's settings")
         settled_count = stream.settled_count
         if self._unanswered_at == settled_count:
             raise Unavailable("the server does not answer")
         try:
-            # A batch that is still queued may be the one that creates the name.
+            # A batch that is still queued may be the one that creates the tensor.
             stream.drain_name(name, _PATIENCE_SECONDS)
             return self._fetch(stream, name)
         except Error as error:
@@ -102,7 +102,7 @@ class KnownSettings:
         return form.settings.axis if form else None
 
     def want(self, name: str) -> None:
-        """Notes a name for `ask_in_background`, unless callers may wait for their answers."""
+        """Notes a tensor for `ask_in_background`, unless callers may wait for their answers."""
         with self._lock:
             if not self._may_wait and len(self._wanted) < _MAX_NAMES:
                 self._wanted.add(name)

@@ -27,7 +27,7 @@ class CaptureSink:
         self._scope, self._connection = scope, scope._connection
         self._drops = self._connection.options.on_full == "drop"
         self._where: Summarize | None = None if local is None else "client" if local else "server"
-        # Without any, a name that exists keeps its own.
+        # Without any, a tensor that exists keeps its own.
         self._settings = Settings(**settings) if settings else None
 
     def declare(self, name: str, description: Description | None = None) -> None:
