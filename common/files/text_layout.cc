@@ -118,9 +118,10 @@ absl::StatusOr<Sample> ChooseSeparator(const Bytes& bytes, const TextOptions& op
     // "1,5" is two cells or one. No whole number is written as "-0" or "05".
     if (gain == 0 && best->separator == ',' && any_of(next->body, HasDecimalComma)) {
       if (options.decimal_mark) return options.decimal_mark == ',' ? next : best;
-      if (best->HasHeader()) return best;
+      const bool is_named = best->HasHeader();  // Though "Preis, EUR" may be one heading.
+      if (is_named && !absl::StrContains(best->above.back().text, ", ")) return best;
       const Cells wholes = ColumnOf(best->body, 0);
-      const auto is_padded = [](const std::string& x) { return x.size() > 1 && x[0] == '0'; };
+      const auto is_padded = [&](auto& x) { return !is_named && x.size() > 1 && x[0] == '0'; };
       if (count(wholes, "-0") > 0 || any_of(ColumnOf(best->body, 1), is_padded)) return next;
       if (next->HasHeader() && (wholes.size() < 5 || !CountsUp(wholes))) return next;
       return Doubt(best->body[0], "ambiguous: pass --decimal-mark point or --decimal-mark comma");

@@ -3,7 +3,6 @@
 
 #include "common/files/text_rows.h"
 #include "common/name.h"
-#include "kernels/base/status.h"
 
 namespace calibrant {
 

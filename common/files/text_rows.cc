@@ -8,7 +8,6 @@
 #include "absl/strings/charconv.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "kernels/base/status.h"
 
 namespace calibrant {
 namespace {

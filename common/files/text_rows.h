@@ -4,6 +4,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "common/files/tensor_file.h"
+#include "kernels/base/status.h"
 
 namespace calibrant {
 
