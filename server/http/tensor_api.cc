@@ -15,9 +15,9 @@ constexpr double kOutlierFactor = 4;
 
 std::vector<size_t> OutlierChannels(const Stats& stats) {
   if (!stats.channels) return {};
-  std::vector<double> peaks;
-  for (size_t i = 0; i < stats.channels->count.size(); ++i)
-    peaks.push_back(std::max(std::abs(stats.channels->min[i]), std::abs(stats.channels->max[i])));
+  std::vector<double> peaks(stats.channels->count.size());
+  for (size_t i = 0; i < peaks.size(); ++i)
+    peaks[i] = std::max(std::abs(stats.channels->min[i]), std::abs(stats.channels->max[i]));
   const double usual = UsualPeak(peaks);
   std::vector<size_t> outliers;
   for (size_t i = 0; i < peaks.size(); ++i) {
