@@ -36,6 +36,13 @@ def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=6, help="rounds of the kill -9 test")
 
 
+@pytest.fixture(autouse=True)
+def seeded_torch():
+    """Gives a test the same weights and inputs, whichever tests ran before it."""
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
+
+
 def fetch(url, headers=None, tls=None):
     handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
     request = urllib.request.Request(url, headers=headers or {})

@@ -180,12 +180,15 @@ def test_independent_workers_in_the_exact_form(run, net):
 
 def test_quantizing_an_onnx_model(run):
     layers = nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 4))
-    batches = torch.randn(3, 32, 8)
+    batches = torch.randn(100, 32, 8)  # So many that the unseen one lies within their range.
     torch.onnx.export(layers.eval(), (batches[0],), "model.onnx")
     names = run("ONNX models", batches=batches[1:].numpy(), unseen=[batches[0].numpy()])
     assert len(names["report"].kept) == 1
-    (y,) = onnxruntime.InferenceSession("int8.onnx").run(None, {"input": batches[0].numpy()})
-    np.testing.assert_allclose(y, layers(batches[0]).detach(), atol=0.05)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # As the page says.
+    session = onnxruntime.InferenceSession("int8.onnx", options)
+    (y,) = session.run(None, {"input": batches[0].numpy()})
+    np.testing.assert_allclose(y, layers(batches[0]).detach(), atol=0.02)
 
 
 def test_the_keras_layer(run, net):
