@@ -45,7 +45,12 @@ def kernel_rows(figures: Figures) -> Iterator[str]:
     yield row("Summary with histogram", "summary", "`HistogramObserver`", "observer", 15)
     for dtype in ("bfloat16", "float16"):
         yield row(
-            f"The same in {dtype}", f"summary {dtype}", "Our float32", "summary", 1, unit=values
+            f"Summary with histogram, in {dtype}",
+            f"summary {dtype}",
+            "Our float32",
+            "summary",
+            1,
+            unit=values,
         )
     yield row("Summary without histogram", "moments", "Plain read", "read", 0.8)
     for axis in ("first", "last"):
@@ -74,13 +79,15 @@ def wire_rows(figures: Figures) -> Iterator[str]:
         "Python SDK, 16 MiB tensors, durable", "python", "`HistogramObserver`", "observer", 10
     )
     yield row(
-        'The same with `summarize="server"`',
+        'Python SDK, 16 MiB tensors, with `summarize="server"`',
         "python values",
         "`HistogramObserver`",
         "observer",
         2.5,
     )
-    yield row("C++ SDK, likewise sending values", "large", "gRPC, discarding", "large idle", 0.8)
+    yield row(
+        "C++ SDK, 16 MiB tensors, sent as values", "large", "gRPC, discarding", "large idle", 0.8
+    )
     yield row("", "large", "TCP, discarding", "large tcp")
     yield row(
         "1 KiB tensors, 1,000 names, durable",
@@ -94,7 +101,11 @@ def wire_rows(figures: Figures) -> Iterator[str]:
         ours, echo = f"trip {rank}", f"trip idle {rank}"
         yield row(f"Quantize 64 KiB, {rank}", ours, "gRPC echo", echo, 1.5, unit=TIME, at_most=True)
     yield row(
-        "Its context switches", "trip switches", "gRPC echo", "trip idle switches", unit=(1, "")
+        "Quantize 64 KiB, context switches",
+        "trip switches",
+        "gRPC echo",
+        "trip idle switches",
+        unit=(1, ""),
     )
     yield row(
         "Time that `attach(local=True)` adds to ResNet-18",
