@@ -150,7 +150,7 @@ bool MayBeHeader(const std::vector<TextRow>& body) {
 // Settles the header, and checks that no row above the data is a faulty row of it.
 absl::Status FindHeader(Sample& sample, const TextOptions& options) {
   const size_t width = sample.columns.size();
-  const Cells top = sample.body[0].cells;
+  const Cells& top = sample.body[0].cells;
   const bool has_quoted_header = !sample.above.empty() && sample.above.back().text[0] == '"';
   const bool may_be = !sample.HasHeader() && !has_quoted_header && MayBeHeader(sample.body);
   if (may_be && !options.header && !top[0].empty())

@@ -61,7 +61,6 @@ void Paint(std::span<Cell> cells, const Spread& values, std::optional<IncidentKi
   }
 }
 
-// 1 if there are none.
 Json CellsJson(std::span<const Cell> cells, double usual_peak) {
   Json json = Json::array();
   for (const Cell& cell : cells) {

@@ -11,7 +11,8 @@ from calibrant.recipe import Recipe
 from calibrant.scope import Scope
 from calibrant.settings import DeclareArguments
 
-# So that a merge takes about 16 MiB, a tensor counts as its channels and this many more.
+# So that a merge takes about 16 MiB, a tensor counts as its channels and this many more for its
+# histogram.
 _CHANNELS_IN_MERGE = 1 << 18
 _HISTOGRAM_AS_CHANNELS = 1 << 10
 
